@@ -1,0 +1,100 @@
+"""Where the time goes by user line, and which lines differ between slow and fast steps."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from paceline.analysis.shape import Floats, Mask
+from paceline.probe.stream import EVALUATION, PHASES
+from paceline.recording import Line, Recording, Stack
+
+
+@dataclass(frozen=True, kw_only=True)
+class LineTime:
+    """Time per step at one line. A worker's or thread's time runs beside the training's own."""
+
+    where: Line
+    place: str
+    phase: str | None
+    call: str | None
+    leaf: str | None
+    callers: tuple[Line, ...]
+    fast_ms: float
+    slow_ms: float
+    samples: int
+    share: float  # of the slow steps' time: what it gained, or what it takes if nothing is compared
+    sure: bool  # beyond the chance of sampling
+
+
+def _samples(recording: Recording) -> tuple[pd.DataFrame, list[Stack]]:
+    """Stack samples, less those taken during occasional evaluation."""
+    samples, stacks = recording.profile
+    if samples.empty or (recording.steps["evaluation"] > 0).mean() > 0.5:
+        return samples, stacks
+    evaluating = np.array([stack.phase == EVALUATION for stack in stacks])[samples["stack"]]
+    until = samples[evaluating].groupby("step")["time"].max()
+    return samples[~(samples["time"] <= samples["step"].map(until))], stacks
+
+
+def line_times(recording: Recording, seconds: Floats, slow: Mask, fast: Mask | None = None) -> list[LineTime]:
+    """Lines by the time they gained from the `fast` steps to the `slow`; or by their time in `slow`."""
+    samples, stacks = _samples(recording)
+    sides = []
+    for mask in (slow, np.zeros_like(slow) if fast is None else fast):
+        side = samples[mask[samples["step"]]].groupby("stack")["weight"].agg(["sum", "count"])
+        main = side[[stacks[index].place == "main" for index in side.index]].sum() if len(side) else None
+        # Samples give the shares; the steps' own clock gives the total.
+        step_ms = 1000 * seconds[mask].mean() if mask.any() else 0.0
+        scales = {"main": step_ms / main["sum"] if main is not None and main["sum"] else 0.0}
+        by_line: dict[tuple[Line, str], list[tuple[Stack, float, int]]] = defaultdict(list)
+        for index, weight, count in side.itertuples():
+            stack = stacks[index]
+            if stack.lines:
+                scale = scales.get(stack.place, 1000 / mask.sum())
+                by_line[stack.lines[-1], stack.place].append((stack, weight * scale, count))
+        sides.append((by_line, step_ms, 0 if main is None else main["count"]))
+    (after, slow_step_ms, _), (before, fast_step_ms, fast_count) = sides
+
+    found = []
+    for (line, place), entries in after.items():
+        earlier = before.get((line, place), [])
+        slow_ms, count = sum(e[1] for e in entries), sum(e[2] for e in entries)
+        fast_ms, earlier_count = sum(e[1] for e in earlier), sum(e[2] for e in earlier)
+        # A line unseen among few fast samples may still have held a sample's worth of their time.
+        fast_error = (fast_ms + fast_step_ms / (fast_count + 1)) / math.sqrt(earlier_count + 1)
+        error = math.hypot(slow_ms * math.sqrt(max(0.05, 1 - slow_ms / slow_step_ms) / count), fast_error)
+        gains: Counter[Stack] = Counter()
+        for sign, side_entries in ((1, entries), (-1, earlier)):
+            for stack, ms, _ in side_entries:
+                gains[stack] += sign * ms  # type: ignore[assignment]
+        top = _representative(gains)
+        found.append(
+            LineTime(
+                where=line,
+                place=place,
+                phase=PHASES[top.phase] if top.phase >= 0 else None,
+                call=top.call,
+                leaf=top.leaf,
+                callers=top.lines[:-1],
+                fast_ms=fast_ms,
+                slow_ms=slow_ms,
+                samples=count,
+                share=(slow_ms - fast_ms) / slow_step_ms,
+                sure=count >= 3 and slow_ms - fast_ms > 2 * error,
+            )
+        )
+    return sorted(found, key=lambda entry: -entry.share)
+
+
+def _representative(gains: Counter[Stack]) -> Stack:
+    """The stack that gained most, under the library call that gained most."""
+    by_call: Counter[str | None] = Counter()
+    for stack, gain in gains.items():
+        by_call[stack.call] += gain
+    call = by_call.most_common(1)[0][0]
+    return next(stack for stack, _ in gains.most_common() if stack.call == call)

@@ -1,0 +1,232 @@
+"""The shape of a series of step times: steady, decay, cliff, spikes or intermittent.
+
+A shared machine changes speed by nearly 2x on its own, so timing alone counts only above that.
+A smaller change counts when it is the script's own: one phase grew while another did not.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+FEWEST_STEPS = 12
+BEYOND_NOISE = 2.2
+OWN_CHANGE = 1.4
+COSTLY_SHARE = 0.2
+_STALL = 3.0
+# Being descheduled once takes a few milliseconds; the shortest slow stretch that is more than that.
+_SHORTEST_STRETCH_SECONDS = 0.25
+_SCHEDULER_SECONDS = 0.03
+
+
+@dataclass(frozen=True)
+class Shape:
+    kind: str
+    slow: Mask
+    fast: Mask
+    slowdown: float | None = None
+    onset: int | None = None  # index into the series
+    lost_share: float | None = None  # of all the time, against running at the fast pace throughout
+
+
+def classify(seconds: Floats, phases: Floats | None = None) -> Shape:
+    """`phases` has a column for each phase, and rows that add up to `seconds`."""
+    count = len(seconds)
+    if count < FEWEST_STEPS:
+        return Shape("too_short", np.zeros(count, bool), np.ones(count, bool))
+    phases = seconds[:, None] if phases is None else phases
+    level = _rolling_median(seconds, 11)
+    stalls = _costly_stalls(seconds, level, phases)
+    shape = _intermittent(seconds, level) or _rise(seconds, level, phases, stalls)
+    if shape is None and stalls.any():
+        shape = _measured("spikes", seconds, stalls, ~stalls, int(stalls.argmax()))
+    if shape is None:
+        fifth = max(1, count // 5)
+        drift = float(seconds[-fifth:].mean() / seconds[:fifth].mean())
+        shape = Shape("steady", np.zeros(count, bool), np.ones(count, bool), drift)
+    return shape
+
+
+def _measured(kind: str, seconds: Floats, slow: Mask, fast: Mask, onset: int) -> Shape:
+    pace = seconds[fast].mean()
+    lost = max(0.0, float(1 - pace / seconds.mean()))
+    return Shape(kind, slow, fast, float(seconds[slow].mean() / pace), onset, lost)
+
+
+def _rolling_median(values: Floats, width: int) -> Floats:
+    rolled = pd.Series(values).rolling(width, center=True, min_periods=1).median()
+    return rolled.to_numpy(copy=True)  # type: ignore[no-any-return]
+
+
+def _span(count: int, start: int, stop: int) -> Mask:
+    mask = np.zeros(count, bool)
+    mask[start:stop] = True
+    return mask
+
+
+def _stretches(mask: Mask) -> list[tuple[int, int]]:
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
+
+
+def _costly_stalls(seconds: Floats, level: Floats, phases: Floats) -> Mask:
+    """Brief stalls, if they recur, cost a fifth of the time and are not the scheduler's doing."""
+    stalls = seconds > _STALL * level
+    none = np.zeros(len(seconds), bool)
+    starts = np.flatnonzero(stalls & ~np.r_[False, stalls[:-1]])
+    if len(starts) < 3:
+        return none
+    excess = (seconds - level)[stalls]
+    # The largest is capped at the next, so that one hiccup among small ones does not recur.
+    capped = np.minimum(excess, np.sort(excess)[-2])
+    share = capped.sum() / (seconds.sum() - (excess - capped).sum())
+    if share < COSTLY_SHARE:
+        return none
+    large = excess >= np.sort(excess)[np.searchsorted(np.cumsum(np.sort(excess)), excess.sum() / 4)] / 2
+    at = np.flatnonzero(stalls)[large]
+    gaps = np.diff(at)
+    gaps = gaps[gaps > 1] if (gaps > 1).any() else gaps
+    regular = len(gaps) >= 3 and np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.1) >= 0.7
+    # The scheduler strikes where the time is; the script stalls in one place.
+    usual = phases[~stalls].mean(axis=0)
+    extra = phases[at].mean(axis=0) - usual
+    worst = extra.argmax()
+    in_one_place = extra[worst] / extra.sum() > max(0.85, usual[worst] / usual.sum() + 0.25)
+    long = len(at) >= 3 and np.median(excess[large]) > _SCHEDULER_SECONDS
+    return stalls if regular or (in_one_place and len(at) >= 3) or long or share > 0.6 else none
+
+
+def _intermittent(seconds: Floats, level: Floats) -> Shape | None:
+    count = len(seconds)
+    pace = np.quantile(level, 0.15)
+    clock = np.r_[0, np.cumsum(seconds)]
+    stretches: list[tuple[int, int]] = []
+    for start, stop in _stretches(level > BEYOND_NOISE * 1.15 * pace):
+        if stretches and not _recovers(level[stretches[-1][1] : start], pace):
+            start = stretches.pop()[0]
+        stretches.append((start, stop))
+    stretches = [
+        (start, stop)
+        for start, stop in stretches
+        if stop - start >= 5 and clock[stop] - clock[start] >= _SHORTEST_STRETCH_SECONDS
+    ]
+    if stretches and not _recovers(level[: stretches[0][0]], pace):
+        stretches.pop(0)  # slow from the start is warm-up
+    if not any(_recovers(level[stop:], pace) for _, stop in stretches[:1]):
+        return None
+    slow = np.zeros(count, bool)
+    for start, stop in stretches:
+        slow[start:stop] = True
+    fast = ~slow & (level < BEYOND_NOISE * pace)
+    ratio = seconds[slow].mean() / seconds[fast].mean()
+    lost = seconds[slow].sum() * (1 - 1 / ratio)
+    last_start, last_stop = stretches[-1]
+    if not _recovers(level[last_stop:], pace) and clock[-1] - clock[last_start] > 0.8 * seconds[slow].sum():
+        return None  # nearly all of it is one stretch that never ends: a decay or a cliff
+    costly = lost / clock[-1] >= (COSTLY_SHARE if ratio < 5 else COSTLY_SHARE / 2)
+    if ratio < BEYOND_NOISE * 1.15 or not costly or (len(stretches) == 1 and lost < 1.0):
+        return None
+    return _measured("intermittent", seconds, slow, fast, stretches[0][0])
+
+
+def _recovers(level: Floats, pace: float) -> bool:
+    return int((level < 1.6 * pace).sum()) >= 6
+
+
+def _window_edges(count: int, stalls: Mask) -> NDArray[np.intp]:
+    """Equal windows; where stalls recur, each ends on one, so that all hold their fair share."""
+    at = np.flatnonzero(stalls) + 1
+    windows = int(np.clip(count // 6, 4, 40))
+    if len(at):
+        windows = min(windows, max(4, len(at)))
+    edges = np.linspace(0, count, windows + 1).astype(np.intp)
+    if len(at):
+        nearest = at[np.abs(at[:, None] - edges[1:]).argmin(axis=0)]
+        edges[1:] = np.where(np.abs(nearest - edges[1:]) <= count / windows, nearest, edges[1:])
+    return np.unique(edges)
+
+
+def _rise(seconds: Floats, level: Floats, phases: Floats, stalls: Mask) -> Shape | None:
+    count = len(seconds)
+    edges = _window_edges(count, stalls)
+    if len(edges) < 5:
+        return None
+    means = np.array([seconds[a:b].mean() for a, b in pairwise(edges)])
+    smooth = _rolling_median(means, 3)
+    smooth[0], smooth[-1] = min(means[0], smooth[1]), min(means[-1], 1.5 * means[-2])
+    group = max(1, round(len(means) / 10))
+    # Warm-up can outlast the first tenth, so the start is the fastest of the first three.
+    first = min(range(0, 3 * group, group), key=lambda at: smooth[at : at + group].mean() * (1.1**at if at else 1))
+    start, end = smooth[first : first + group].mean(), smooth[-group:].mean()
+
+    split = _change_point(level)
+    before, after = np.median(seconds[:split]), np.median(seconds[split:])
+    lost = (after - before) * (count - split)
+    stays = np.median(seconds[-max(5, (count - split) // 5) :]) > np.sqrt(before * after)
+    # A few slow steps at the very end need a larger jump to be more than a hiccup.
+    brief = count - split < count / 10
+    late_cliff = stays and after / before >= 2 * BEYOND_NOISE and lost >= 2 * _SHORTEST_STRETCH_SECONDS
+    long_enough = (means - start).clip(min=0) @ np.diff(edges) >= _SHORTEST_STRETCH_SECONDS / 2
+    risen = long_enough and (
+        (end / start >= BEYOND_NOISE and np.median(smooth[-3 * group :]) / start >= OWN_CHANGE)
+        or (end / start >= 1.25 and _is_own(seconds, phases, edges, stalls))
+        or (end / start >= 1.25 and seconds.sum() > 60 and _keeps_rising(means))
+    )
+    if not (risen or late_cliff):
+        return None
+
+    near = min(split, count - split, max(5, count // 20))
+    jump = np.median(seconds[split : split + near]) / np.median(seconds[split - near : split])
+    whole = max(end / start, after / before)
+    if stays and np.log(jump) >= 0.7 * np.log(whole) and (late_cliff or not brief):
+        return _measured("cliff", seconds, _span(count, split, count), _span(count, 0, split), split)
+    if not risen:
+        return _measured("decay", seconds, _span(count, split, count), _span(count, 0, split), split)
+    slow = _span(count, edges[-group - 1], edges[-1])
+    fast = _span(count, edges[first], edges[first + group])
+    below = np.flatnonzero(smooth <= start + min(0.15 * (end - start), 0.5 * start))
+    onset = int(edges[below[-1] + 1]) if len(below) else 0
+    return _measured("decay", seconds, slow, fast, min(onset, count - 1))
+
+
+def _change_point(level: Floats) -> int:
+    """Where one upward step fits the logarithm best."""
+    count = len(level)
+    logs = np.log(np.maximum(level, 1e-9))
+    at = np.arange(1, count)
+    score = -np.cumsum(logs - logs.mean())[:-1] / np.sqrt(at * (count - at))
+    return int(score[4:-4].argmax()) + 5
+
+
+def _is_own(seconds: Floats, phases: Floats, edges: NDArray[np.intp], stalls: Mask) -> bool:
+    """Whether the step grew against its own steadiest phase, which stands for the machine's speed."""
+    if phases.shape[1] < 2 or len(edges) < 9:
+        return False
+    # The lower quartile shrugs off interference, but would also hide stalls.
+    totals = np.array(
+        [seconds[a:b].mean() if stalls.any() else np.quantile(seconds[a:b], 0.25) for a, b in pairwise(edges)]
+    )
+    parts = np.array([np.quantile(phases[a:b], 0.25, axis=0) for a, b in pairwise(edges)])
+    quarter = len(totals) // 4
+    early, late = np.median(parts[:quarter], axis=0), np.median(parts[-quarter:], axis=0)
+    usable = np.flatnonzero((early >= 0.05 * early.sum()) & (parts.min(axis=0) > 0))
+    if not len(usable):
+        return False
+    steadiest = usable[(late[usable] / early[usable]).argmin()]
+    relative = totals / parts[:, steadiest]
+    grown = np.median(relative[-quarter:]) / np.median(relative[:quarter])
+    apart = np.quantile(relative[-quarter:], 0.1) > np.quantile(relative[:quarter], 0.9)
+    return bool(grown >= OWN_CHANGE and apart)
+
+
+def _keeps_rising(means: Floats) -> bool:
+    """Over minutes, drift goes both ways; a leak does not."""
+    later_is_slower = np.sign(means[None, :] - means[:, None])[np.triu_indices(len(means), 1)]
+    return len(means) >= 20 and bool(later_is_slower.mean() >= 0.85)

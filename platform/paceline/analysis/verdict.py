@@ -1,0 +1,149 @@
+"""What one recording shows: its shape, where the time went, and which lines grew."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from paceline.analysis.profile import LineTime, line_times
+from paceline.analysis.shape import FEWEST_STEPS, Floats, Mask, Shape, classify
+from paceline.probe.stream import PHASES
+from paceline.recording import Recording
+
+_WARM_UP_STEPS = 10
+_INPUT_BOUND_SHARE = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    steps: int
+    trainings: int
+    shape: str
+    slowdown: float | None
+    onset_step: int | None
+    lost_share: float | None
+    step_ms: float | None  # the median
+    mean_ms: float | None
+    fast_ms: float | None
+    slow_ms: float | None
+    rate: float | None  # samples a second, stalls included
+    bound: str | None
+    phases: dict[str, float | None]  # shares of the time
+    phase_growth_ms: dict[str, float]
+    more_work: str | None  # why the slow steps are slow, if they simply do more
+    overlapped_steps: int
+    # By step: the time that is judged, and which steps count as what.
+    seconds: Floats
+    judged: Mask
+    slow: Mask
+    fast: Mask
+
+    @property
+    def changes(self) -> bool:
+        return self.shape not in ("steady", "too_short")
+
+
+def judged_steps(steps: pd.DataFrame) -> Mask:
+    """All but warm-up, the first step of each training, and steps that Paceline's own work overlapped."""
+    judged: Mask = ~steps["first"].to_numpy()
+    judged[: min(_WARM_UP_STEPS, len(steps) // 10)] = False
+    if judged.sum() < len(steps) / 4:  # trainings of a step each
+        judged = np.arange(len(steps)) >= min(1, len(steps) - 1)
+    clear = judged & ~steps["overlapped"].to_numpy()
+    return clear if clear.any() else judged
+
+
+def phase_seconds(steps: pd.DataFrame) -> Floats:
+    """The phases that are judged. Occasional evaluation is work, not a stall."""
+    phases: Floats = np.nan_to_num(steps[list(PHASES)].to_numpy())
+    if len(steps) and (steps["evaluation"] > 0).mean() <= 0.5:
+        phases[:, PHASES.index("evaluation")] = 0
+    return phases
+
+
+def judge(recording: Recording, among: Mask | None = None) -> Verdict:
+    """`among` leaves steps out, such as those taken with a switch on."""
+    steps = recording.steps
+    judged = judged_steps(steps) if among is None else judged_steps(steps) & among
+    phases = phase_seconds(steps)
+    seconds = phases.sum(axis=1)
+    used, shape = _shape_by_model(steps, seconds, phases, judged)
+    at = np.flatnonzero(used)
+    slow, fast = np.zeros(len(steps), bool), np.zeros(len(steps), bool)
+    slow[at[shape.slow]], fast[at[shape.fast]] = True, True
+
+    kept = steps[judged]
+    total = kept["seconds"].sum()
+    shares = {p: float(kept[p].sum() / total) if kept[p].notna().any() and total else None for p in PHASES}
+    growth = phases[slow].mean(axis=0) - phases[fast].mean(axis=0) if slow.any() else None
+    normal = steps[fast]
+    waits = len(normal) > 0 and normal["data"].sum() >= _INPUT_BOUND_SHARE * seconds[fast].sum()
+    counted = kept[kept["samples"].notna()]
+    return Verdict(
+        steps=len(steps),
+        trainings=int(steps["training"].nunique()),
+        shape=shape.kind,
+        slowdown=shape.slowdown,
+        onset_step=None if shape.onset is None else int(at[shape.onset]),
+        lost_share=shape.lost_share,
+        step_ms=_ms(np.median(seconds[judged])) if judged.any() else None,
+        mean_ms=_ms(seconds[judged].mean()) if judged.any() else None,
+        fast_ms=_ms(seconds[fast].mean()) if slow.any() else None,
+        slow_ms=_ms(seconds[slow].mean()) if slow.any() else None,
+        rate=float(counted["samples"].sum() / total) if len(counted) > len(kept) / 2 else None,
+        bound="input" if waits else None,
+        phases=shares,
+        phase_growth_ms={} if growth is None else dict(zip(PHASES, map(_ms, growth), strict=True)),
+        more_work=_more_work(steps[slow], steps[fast], shape.slowdown or 1) if slow.any() else None,
+        overlapped_steps=int(steps["overlapped"].sum()),
+        seconds=seconds,
+        judged=judged,
+        slow=slow,
+        fast=fast,
+    )
+
+
+def _ms(seconds: float) -> float:
+    return 1000 * float(seconds)
+
+
+def _shape_by_model(steps: pd.DataFrame, seconds: Floats, phases: Floats, judged: Mask) -> tuple[Mask, Shape]:
+    """Different models are not compared: each is judged alone, and the worst stands for the run."""
+    size = steps.groupby("training")["parameters"].transform("first").fillna(0).to_numpy()
+    sizes, counts = np.unique(size[judged], return_counts=True)
+    groups = [judged & (size == one) for one in sizes[counts >= FEWEST_STEPS]]
+    if len(groups) < 2:
+        return judged, classify(seconds[judged], phases[judged])
+    shapes = [(group, classify(seconds[group], phases[group])) for group in groups]
+    return max(shapes, key=lambda pair: (pair[1].lost_share or 1e-9) * seconds[pair[0]].sum())
+
+
+def _more_work(slow: pd.DataFrame, fast: pd.DataFrame, slowdown: float) -> str | None:
+    measures = (
+        ("samples", "the batch grows from {:,.0f} to {:,.0f} samples"),
+        ("elements", "the model's input grows from {:,.0f} to {:,.0f} numbers a step"),
+        ("parameters", "the model grows from {:,.0f} to {:,.0f} parameters"),
+        ("updates", "the slow steps make more optimizer updates ({:.0f} against {:.0f})"),
+    )
+    for column, words in measures:
+        before, after = fast[column].mean(), slow[column].mean()
+        # Attention and matrix products cost up to the square of their input.
+        if before > 0 and after / before >= 1.2 and (after / before) ** 2 >= slowdown / 1.5:
+            return words.format(*((after, before) if column == "updates" else (before, after)))
+    return None
+
+
+def telling_lines(recording: Recording, verdict: Verdict) -> list[LineTime]:
+    """The lines whose time grew; or, if nothing changed, the lines that take the most."""
+    if not verdict.slow.any():
+        return line_times(recording, verdict.seconds, verdict.judged) if verdict.judged.any() else []
+    slow, fast = verdict.slow, verdict.fast
+    if verdict.shape == "decay":
+        # The two ends of a short run hold few samples, so take in more of the middle.
+        position = np.cumsum(verdict.judged) / verdict.judged.sum()
+        after_onset = np.arange(len(slow)) >= (verdict.onset_step or 0)
+        slow = slow | (verdict.judged & after_onset & (position > 0.7))
+        fast = (fast | (verdict.judged & (position < 0.25))) & ~slow
+    return line_times(recording, verdict.seconds, slow, fast)

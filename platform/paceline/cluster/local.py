@@ -1,0 +1,173 @@
+"""Start a private Ray for one study, or join the user's cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import signal
+import site
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from paceline.errors import PacelineError
+from paceline.runner.warm import short_temporary_folder
+
+_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: listen on loopback only, on Linux too
+    "RAY_AUTH_MODE": "token",
+    # Ray reads its token once in a process, so all of this process's studies share one.
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    "RAY_worker_niceness": "0",
+    "RAY_worker_oom_score_adjustment": "0",
+    # An idle Ray competes with the run that is being timed. None of this is needed on one machine.
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_enable_metrics_collection": "false",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "10000",
+    "RAY_event_stats": "false",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_OBJECT_STORE_BYTES = 256 << 20
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {key: os.environ.get(key) for key in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for key, value in before.items():
+            if value is None:
+                os.environ.pop(key, None)
+            else:
+                os.environ[key] = value
+
+
+def is_private(address: str | None) -> bool:
+    """Whether a study with this address starts a Ray of its own."""
+    running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return not running and (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
+
+
+@contextlib.contextmanager
+def connect(address: str | None) -> Iterator[None]:
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield  # the caller's own connection
+    elif is_private(address):
+        with private_ray():
+            yield
+    else:
+        address = address or os.environ["RAY_ADDRESS"]
+        with (
+            _environment(_ALWAYS),
+            _session(address=address, runtime_env={"env_vars": {"RAY_worker_niceness": "0"}}),
+        ):
+            yield
+
+
+@contextlib.contextmanager
+def private_home() -> Iterator[tuple[str, dict[str, str]]]:
+    """A temporary folder, and the environment in which a Ray started there stays on this machine."""
+    folder = short_temporary_folder()
+    # With this file in its home, Ray does not ask cloud metadata addresses where it is running.
+    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    homes = {
+        "HOME": folder,
+        "USERPROFILE": folder,
+        "RAY_TMPDIR": folder,
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+    try:
+        yield folder, {**_ALWAYS, **_PRIVATE, **homes}
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def private_ray() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        folder, environment = stack.enter_context(private_home())
+        others = set(psutil.Process().children())
+        with _environment(environment):
+            from ray._private import ray_constants
+
+            # In case the caller imported Ray before the variable was set.
+            stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", _was_clustered(ray_constants))
+            ray_constants.ENABLE_RAY_CLUSTER = False
+            started: list[psutil.Process] = []
+            stack.callback(_end, started)
+            stack.enter_context(
+                _session(
+                    address="local",
+                    num_cpus=usable_cpus(),
+                    include_dashboard=False,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    _temp_dir=folder,
+                )
+            )
+        roots = set(psutil.Process().children()) - others
+        # Noted just before the shutdown, which would orphan the workers.
+        stack.callback(lambda: started.extend(_families(roots)))
+        yield
+
+
+def _was_clustered(ray_constants: Any) -> bool:
+    return bool(ray_constants.ENABLE_RAY_CLUSTER) or sys.platform == "linux"
+
+
+def _families(roots: set[psutil.Process]) -> list[psutil.Process]:
+    members = []
+    for root in roots:
+        with contextlib.suppress(psutil.Error):
+            members += [root, *root.children(recursive=True)]
+    return members
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+@contextlib.contextmanager
+def _session(**options: Any) -> Iterator[None]:
+    import ray
+
+    terminate, hook = signal.getsignal(signal.SIGTERM), sys.excepthook
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    except Exception as error:  # Ray raises a dozen kinds, all with the same way out
+        ray.shutdown()
+        cause = " ".join(str(error).split())[:300]
+        if options["address"] == "local":
+            raise PacelineError(f"Ray did not start: {cause}") from None
+        raise PacelineError(
+            f"Cannot join Ray at {options['address']}: {cause} "
+            "Check the address and the token, or leave out --address and RAY_ADDRESS to run on this machine."
+        ) from None
+    sys.excepthook = hook
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        ray.shutdown()

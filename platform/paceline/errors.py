@@ -1,0 +1,17 @@
+"""The errors that users see. Each message names the cause and the way out."""
+
+
+class PacelineError(Exception):
+    """A study could not be completed."""
+
+    exit_code = 1
+
+
+class UsageError(PacelineError):
+    """The request is wrong. Nothing was run."""
+
+    exit_code = 2
+
+
+class WorkloadError(PacelineError):
+    """The user's workload failed, or showed no training steps."""

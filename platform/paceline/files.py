@@ -1,0 +1,34 @@
+"""Versioned JSON files that a crash leaves either whole or untouched."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from paceline.errors import PacelineError
+
+FORMAT_VERSION = 1
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_text(json.dumps({"version": FORMAT_VERSION, **content}, indent=1), encoding="utf-8")
+    partial.replace(path)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        version = int(content["version"])
+    except OSError as error:
+        raise PacelineError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError):
+        raise PacelineError(f"{path} is damaged. Restore it, or run the study again.") from None
+    if version > FORMAT_VERSION:
+        raise PacelineError(
+            f"{path} has format version {version}, and this Paceline reads up to {FORMAT_VERSION}. "
+            "Upgrade Paceline; nothing was changed."
+        )
+    return content  # type: ignore[no-any-return]

@@ -1,0 +1,43 @@
+"""What a process reports about itself once: versions, thread pools, devices."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import torch
+
+from paceline.probe.imports import borrow
+from paceline.probe.spec import THREAD_VARIABLES, Spec
+
+_LIBRARIES = ("torch", "numpy", "pandas", "h5py", "lightning", "pytorch_lightning", "transformers")
+
+
+def of_process(spec: Spec) -> dict[str, Any]:
+    versions = {"python": sys.version.split()[0]}
+    for name in _LIBRARIES:
+        if version := getattr(sys.modules.get(name), "__version__", None):
+            versions[name] = str(version)
+    pools = borrow("threadpoolctl", spec.libraries).threadpool_info()
+    gpus = []
+    if torch.cuda.is_initialized():  # asking any earlier would create a CUDA context
+        versions["cuda"] = str(torch.version.cuda)
+        for index in range(torch.cuda.device_count()):
+            device = torch.cuda.get_device_properties(index)
+            gpus.append({"name": device.name, "uuid": str(getattr(device, "uuid", "")) or None})
+    return {
+        "versions": versions,
+        "interop_threads": torch.get_num_interop_threads(),
+        "pools": [{"library": pool["internal_api"], "threads": pool["num_threads"]} for pool in pools],
+        "thread_variables": {name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ},
+        "niceness": os.nice(0) if hasattr(os, "nice") else None,
+        "gpus": gpus,
+    }
+
+
+def parameters_of(source: Any) -> list[Any]:
+    """The parameters of an optimizer or a module."""
+    if isinstance(source, torch.nn.Module):
+        return [p for p in source.parameters() if not torch.nn.parameter.is_lazy(p)]
+    return [p for group in source.param_groups for p in group["params"]]

@@ -1,0 +1,84 @@
+"""Tell the user's own code from library code, and describe a stack by it."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import sysconfig
+from types import FrameType
+from typing import Any
+
+Place = tuple[str, int, str]  # file, line, function
+# The user's frames, outermost first; the library call under them; the innermost frame.
+Stack = tuple[tuple[Place, ...], str | None, str | None]
+
+USER, LIBRARY, OURS = range(3)
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_STANDARD = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")})
+_INSTALLED = ("site-packages", "dist-packages", "torchinductor_")
+_DEEPEST = 12
+# Frames that every call passes through say nothing about what was called.
+_PLUMBING = {"_call_impl", "_wrapped_call_impl", "inner", "wrapper", "decorate_context", "_use_grad"}
+
+owners: dict[str, int] = {}
+
+
+def claim(path: str) -> None:
+    """Count this file as the user's wherever it lies."""
+    owners[path] = USER
+
+
+def owner_of(path: str) -> int:
+    owner = owners.get(path)
+    if owner is None:
+        if path.startswith(_PACKAGE):
+            owner = OURS
+        elif path.startswith("<"):
+            owner = USER if path.startswith(("<ipython", "<stdin")) else LIBRARY
+        else:
+            installed = path.startswith(_STANDARD) or any(part in path for part in _INSTALLED)
+            owner = LIBRARY if installed else USER
+        if len(owners) < 20_000:
+            owners[path] = owner
+    return owner
+
+
+def describe(frame: FrameType | None) -> Stack:
+    user: list[Place] = []
+    call = leaf = None
+    while frame is not None and len(user) < _DEEPEST:
+        code = frame.f_code
+        owner = owner_of(code.co_filename)
+        if owner == USER:
+            user.append((code.co_filename, frame.f_lineno or 0, code.co_name))
+        elif owner == LIBRARY and not user and code.co_name not in _PLUMBING:
+            call = frame
+            leaf = leaf or frame
+        frame = frame.f_back
+    return tuple(reversed(user)), _name(call), _name(leaf)
+
+
+def _name(frame: FrameType | None) -> str | None:
+    if frame is None:
+        return None
+    code = frame.f_code
+    return f"{frame.f_globals.get('__name__', '?')}.{getattr(code, 'co_qualname', code.co_name)}"
+
+
+def caller() -> Place | None:
+    """The innermost line of the user's own code on this thread's stack."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if owner_of(code.co_filename) == USER:
+            return code.co_filename, frame.f_lineno or 0, code.co_name
+        frame = frame.f_back
+    return None
+
+
+def with_source(place: Place | None) -> list[Any] | None:
+    """A place as it is stored: with its text, since the file may be edited before the report."""
+    if place is None:
+        return None
+    return [*place, linecache.getline(place[0], place[1]).strip()[:200]]

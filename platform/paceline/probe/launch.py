@@ -1,0 +1,96 @@
+"""Run a workload inside this process as `python` would: for trials, retrainings and functions."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+import types
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from typing import Any
+
+from paceline.probe import frames, start
+from paceline.probe.imports import after_import, borrow
+from paceline.probe.spec import ENVIRONMENT_KEY, Spec
+
+
+def arm_from_environment() -> None:
+    path = os.environ.get(ENVIRONMENT_KEY)
+    # A process that the script left behind can outlive the run, and its spec.
+    if path and os.path.exists(path):
+        start.arm(Spec.load(path))
+
+
+def main(path: str) -> None:
+    """Run the workload of the spec at `path`. Ends by SystemExit, as the workload did."""
+    spec = Spec.load(path)
+    os.environ[ENVIRONMENT_KEY] = path
+    start.arm(spec)
+    try:
+        run_once = _prepare(spec)
+        for number in range(spec.rounds):
+            _begin_round(spec, number)
+            try:
+                run_once()
+            except start.Enough as enough:
+                if enough.reason != "steps":
+                    break
+            except SystemExit as request:
+                if request.code:
+                    raise
+    except Exception as error:
+        entry = error.__traceback__
+        while entry and frames.owner_of(entry.tb_frame.f_code.co_filename) == frames.OURS:
+            entry = entry.tb_next
+        sys.excepthook(type(error), error.with_traceback(entry), entry)
+        sys.exit(1)
+    sys.exit(0)
+
+
+def _begin_round(spec: Spec, number: int) -> None:
+    if spec.seed is not None:
+        # Runs of one block draw the same numbers, unless the script seeds itself.
+        seed = spec.seed + number
+        __import__("random").seed(seed)
+        after_import("numpy.random", lambda generator: generator.seed(seed))
+        after_import("torch", lambda torch: torch.manual_seed(seed))
+    if start.probe is not None:
+        start.probe.begin_round(number)
+
+
+def _prepare(spec: Spec) -> Callable[[], Any]:
+    if spec.kind == "function":
+        sys.path[:1] = [path for path in spec.import_paths if path not in sys.path[1:]]
+        sys.argv = [spec.source or "-c"]
+        with open(spec.target, "rb") as file:
+            return borrow("cloudpickle", spec.libraries).load(file)  # type: ignore[no-any-return]
+    if spec.kind == "module":
+        sys.path[0] = os.getcwd()
+        return lambda: _run_module(spec)
+    sys.path[0] = os.path.dirname(os.path.realpath(spec.target))
+    path = os.path.join(os.getcwd(), spec.target)
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec", dont_inherit=True)
+    return lambda: _run_script(spec, path, code)
+
+
+def _fresh_main() -> types.ModuleType:
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
+    return module
+
+
+def _run_script(spec: Spec, path: str, code: types.CodeType) -> None:
+    sys.argv = [spec.target, *spec.args]
+    namespace = vars(_fresh_main())
+    namespace.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    exec(code, namespace)
+
+
+def _run_module(spec: Spec) -> None:
+    import runpy
+
+    sys.argv = ["-m", *spec.args]
+    _fresh_main()
+    runpy._run_module_as_main(spec.target)  # type: ignore[attr-defined]  # what `python -m` calls

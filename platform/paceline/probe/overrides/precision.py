@@ -1,0 +1,117 @@
+"""The `dtype` setting: autocast around the model, with loss scaling for float16."""
+
+from __future__ import annotations
+
+import inspect
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from paceline.probe.overrides.calls import around_models, map_tensors, rewrite_requests
+from paceline.probe.patching import wrap
+
+if TYPE_CHECKING:
+    from paceline.probe.session import Probe
+
+_LOW = (torch.float16, torch.bfloat16)
+_STEPS_BEFORE_GROWTH = 2000
+
+
+def watch_autocast(probe: Probe, name: str | None) -> None:
+    """Note the type of the script's own autocast, and replace it if a setting asks for another."""
+
+    @wrap(torch.autocast, "__init__")
+    def _(original: Any) -> Any:
+        signature = inspect.signature(original)
+
+        def init(self: Any, *args: Any, **kwargs: Any) -> None:
+            if name is not None:
+                given = signature.bind(self, *args, **kwargs).arguments
+                # A region that the script keeps out of autocast needs its precision.
+                if given.get("enabled", True):
+                    given.update({"enabled": False} if name == "float32" else {"dtype": getattr(torch, name)})
+                original(**given)
+            else:
+                original(self, *args, **kwargs)
+            if getattr(self, "_enabled", False) and self.fast_dtype in _LOW and torch.is_grad_enabled():
+                probe.autocast = self.fast_dtype
+
+        return init
+
+
+def install(name: str) -> None:
+    if name == "float32":
+        _raise_to_float32()
+        return
+    dtype = getattr(torch, name)
+
+    def autocast(call: Any, module: Any, args: Any, kwargs: Any) -> Any:
+        weight = next(module.parameters(), None)
+        if weight is None or weight.dtype != torch.float32:
+            return call(module, *args, **kwargs)  # a loss or a transform, or a model cast by hand
+        with torch.autocast(weight.device.type, dtype=dtype):
+            output = call(module, *args, **kwargs)
+        # The script's loss and metrics expect what its weights would have given.
+        return map_tensors(lambda tensor: tensor.float() if tensor.dtype == dtype else tensor, output)
+
+    around_models(autocast)
+
+
+def _raise_to_float32() -> None:
+    rewrite_requests("dtype", lambda value: torch.float32 if any(value is low for low in _LOW) else value)
+    for method in ("half", "bfloat16"):
+        wrap(torch.Tensor, method)(lambda original: lambda self, **kwargs: self.float(**kwargs))
+    wrap(torch, "set_default_dtype")(lambda original: lambda dtype: original(torch.float32 if dtype in _LOW else dtype))
+
+
+def _leaves(loss: Any) -> list[Any]:
+    seen, queue, leaves = set(), [loss.grad_fn], []
+    while queue:
+        node = queue.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            queue.extend(parent for parent, _ in node.next_functions)
+            if hasattr(node, "variable"):
+                leaves.append(node.variable)
+    return leaves
+
+
+def scale_losses(probe: Probe) -> None:
+    """Scale inside backward() alone, so that the script clips and logs true gradients.
+
+    A GradScaler cannot do that: it needs calls around the optimizer that the script does not make.
+    """
+    scale, clean_passes, nested = 2.0**12, 0, False
+
+    @wrap(torch.autograd, "backward")
+    def _(original: Any) -> Any:
+        def backward(loss: Any, *args: Any, **kwargs: Any) -> Any:
+            nonlocal scale, clean_passes, nested
+            scalar = isinstance(loss, torch.Tensor) and loss.numel() == 1 and loss.grad_fn is not None
+            if nested or not scalar or probe.tracker.unscaled is not None or probe.autocast is None:
+                return original(loss, *args, **kwargs)
+            earlier = [(leaf, leaf.grad) for leaf in _leaves(loss)]
+            for leaf, _ in earlier:
+                leaf.grad = None
+            nested = True
+            try:
+                original(loss * scale, *args, **kwargs)
+            finally:
+                nested = False
+            with torch.no_grad():
+                total = sum(leaf.grad.div_(scale).sum() for leaf, _ in earlier if leaf.grad is not None)
+                overflowed = not torch.as_tensor(total).isfinite()
+                for leaf, gradient in earlier:
+                    if gradient is not None:
+                        leaf.grad = gradient if overflowed or leaf.grad is None else gradient.add_(leaf.grad)
+                    elif overflowed and leaf.grad is not None:
+                        # Optimizers skip a weight with no gradient; a hand-written update needs one.
+                        leaf.grad = None if probe.tracker.born else leaf.grad.zero_()
+            clean_passes = 0 if overflowed else clean_passes + 1
+            if overflowed:
+                scale = max(scale / 2, 1.0)
+            elif clean_passes % _STEPS_BEFORE_GROWTH == 0:
+                scale *= 2
+            return None
+
+        return backward

@@ -1,0 +1,138 @@
+"""The probe's one thread: it samples stacks by wall time and flushes the recording.
+
+A thread rather than a timer signal: it takes nothing that the script could be using, interrupts
+no system call, sees other threads, and keeps flushing while a step is stuck.
+"""
+
+from __future__ import annotations
+
+import _thread
+import random
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from paceline.probe import frames
+from paceline.probe.stream import Stream, clock
+
+FLUSH_SECONDS = 0.4
+# Sampling backs off so that deep stacks or many threads never cost more than this share of the time.
+_DUTY = 0.01
+_PYTHON_SWITCH_SECONDS = 0.005
+_PROMPT_SWITCH_SECONDS = 0.0001
+_MOST_STACKS = 10_000
+_start_thread, _sleep = _thread.start_new_thread, time.sleep
+
+
+class Sampler:
+    def __init__(self, stream: Stream, *, hertz: float, target: Callable[[], tuple[int, int] | None]) -> None:
+        """`target` gives the thread to sample and its phase, or None while nothing is to be sampled."""
+        self._stream, self._target = stream, target
+        self._period = 1 / hertz
+        self._ids: dict[Any, int] = {}
+        self._next_id = 0
+        self._new: list[tuple[int, Any]] = []
+        self._samples: list[float] = []
+        self._cpu: dict[int, float] = {}
+        self._lock = _thread.allocate_lock()
+        self._stopped = False
+        self.flush_seconds = FLUSH_SECONDS
+
+    def start(self, on_failure: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                self._loop()
+            except Exception:
+                on_failure()
+
+        # Not threading.Thread: the script's own thread counts and joins stay as they were.
+        _start_thread(guarded, ())
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            samples, self._samples = self._samples, []
+            new, self._new = self._new, []
+            if samples or new:
+                self._stream.emit("stacks", new=[_stored(*entry) for entry in new], samples=samples)
+            self._stream.flush()
+
+    def _loop(self) -> None:
+        jitter = random.Random(0)  # so that samples cannot lock on to one part of a regular step
+        last = flushed = clock()
+        pause = self._period
+        while not self._stopped:
+            _sleep(pause * jitter.uniform(0.5, 1.5))
+            now, started = clock(), time.thread_time()
+            self._sample(now, now - last)
+            last = now
+            pause = min(max(self._period, (time.thread_time() - started) / _DUTY), FLUSH_SECONDS)
+            if now - flushed >= self.flush_seconds and not self._stopped:
+                flushed = now
+                self.flush()
+
+    def _sample(self, now: float, elapsed: float) -> None:
+        target = self._target()
+        current = sys._current_frames()
+        current.pop(_thread.get_ident(), None)
+        if target is not None:
+            thread, phase = target
+            self._add(now, elapsed, (frames.describe(current.pop(thread, None)), phase, None))
+            _set_promptness(alone=not (current and self._sample_others(now, current)))
+
+    def _sample_others(self, now: float, current: dict[int, Any]) -> bool:
+        """Weigh the script's other threads by the CPU time they used, so that idle ones vanish.
+
+        True if any of them runs the user's code.
+        """
+        if sys.platform != "linux":
+            return True
+        used = {}
+        for thread in threading.enumerate()[:64]:
+            if thread.ident not in current or thread.native_id is None:
+                continue
+            stack = frames.describe(current[thread.ident])
+            if not stack[0]:
+                continue
+            try:
+                # The kernel's clock id for a thread; pthread_getcpuclockid can crash on one that ended.
+                used[thread.native_id] = seconds = time.clock_gettime((~thread.native_id << 3) | 6)
+            except OSError:
+                continue
+            spent = seconds - self._cpu.get(thread.native_id, seconds)
+            if spent > 1e-4:
+                self._add(now, spent, (stack, -1, "thread"))
+        self._cpu = used
+        return bool(used)
+
+    def _add(self, now: float, weight: float, key: Any) -> None:
+        number = self._ids.get(key)
+        if number is None:
+            if len(self._ids) >= _MOST_STACKS:
+                self._ids.clear()
+            number = self._ids[key] = self._next_id
+            self._next_id += 1
+            self._new.append((number, key))
+        self._samples += (round(now, 6), round(weight, 6), number)
+
+
+def _set_promptness(*, alone: bool) -> None:
+    # Without this a sample due in pure Python waits up to 5 ms, and lands on the next torch call.
+    # The interval only matters to threads that want the GIL, so it is left alone if the script has
+    # threads of its own or has set it itself.
+    current = sys.getswitchinterval()
+    if alone and abs(current - _PYTHON_SWITCH_SECONDS) < 1e-5:
+        sys.setswitchinterval(_PROMPT_SWITCH_SECONDS)
+    elif not alone and abs(current - _PROMPT_SWITCH_SECONDS) < 1e-5:
+        sys.setswitchinterval(_PYTHON_SWITCH_SECONDS)
+
+
+def _stored(number: int, key: Any) -> dict[str, Any]:
+    (user, call, leaf), phase, place = key
+    lines = [frames.with_source(frame) for frame in user]
+    return {"id": number, "lines": lines, "call": call, "leaf": leaf, "phase": phase, "place": place}

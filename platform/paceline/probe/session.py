@@ -1,0 +1,195 @@
+"""The probe of one process: its life from torch's import to the exit, and its chores between steps."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import multiprocessing.util
+import os
+import sys
+import threading
+import traceback
+import weakref
+from _thread import get_ident
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from paceline.probe import facts, frames, hooks, overrides
+from paceline.probe.patching import uncompiled
+from paceline.probe.sampler import Sampler
+from paceline.probe.spec import Spec
+from paceline.probe.start import Enough
+from paceline.probe.stream import DATA, Stream, clock
+from paceline.probe.tracker import Tracker
+
+RUN_HERTZ, TRIAL_HERTZ = 40, 200
+_CHORE_SECONDS = 0.5
+
+
+class Probe:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.stream = Stream(spec.folder)
+        self.tracker = Tracker(self.stream, self._between_steps, self._on_source)
+        self.manual_step = self.shielded(self.tracker.manual_step)
+        self.autocast: Any = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self.failed = False
+        self.sampler: Sampler | None = None
+        self.step_limit = self.spec.steps or math.inf
+        self._deadline = math.inf
+        self._fetching: int | None = None
+        self._next_chores = 0.0
+        self._introduced = False
+        self._stops = 0
+        self._effect: dict[str, Any] = {}
+        self._last_weights: Callable[[], Any] = lambda: None
+
+    def install(self) -> None:
+        if self.spec.source:
+            frames.claim(self.spec.source)
+        # Settings go underneath, so that the hooks see the script's own loss and time their cost.
+        overrides.install(self)
+        hooks.install(self)
+        overrides.install_outer(self)
+        atexit.register(self.close)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def shielded(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The probe's edge: a bug of its own is recorded, and never stops a training."""
+
+        @uncompiled
+        def call(*args: Any) -> Any:
+            if self.failed:
+                return None
+            try:
+                return function(*args)
+            except Exception as error:
+                if _raised_by_signal_handler(error):
+                    raise
+                self.fail()
+                return None
+
+        return call
+
+    def fail(self) -> None:
+        self.failed = True
+        self.stream.emit("failure", traceback=traceback.format_exc())
+        self.stream.flush()
+
+    def close(self) -> None:
+        if self.tracker.row_count:
+            self.shielded(self._last_chores)()
+        if self.sampler is not None:
+            self.sampler.stop()
+            self.sampler = None
+
+    def begin_round(self, number: int) -> None:
+        """Mark the start of one retraining."""
+        self.stream.emit("round", number=number)
+        self.tracker.restart_clock()
+        self.step_limit = self.tracker.steps + (self.spec.steps or math.inf)
+        self._stops = 0
+
+    def serve_batch(self, fetching: bool) -> None:
+        """In a loader worker: sample only while a batch is being made."""
+        self._fetching = get_ident() if fetching else None
+        if self.sampler is None:
+            self.stream.in_worker = True
+            self.tracker.thread = 0
+            self._start_sampler(lambda: (self._fetching, DATA) if self._fetching else None)
+
+    def _start_sampler(self, target: Callable[[], tuple[int, int] | None]) -> None:
+        self.sampler = Sampler(self.stream, hertz=TRIAL_HERTZ if self.spec.trial else RUN_HERTZ, target=target)
+        self.sampler.start(self.fail)
+        # A forked multiprocessing child ends without running atexit.
+        multiprocessing.util.Finalize(None, self.close, exitpriority=0)
+
+    def _after_fork(self) -> None:
+        self.stream.reset()
+        self.tracker.reset()
+        self._reset()
+
+    def _on_source(self, serial: int, source: Any) -> None:
+        weights = facts.parameters_of(source)
+        fields: dict[str, Any] = {}
+        if not isinstance(source, torch.nn.Module) and weights:
+            fields["same_weights"] = weights[0] is self._last_weights()
+            self._last_weights = weakref.ref(weights[0])
+        self.stream.emit(
+            "source",
+            serial=serial,
+            type=type(source).__name__,
+            parameters=sum(weight.numel() for weight in weights),
+            **fields,
+        )
+
+    def _introduce(self) -> None:
+        self._introduced = True
+        tracker = self.tracker
+        rank = os.environ.get("RANK")
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            rank = str(torch.distributed.get_rank())
+        self.stream.emit(
+            "process",
+            pid=os.getpid(),
+            rank=int(rank) if rank and rank.isdigit() else None,
+            **facts.of_process(self.spec),
+        )
+        if self.spec.seconds is not None:
+            self._deadline = clock() + self.spec.seconds
+        self._start_sampler(lambda: (tracker.thread, tracker.phase))
+        self.stream.flush()  # tells the runner that training has begun
+
+    def _between_steps(self) -> None:
+        if not self._introduced:
+            overrides.at_first_step(self)
+            self._introduce()
+        now = clock()
+        if now >= self._next_chores:
+            self._chores()
+            self._next_chores = clock() + _CHORE_SECONDS
+        counting = self.step_limit < math.inf
+        self.tracker.due = 0.0 if counting else min(self._next_chores, self._deadline)
+        if self.tracker.steps >= self.step_limit:
+            self.stop("steps")
+        elif now >= self._deadline:
+            self.stop("time")
+
+    def stop(self, reason: str) -> None:
+        self._stops += 1
+        self.stream.emit("stopped", reason=reason)
+        if self._stops > 3 or get_ident() != threading.main_thread().ident:
+            # The script swallows the request, or trains where SystemExit would end just one thread.
+            self.close()
+            sys.stdout.flush()
+            os._exit(0)
+        raise Enough(reason)
+
+    def _chores(self) -> None:
+        self.tracker.late.collect()
+        effect = {**self._effect, **overrides.in_effect(self)}
+        if effect != self._effect:
+            self._effect = effect
+            self.stream.emit("effect", **effect)
+
+    def _last_chores(self) -> None:
+        if not self._introduced:
+            self._introduce()
+        self.tracker.late.collect(wait=True)
+
+
+def _raised_by_signal_handler(error: Exception) -> bool:
+    """A handler of the script's (a timeout, a dead loader worker) can raise inside the probe."""
+    entry = error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        if frames.owner_of(code.co_filename) == frames.USER or code.co_name == "handler":
+            return True
+        entry = entry.tb_next
+    return False

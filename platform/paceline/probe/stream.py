@@ -1,0 +1,101 @@
+"""The files that a measured process appends to. docs/formats.md describes them."""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import time
+from typing import Any
+
+PHASES = ("data", "forward", "backward", "optimizer", "evaluation", "other")
+DATA, FORWARD, BACKWARD, OPTIMIZER, EVALUATION, OTHER = range(6)
+
+# What ended a row: a backward pass, an optimizer update, or paceline.step().
+PASS, UPDATE, MANUAL = range(3)
+ROW_FIELDS = (
+    ("end", "d"),
+    *((phase, "f") for phase in PHASES),
+    ("loss", "d"),
+    ("samples", "f"),
+    ("elements", "f"),
+    ("source", "i"),
+    ("kind", "b"),
+    ("loader", "b"),
+)
+ROW = struct.Struct("<" + "".join(code for _, code in ROW_FIELDS))
+
+# System-wide on every supported platform, so the runner's samples align with the steps.
+clock = time.perf_counter
+
+# Bound now: the recording must reach the real disk whatever the script or the guard patches later.
+_open, _write, _close, _mkdir = os.open, os.write, os.close, os.mkdir
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+
+
+class Stream:
+    """Buffers rows and events; the sampler thread flushes them.
+
+    Every process has its own folder, so ranks and forks cannot mix. Loader workers, which come
+    and go by the thousand, share one file of whole lines apart from those folders.
+    """
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.rows: list[bytes] = []
+        self.events: list[dict[str, Any]] = []
+        self.in_worker = False
+        self.broken = False
+        self._folder: str | None = None
+
+    def reset(self) -> None:
+        """Forget what a forked child inherited."""
+        self.rows.clear()
+        self.events.clear()
+        self._folder = None
+
+    def emit(self, kind: str, **fields: Any) -> None:
+        self.events.append({"kind": kind, "time": clock(), **fields})
+
+    def flush(self) -> None:
+        rows, events = _take(self.rows), _take(self.events)
+        if self.broken or not (rows or events):
+            return
+        if self.in_worker:
+            events = [{**event, "pid": os.getpid()} for event in events]
+        lines = "".join(json.dumps(e, separators=(",", ":"), default=str) + "\n" for e in events)
+        try:
+            if self.in_worker:
+                _append(os.path.join(self.root, "workers.jsonl"), lines.encode())
+            else:
+                _append(os.path.join(self._own_folder(), "events.jsonl"), lines.encode())
+                _append(os.path.join(self._own_folder(), "rows.bin"), b"".join(rows))
+        except OSError as error:
+            # After a partial write later rows would be misaligned, so stop for good.
+            self.broken = True
+            _write(2, f"paceline: recording stopped ({error.strerror}); training carries on.\n".encode())
+
+    def _own_folder(self) -> str:
+        if self._folder is None:
+            folder = os.path.join(self.root, f"process-{os.getpid()}-{time.time_ns() % 16**6:06x}")
+            _mkdir(folder)
+            self._folder = folder
+        return self._folder
+
+
+def _take(buffer: list[Any]) -> list[Any]:
+    taken = buffer[:]
+    del buffer[: len(taken)]
+    return taken
+
+
+def _append(path: str, data: bytes) -> None:
+    # No descriptor stays open: scripts close descriptors wholesale, and forks inherit them.
+    if not data:
+        return
+    descriptor = _open(path, _APPEND, 0o644)
+    try:
+        while data:
+            data = data[_write(descriptor, data) :]
+    finally:
+        _close(descriptor)

@@ -1,0 +1,293 @@
+"""The state machine that turns calls into rows: one for each backward pass or optimizer update.
+
+Its methods run several times in every step, so they do the least possible. Which rows make one
+step can depend on what comes later, so `analysis.steps` decides that.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from _thread import get_ident
+from collections.abc import Callable, Mapping
+from types import FrameType
+from typing import Any
+
+import torch
+
+from paceline.probe.losses import LateLosses
+from paceline.probe.stream import (
+    BACKWARD,
+    DATA,
+    EVALUATION,
+    FORWARD,
+    MANUAL,
+    OPTIMIZER,
+    OTHER,
+    PASS,
+    ROW,
+    UPDATE,
+    Stream,
+    clock,
+)
+
+NAN = math.nan
+_pack, _Tensor, _grad_enabled = ROW.pack, torch.Tensor, torch.is_grad_enabled
+# An optimizer that lets this many passes go by is not what updates the weights.
+LONGEST_ACCUMULATION = 1024
+
+
+def first_batch(value: Any, depth: int = 3) -> Any:
+    """The first tensor with a batch dimension in a batch of any usual structure."""
+    if isinstance(value, _Tensor):
+        return value if value.dim() and not value.is_nested else None
+    if depth:
+        items = value if isinstance(value, (tuple, list)) else ()
+        for count, item in enumerate(value.values() if isinstance(value, Mapping) else items):
+            if (found := first_batch(item, depth - 1)) is not None or count > 8:
+                return found
+    return None
+
+
+class Tracker:
+    def __init__(self, stream: Stream, on_step: Callable[[], None], on_source: Callable[[int, Any], None]) -> None:
+        self.stream = stream
+        self.on_step = on_step
+        self.on_source = on_source
+        # Each live optimizer, and the step at which it was made.
+        self.born: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self.reset()
+
+    def reset(self) -> None:
+        self.thread = get_ident()
+        self.phase = OTHER
+        self.mark = clock()
+        self.spent = [0.0] * 6
+        self.loss = self.samples = self.elements = NAN
+        self.row_count = self.steps = 0
+        # `on_step` is called at the first step boundary after this time.
+        self.due = 0.0
+        self.late = LateLosses(self.stream)
+        # The next module call is a top-level one.
+        self.waiting = True
+        self.manual = False
+
+        self.batches: list[float] = []  # sizes fetched and not yet used: frameworks prefetch
+        self.loader: Callable[[], Any] = lambda: None
+        self.training_loader = self.loader
+        self.from_loader = False
+        self.last_wait = 0.0
+        self.held: tuple[float, float, float] | None = None
+        self.evaluated: tuple[float, float] | None = None
+
+        self.serial = 0
+        self.serials: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self.model: Callable[[], Any] = lambda: None
+        self.model_serial = 0
+        self.model_trains = False
+        self.optimizer: Callable[[], Any] = lambda: None
+        self.optimizer_serial = 0
+        self.cycle: list[int] = []
+        self.closer = 0
+        self.passes = self.passes_before_update = 0
+        self.update_frame = 0
+        self.unscaled: Any = None
+
+    def enter(self, phase: int) -> None:
+        now = clock()
+        self.spent[self.phase] += now - self.mark
+        self.mark, self.phase = now, phase
+
+    def restart_clock(self) -> None:
+        """Leave the time since the last row out of the next: it is not training."""
+        self.spent = [0.0] * 6
+        self.mark = clock()
+        self.held = self.evaluated = None
+
+    def begin_fetch(self) -> bool:
+        if self.phase in (DATA, BACKWARD, EVALUATION) or get_ident() != self.thread:
+            return False
+        self.enter(DATA)
+        self.waiting = False
+        self.held = None
+        return True
+
+    def end_fetch(self, size: float | None) -> None:
+        start = self.mark
+        self.enter(OTHER)
+        self.waiting = True
+        self.last_wait += self.mark - start
+        if size is not None:
+            self.batches.append(size)
+            del self.batches[:-2]
+
+    def begin_call(self, module: Any, args: Any, kwargs: Any) -> bool:
+        """Note a top-level module call. True if it is an evaluation, which needs `end_evaluation`."""
+        if get_ident() != self.thread:
+            return False
+        self.waiting = False
+        known = module is self.model()
+        if not _grad_enabled() or (known and self.model_trains and not module.training):
+            self._begin_evaluation()
+            return True
+        self.enter(FORWARD)
+        if self.held is not None:
+            self._undo_evaluation(*self.held)
+        if not known:
+            self.model = weakref.ref(module)
+            self.model_trains = module.training
+            self.model_serial = self._serial_of(module)
+        batch = first_batch(args) if args else None
+        if batch is None and (batch := first_batch(kwargs)) is None:
+            return False
+        if type(size := batch.shape[0]) is int:  # symbolic while a tracer runs
+            self.samples, self.elements = size, batch.numel()
+        return False
+
+    def _begin_evaluation(self) -> None:
+        self.enter(EVALUATION)
+        spent = self.spent
+        if self.evaluated is not None:
+            # Loading and metrics between two evaluation calls are evaluation too.
+            data, other = spent[DATA] - self.evaluated[0], spent[OTHER] - self.evaluated[1]
+        else:
+            data, other = (min(self.last_wait, spent[DATA]) if self.batches else 0.0), 0.0
+        if self.batches:
+            self.held = (data, spent[EVALUATION] + other, self.batches.pop(0))
+        spent[DATA] -= data
+        spent[OTHER] -= other
+        spent[EVALUATION] += data + other
+
+    def end_evaluation(self) -> None:
+        self.enter(OTHER)
+        self.evaluated = (self.spent[DATA], self.spent[OTHER])
+        self.waiting = True
+
+    def _undo_evaluation(self, wait: float, before: float, size: float) -> None:
+        # The batch goes on to be trained on, so the no-grad call was a teacher or a frozen backbone.
+        spent = self.spent
+        spent[DATA] += wait
+        spent[FORWARD] += max(0.0, spent[EVALUATION] - before - wait)
+        spent[EVALUATION] = before
+        self.batches.insert(0, size)
+        self.held = None
+
+    def begin_backward(self) -> bool:
+        if self.phase == BACKWARD:
+            return False  # re-entrant checkpointing
+        self.thread = get_ident()
+        if self.waiting:
+            # No module was called: plain tensor code, whose start cannot be seen.
+            self.phase = FORWARD
+        self.enter(BACKWARD)
+        self.waiting = False
+        return True
+
+    def end_backward(self, loss: Any) -> None:
+        if self.unscaled is not None:
+            loss, self.unscaled = self.unscaled, None
+        if isinstance(loss, _Tensor) and loss.numel() == 1:
+            if loss.is_cpu:
+                self.loss = loss.item()
+            else:
+                self.late.add(self.row_count, loss)
+        if self.batches:
+            if (size := self.batches.pop(0)) == size:
+                self.samples = size
+            self.from_loader, self.training_loader = True, self.loader
+        self.passes += 1
+        if self.update_frame and self.passes - self.passes_before_update > 1 and not self.from_loader:
+            # A closure that is evaluated again, as under LBFGS, sees the same batch.
+            self.samples = self.elements = self.loss = NAN
+        self._row(PASS, self.model_serial, OPTIMIZER if self.update_frame else OTHER)
+        if not self.manual and (not self.born or self.passes > LONGEST_ACCUMULATION):
+            self._step()
+
+    def abandon(self) -> None:
+        """A backward pass raised; the script may catch that and go on."""
+        self.enter(OTHER)
+        self.waiting = True
+
+    def note_optimizer(self, optimizer: Any) -> None:
+        self.born[optimizer] = self.steps
+        self.passes = 0
+
+    def begin_update(self, frame: FrameType) -> None:
+        if self.update_frame:
+            outer = frame.f_back
+            while outer is not None:
+                if id(outer) == self.update_frame and outer.f_code is frame.f_code:
+                    return  # super().step(), or a wrapper's inner optimizer
+                outer = outer.f_back
+        self.update_frame = id(frame)
+        self.passes_before_update = self.passes
+        self.enter(OPTIMIZER)
+
+    def end_update(self, optimizer: Any, frame: FrameType | None) -> None:
+        if frame is not None and id(frame) != self.update_frame:
+            return
+        self.update_frame = self.passes = 0
+        ends_step = optimizer is self.optimizer() or self._switch_optimizer(optimizer)
+        self._row(UPDATE, self.optimizer_serial, OTHER)
+        if ends_step and not self.manual:
+            self._step()
+
+    def _switch_optimizer(self, optimizer: Any) -> bool:
+        """Follow a cycle of several optimizers. True if this update is the last of a step."""
+        first = optimizer not in self.serials
+        self.optimizer = weakref.ref(optimizer)
+        serial = self.optimizer_serial = self._serial_of(optimizer)
+        if first and (not self.cycle or self.born.setdefault(optimizer, 0) == self.steps):
+            self.cycle = [serial]
+            return True
+        if serial in self.cycle:
+            self.closer, self.cycle = self.cycle[-1], []
+        self.cycle.append(serial)
+        del self.cycle[:-64]
+        return serial == self.closer
+
+    def manual_step(self, samples: float | None, loss: Any) -> None:
+        self.thread = get_ident()
+        if not self.manual:
+            self.manual = True
+            self.steps = 0
+        self.samples = NAN if samples is None else samples
+        if isinstance(loss, _Tensor) and not loss.is_cpu:
+            self.late.add(self.row_count, loss)
+        elif loss is not None:
+            self.loss = loss.item() if isinstance(loss, _Tensor) else float(loss)
+        self._row(MANUAL, 0, OTHER)
+        self._step()
+
+    def _serial_of(self, source: Any) -> int:
+        try:
+            serial = self.serials.get(source)
+        except TypeError:  # a dataclass module is not hashable
+            return 0
+        if serial is None:
+            self.serial += 1
+            serial = self.serials[source] = self.serial
+            self.on_source(serial, source)
+        return serial
+
+    def _row(self, kind: int, source: int, phase: int) -> None:
+        now, spent = clock(), self.spent
+        spent[self.phase] += now - self.mark
+        self.stream.rows.append(
+            _pack(now, *spent, self.loss, self.samples, self.elements, source, kind, self.from_loader)
+        )
+        self.row_count += 1
+        self.spent = [0.0] * 6
+        self.mark, self.phase = now, phase
+        self.loss = self.samples = self.elements = NAN
+        self.held = self.evaluated = None
+        self.last_wait = 0.0
+        self.from_loader = False
+        self.waiting = True
+
+    def _step(self) -> None:
+        self.steps += 1
+        if self.mark >= self.due:
+            self.on_step()
+            # The probe's own chores belong to no step.
+            self.mark = clock()

@@ -1,0 +1,89 @@
+"""The JSON result. Fields may be added, never renamed; what was not measured is null."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from paceline.analysis.profile import LineTime
+from paceline.outcome import Arm, Outcome
+from paceline.recording import Line
+
+SCHEMA = 1
+_FROM_VERDICT = (
+    "steps",
+    "step_ms",
+    "onset_step",
+    "slowdown",
+    "shape",
+    "bound",
+    "rate",
+    "trainings",
+    "phases",
+)
+
+
+def build(outcome: Outcome, study: str) -> dict[str, Any]:
+    verdict = outcome.verdict
+    document = {
+        "schema": SCHEMA,
+        "command": outcome.command,
+        "study": study,
+        "workload": outcome.workload,
+        **{name: getattr(verdict, name, None) for name in (*_FROM_VERDICT, "more_work")},
+        "lines": [_line_time(line, compared=bool(verdict and verdict.changes)) for line in outcome.lines],
+        "arms": [_arm(arm) for arm in outcome.arms],
+        "runs": {"planned": outcome.planned, "finished": outcome.finished, "failed": outcome.failed},
+        "settings": {"asked": outcome.asked, "in_effect": outcome.in_effect},
+        "environment": outcome.environment,
+        "notes": outcome.notes,
+    }
+    if outcome.command == "run":
+        document["exit_code"] = outcome.exit_code
+    if outcome.command == "retrain":
+        # Across retrainings, as for its arms.
+        arm = next(arm for arm in outcome.arms if arm.name == outcome.headline)
+        document |= {"shape": arm.shape, "slowdown": arm.slowdown, "restarts": outcome.restarts}
+        if arm.shape in ("steady", "too_short"):
+            document["onset_step"] = None
+    return _plain(document)  # type: ignore[no-any-return]
+
+
+def _where(line: Line | None) -> dict[str, Any] | None:
+    return None if line is None else {"file": line.file, "line": line.line, "text": line.text}
+
+
+def _line_time(line: LineTime, *, compared: bool) -> dict[str, Any]:
+    return {
+        "where": _where(line.where),
+        "place": line.place,
+        "call": line.call,
+        "ms_per_step": line.slow_ms,
+        "ms_per_step_before": line.fast_ms if compared else None,
+        "share": line.share,
+    }
+
+
+def _arm(arm: Arm) -> dict[str, Any]:
+    fields = {field.name: getattr(arm, field.name) for field in dataclasses.fields(arm)}
+    curves = fields.pop("curves")
+    whole = [curve for curve in curves if len(curve) == len(curves[0])]
+    fields["rate_by_retraining"] = np.median(whole, axis=0).tolist() if whole and arm.rate else None
+    return fields
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return _plain(dataclasses.asdict(value))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    if isinstance(value, float):
+        return float(f"{value:.6g}") if math.isfinite(value) else None
+    return value

@@ -1,0 +1,1 @@
+"""One run on one machine: start it, sample the hardware from outside, stop it."""

@@ -1,0 +1,106 @@
+"""One run of a study: a fresh process with no terminal, forked where that is faithful."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from paceline.probe.stream import clock
+from paceline.probe.template import NOT_FAITHFUL
+from paceline.runner import request as requests
+from paceline.runner.hardware import HardwareSampler, describe_machine
+from paceline.runner.request import Request, RunFile
+from paceline.runner.warm import Fork, Warm
+
+_FIRST_SAMPLE_SECONDS = 0.1
+_MOST_OUTPUT_BYTES = 4 << 20
+_KEPT_OUTPUT_BYTES = 64 << 10
+
+
+class _Cold:
+    def __init__(self, command: list[str], cwd: str, environment: Mapping[str, str], out: int, err: int):
+        self._process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=err,
+            start_new_session=True,
+            preexec_fn=requests.dying_with_parent(),
+        )
+        self.pid = self._process.pid
+        self._waiter = threading.Thread(target=self._process.wait, daemon=True)
+        self._waiter.start()
+
+    def wait(self, seconds: float) -> int | None:
+        self._waiter.join(seconds)
+        return self._process.returncode
+
+    def close(self) -> None:
+        if os.name == "posix":
+            with contextlib.suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self._process.kill()
+        self._waiter.join()
+
+
+def run_trial(request: Request, folder: Path, environment: Mapping[str, str], warm: Warm | None) -> None:
+    """Leave a recording in `folder`, however the run ends."""
+    if warm is not None and warm.is_faithful_for(request.program):
+        with contextlib.suppress(ConnectionError, FileNotFoundError):
+            if _attempt(request, folder, environment, warm) != NOT_FAITHFUL:
+                return
+    _attempt(request, folder, environment, None)
+
+
+def _attempt(request: Request, folder: Path, environment: Mapping[str, str], warm: Warm | None) -> int | None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    program = request.program
+    spec = requests.write_spec(request, folder, trial=True)
+    environment = requests.with_probe(requests.with_settings(environment, request.settings))
+    run_file = RunFile(request, folder, "fork" if warm else "cold")
+    outputs = [folder / "stdout.txt", folder / "stderr.txt"]
+    process: Fork | _Cold
+    with outputs[0].open("ab") as out, outputs[1].open("ab") as err:
+        if warm is not None:
+            order = {"spec": spec, "cwd": program.cwd, "environment": environment}
+            process = Fork(warm, order, out.fileno(), err.fileno())
+        else:
+            command = [program.python, "-c", requests.LAUNCH, spec]
+            process = _Cold(command, program.cwd, environment, out.fileno(), err.fileno())
+    with contextlib.closing(process):
+        deadline = clock() + (request.timeout or float("inf"))
+        sampler = HardwareSampler(folder / "hardware.csv", process.pid)
+        run_file.update(machine=describe_machine(sampler.gpus), cold_start_seconds=warm and warm.cold_start_seconds)
+        sampler.sample()
+        pause = _FIRST_SAMPLE_SECONDS
+        while (code := process.wait(pause)) is None and clock() < deadline:
+            sampler.sample()
+            pause = sampler.pause
+            for output in outputs:
+                _keep_end(output, _MOST_OUTPUT_BYTES)
+    for output in outputs:
+        _keep_end(output, _KEPT_OUTPUT_BYTES)
+    if code is None:
+        run_file.finish("out_of_time", None, f"was still running when its {request.timeout:.0f} s were up")
+    else:
+        run_file.finish("failed" if code else "finished", code, requests.explain_exit(code) if code else None)
+    return code
+
+
+def _keep_end(path: Path, limit: int) -> None:
+    if path.stat().st_size > limit:
+        with path.open("r+b") as file:
+            file.seek(-_KEPT_OUTPUT_BYTES, os.SEEK_END)
+            end = file.read(_KEPT_OUTPUT_BYTES)
+            file.seek(0)
+            file.write(end)
+            file.truncate()

@@ -1,0 +1,149 @@
+"""Own a warm template, and decide which runs may be forked from it."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import json
+import os
+import select
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from paceline.probe.stream import clock
+from paceline.runner.request import with_probe
+from paceline.workload import Program
+
+_SERVE = "import sys; from paceline.probe.template import serve; serve(sys.argv[1], sys.argv[2:])"
+# Slow to import, and known to start no thread and no CUDA context while they load.
+_SAFE_TO_PRELOAD = {"pandas", "h5py", "scipy", "sklearn", "torchvision"}
+_FRAMEWORKS = {
+    "lightning": ["lightning"],
+    "pytorch_lightning": ["pytorch_lightning"],
+    "transformers": ["transformers.trainer"],
+}
+
+
+@dataclass(frozen=True)
+class Warm:
+    """How to reach a running template."""
+
+    address: str
+    modules: frozenset[str]
+    cold_start_seconds: float
+
+    def is_faithful_for(self, program: Program) -> bool:
+        """False if a file of the user's has the name of a module that the template has loaded."""
+        folder = Path(program.source).parent if program.kind == "script" and program.source else program.cwd
+        try:
+            entries = list(Path(folder).iterdir())
+        except OSError:
+            return False
+        names = {e.stem for e in entries if e.suffix == ".py" or os.path.exists(e / "__init__.py")}
+        return program.kind == "function" or not names & self.modules - {"__main__"}
+
+
+def _preloads(program: Program) -> list[str]:
+    """Only what the script itself imports at its top: more would change what its collector walks."""
+    try:
+        tree = ast.parse(Path(program.source or "").read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return []
+    names = []
+    for node in tree.body:
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
+    tops = [name.partition(".")[0] for name in names]
+    safe = [name for name, top in zip(names, tops, strict=True) if top in _SAFE_TO_PRELOAD]
+    return safe + [module for top in tops for module in _FRAMEWORKS.get(top, [])]
+
+
+class Template:
+    """Lives until `close`, or until its owner dies."""
+
+    def __init__(self, program: Program, environment: Mapping[str, str]) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._warm: Warm | None = None
+        if sys.platform != "linux":  # macOS's system libraries are not safe to fork, and Windows cannot
+            return
+        self._folder = short_temporary_folder()
+        self._address = os.path.join(self._folder, "template")
+        self._started = clock()
+        self._process = subprocess.Popen(
+            [program.python, "-c", _SERVE, self._address, *_preloads(program)],
+            env=with_probe(environment),
+            cwd=program.cwd if os.path.isdir(program.cwd) else None,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def ready(self) -> Warm | None:
+        """Wait for it. None if it could not start; a cold start will then show the reason."""
+        if self._warm is None and self._process is not None and self._process.stdout is not None:
+            for line in self._process.stdout:
+                if line.startswith(b'[["'):  # a library may have printed first
+                    modules, ready_at, queued = json.loads(line)
+                    self._warm = Warm(self._address, frozenset(modules), ready_at - self._started - queued)
+                    break
+        return self._warm
+
+    def close(self) -> None:
+        if self._process is not None:
+            if self._warm is None:
+                self._process.kill()
+            self._process.communicate()
+            self._process = None
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def short_temporary_folder() -> str:
+    """A private folder whose path leaves room for socket names, which hold about 100 bytes."""
+    usual = tempfile.gettempdir()
+    return tempfile.mkdtemp(prefix="pl-", dir=usual if len(usual) < 20 or os.name != "posix" else "/tmp")
+
+
+class Fork:
+    """A run forked from the template. Closing the connection kills it and its children."""
+
+    def __init__(self, warm: Warm, request: Mapping[str, object], stdout: int, stderr: int) -> None:
+        self._socket = socket.socket(socket.AF_UNIX)
+        try:
+            self._socket.connect(warm.address)
+            socket.send_fds(self._socket, [b"R"], [stdout, stderr])
+            self._socket.sendall(json.dumps(request).encode() + b"\n")
+            if (pid := self._number()) is None:
+                raise ConnectionError("the template has gone")
+        except OSError:
+            self._socket.close()
+            raise
+        self.pid = pid
+
+    def _number(self) -> int | None:
+        text = b""
+        while (byte := self._socket.recv(1)) not in (b"\n", b""):
+            text += byte
+        return int(text) if text else None
+
+    def wait(self, seconds: float) -> int | None:
+        if not select.select([self._socket], [], [], seconds)[0]:
+            return None
+        code = self._number()
+        if code is None:  # the template died, and left the run unsupervised
+            with contextlib.suppress(OSError):
+                os.killpg(self.pid, 9)
+        return -9 if code is None else code
+
+    def close(self) -> None:
+        with self._socket, contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+            self._socket.settimeout(10)
+            self._socket.recv(64)  # until it is dead, so that it cannot disturb the next run

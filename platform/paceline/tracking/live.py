@@ -1,0 +1,60 @@
+"""Follow a run that is still training, reading only what is new."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paceline.analysis.steps import assemble
+from paceline.recording import main_process, public_steps, read_rows
+from paceline.tracking import series
+from paceline.tracking.series import Point
+
+# At idle priority beside a training that fills every core, a few points are all there is time for.
+_POINTS_EACH_TIME = 25
+
+
+class Follower:
+    def __init__(self, folder: Path, info: dict[str, Any]) -> None:
+        self._folder, self._info = folder, info
+        self._process: Path | None = None
+        self._rows = self._steps = 0
+
+    def new_points(self) -> list[Point]:
+        self._process = self._process or main_process(self._folder)
+        if self._process is None:
+            return []
+        steps = assemble(read_rows(self._process, self._rows), {})[:-1]  # the last may be unfinished
+        if steps.empty:
+            return []
+        count = self._steps + len(steps)
+        by_key = defaultdict(list)
+        for point in series.step_points(public_steps(steps, self._info, self._steps), final=False):
+            by_key[point.key].append(point)
+        done = int(series.window_edges(count, series.EVERY_RATE)[-1]) - self._steps
+        if done > 0:
+            self._rows += int(steps["rows"].iloc[done - 1])
+            self._steps += done
+        thinned = [
+            points[at]
+            for points in by_key.values()
+            for at in np.unique(np.linspace(0, len(points) - 1, _POINTS_EACH_TIME).astype(int))
+        ]
+        return thinned + self._latest_hardware(count)
+
+    def _latest_hardware(self, step: int) -> list[Point]:
+        path = self._folder / "hardware.csv"
+        if not path.exists():
+            return []
+        with path.open("rb") as file:
+            names = file.readline().decode().strip().split(",")
+            file.seek(max(file.tell(), path.stat().st_size - 8192))
+            lines = file.read().decode().split("\n")[1:-1]
+        if not lines:
+            return []
+        sample = {name: float(cell) for name, cell in zip(names, lines[-1].split(","), strict=False) if cell}
+        timestamp = int(1000 * (self._info["started"] + sample.pop("time") - self._info["clock"]))
+        return [Point(f"system/{name}", value, timestamp, step) for name, value in sample.items()]

@@ -1,0 +1,204 @@
+"""Mirror a study into MLflow. It can be repeated at any time, and sends nothing twice."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.exceptions import MlflowException
+
+from paceline import files
+from paceline.analysis.verdict import judge
+from paceline.recording import Recording
+from paceline.report import terminal
+from paceline.tracking import series, store
+from paceline.tracking.live import Follower
+from paceline.tracking.series import Point
+from paceline.tracking.study import Study
+
+_STATUS = {"finished": "FINISHED", "failed": "FAILED"}
+_DESCRIPTION = "mlflow.note.content"
+
+
+def open_client(home: Path) -> MlflowClient:
+    path = store.own_store(home)
+    if path is not None and not path.exists():
+        # MLflow creates its tables with no lock. Built aside, a store is seen whole or not at all.
+        aside = path.with_name(f".mlflow-{os.getpid()}.db")
+        _without_fsync(aside)
+        MlflowClient(store.sqlite_uri(aside))
+        with FileLock(home / ".mlflow.lock"):
+            if not path.exists():
+                aside.rename(path)
+        aside.unlink(missing_ok=True)
+    return MlflowClient(store.tracking_uri(home))
+
+
+def _without_fsync(path: Path) -> None:
+    """The migrations commit hundreds of times, and a half-built store is thrown away anyway."""
+    import sqlalchemy
+
+    def relax(connection: Any, _record: Any) -> None:
+        if hasattr(connection, "execute") and path.name in str(connection.execute("PRAGMA database_list").fetchall()):
+            connection.execute("PRAGMA synchronous=OFF")
+
+    sqlalchemy.event.listen(sqlalchemy.engine.Engine, "connect", relax)
+
+
+class View:
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._client = open_client(study.home)
+        self._experiment = self._find_experiment()
+        self._ids: dict[str, str] = {}
+        self._sent: set[str] = set()
+        self._followers: dict[str, Follower] = {}
+        token = None
+        while True:
+            query = f"tags.`paceline.study` = '{re.sub('[^0-9a-f]', '', study.plan['id'])}'"
+            page = self._client.search_runs([self._experiment], query, ViewType.ALL, page_token=token)
+            for run in page:
+                name = run.data.tags.get("paceline.run", "")
+                self._ids[name] = run.info.run_id
+                if run.info.lifecycle_stage != "active" or (name and run.info.status != "RUNNING"):
+                    self._sent.add(name)
+            if not (token := page.token):
+                break
+
+    def _find_experiment(self) -> str:
+        name = self._study.plan["title"][:200]
+        while True:
+            found = self._client.get_experiment_by_name(name)
+            if found is not None and found.lifecycle_stage == "active":
+                return str(found.experiment_id)
+            if found is not None:
+                name += " (new)"  # MLflow keeps the name of a deleted experiment
+                continue
+            local = store.tracking_uri(self._study.home).startswith("sqlite:")
+            try:
+                return self._client.create_experiment(
+                    name,
+                    artifact_location=(self._study.home / "artifacts").as_uri() if local else None,
+                    tags={"mlflow.experimentKind": "custom_model_development"},
+                )
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                    raise
+
+    def sync(self) -> None:
+        plan, result = self._study.plan, self._study.result()
+        if "" not in self._ids:
+            workload = {key: value for key, value in plan["workloads"][0].items() if key != "git_commit"}
+            tags = {"mlflow.source.git.commit": plan["workloads"][0]["git_commit"]}
+            self._create("", self._study.name, plan["created"], tags)
+            options = {key: value for key, value in plan["options"].items() if key != "settings"}
+            self._log("", params=workload | options | plan["options"]["settings"])
+        for folder in self._study.run_folders():
+            if folder.name not in self._sent:
+                self._sync_run(folder, over=result is not None)
+        if result is not None and "" not in self._sent:
+            self._conclude(result)
+
+    def _sync_run(self, folder: Path, *, over: bool) -> None:
+        name, info = folder.name, files.read_json(folder / "run.json")
+        if name not in self._ids:
+            title = self._study.name if self._study.plan["command"] == "run" else f"{info['arm']} {name}"
+            tags = {"mlflow.parentRunId": self._ids[""], "paceline.run": name, "arm": info["arm"]}
+            self._create(name, title + (" training" if info["start"] == "python" else ""), info["started"], tags)
+            if info["status"] == "running":
+                self._log(name, params=info["settings"])
+        if info["status"] == "running" and not over:
+            self._log(name, points=self._followers.setdefault(name, Follower(folder, info)).new_points())
+        else:
+            self._send_recording(Recording(folder))
+            self._sent.add(name)
+
+    def _send_recording(self, recording: Recording) -> None:
+        name, info, steps = recording.folder.name, recording.info, recording.step_table
+        verdict, process = judge(recording), recording.last("process")
+        ended = int(1000 * (info["started"] + (info.get("seconds") or 0)))
+        hardware = recording.hardware
+        points = series.step_points(steps)
+        points += series.hardware_points(hardware, (info["started"] + hardware["time"] - info["clock"]).to_numpy())
+        summary = {"mean_rate": verdict.rate, "median_step_ms": verdict.step_ms, "slowdown": verdict.slowdown}
+        points += [Point(key, value, ended, 0) for key, value in summary.items() if value is not None]
+        machine = info.get("machine", {})
+        description = terminal.describe_shape(info["workload"], verdict)
+        if info.get("reason"):
+            description += f"\nIt {info['reason']}.\n{recording.stderr_tail()}"
+        self._log(
+            name,
+            points=points,
+            params={
+                **info["settings"],
+                **{f"in_effect.{key}": value for key, value in recording.last("effect").items()},
+                "seed": info["seed"],
+            },
+            tags={
+                "shape": verdict.shape,
+                "onset_step": verdict.onset_step,
+                "start": info["start"],
+                "host": machine.get("host"),
+                "cpu": machine.get("cpu"),
+                "gpu": ", ".join(str(gpu["name"]) for gpu in process.get("gpus", [])) or None,
+                **{f"version.{key}": value for key, value in process.get("versions", {}).items()},
+                _DESCRIPTION: _as_text(description),
+            },
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            steps.to_parquet(Path(scratch, "steps.parquet"), index=False)
+            hardware.to_parquet(Path(scratch, "hardware.parquet"), index=False)
+            self._client.log_artifacts(self._ids[name], scratch)
+        self._client.set_terminated(self._ids[name], _STATUS.get(info["status"], "KILLED"), ended)
+
+    def _conclude(self, result: dict[str, Any]) -> None:
+        at = int(1000 * self._study.plan["created"])
+        points = [Point(key, result[key], at, 0) for key in ("slowdown",) if result.get(key) is not None]
+        tags = {"shape": result.get("shape"), "onset_step": result.get("onset_step")}
+        tags["verdict"] = result["text"].partition("\n")[0]
+        for arm in result.get("arms", []):
+            key = re.sub(r"[^\w -]+", "", arm["name"])[:200]
+            tags[f"shape.{key}"] = arm["shape"]
+            curve = enumerate(arm["rate_by_retraining"] or [], 1)
+            points += [Point(f"retraining_rate/{key}", rate, at + n, n) for n, rate in curve if rate is not None]
+        self._log("", points=points, tags={**tags, _DESCRIPTION: _as_text(result["text"])})
+        for path in self._study.folder.iterdir():
+            if path.suffix in (".png", ".html", ".toml") or path.name == "result.json":
+                self._client.log_artifact(self._ids[""], str(path))
+        self._client.set_terminated(self._ids[""], _STATUS.get(result["status"], "KILLED"))
+
+    def _create(self, name: str, title: str, started: float, tags: dict[str, Any]) -> None:
+        tags = {
+            **tags,
+            "paceline.study": self._study.plan["id"],
+            "mlflow.source.name": self._study.plan["title"],
+        }
+        known = {key: value for key, value in tags.items() if value is not None}
+        self._ids[name] = self._client.create_run(self._experiment, int(1000 * started), known, title).info.run_id
+
+    def _log(
+        self,
+        name: str,
+        *,
+        points: list[Point] | None = None,
+        params: dict[str, Any] | None = None,
+        tags: dict[str, Any] | None = None,
+    ) -> None:
+        self._client.log_batch(
+            self._ids[name],
+            metrics=[Metric(*point) for point in points or []],
+            params=[Param(key, str(value)[:5000]) for key, value in (params or {}).items() if value is not None],
+            tags=[RunTag(key, str(value)[:7900]) for key, value in (tags or {}).items() if value is not None],
+            synchronous=True,
+        )
+
+
+def _as_text(text: str) -> str:
+    """Descriptions are Markdown. Indented, the user's source and stderr stay text."""
+    return "\n".join("    " + line for line in text.splitlines())

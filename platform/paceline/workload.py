@@ -1,0 +1,164 @@
+"""What is measured: a script, a module or a plain function."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from paceline.errors import UsageError, WorkloadError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """A training to measure. Give exactly one of `script`, `module` and `function`.
+
+    The commands also take a bare path or function, so this is needed only for arguments, a module
+    or another interpreter:
+
+        paceline.run(paceline.Workload(script="train.py", args=["--epochs", "3"]))
+    """
+
+    script: str | os.PathLike[str] | None = None
+    module: str | None = None
+    function: Callable[[], object] | None = None
+    args: Sequence[str] = ()
+    python: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if sum(part is not None for part in (self.script, self.module, self.function)) != 1:
+            raise UsageError("A workload is exactly one of a script, a module and a function.")
+        if isinstance(self.args, str):
+            raise UsageError(f"args must be a list of strings, not the string {self.args!r}.")
+        if self.function is not None and self.args:
+            raise UsageError("A function takes no args; bind them with functools.partial.")
+
+
+WorkloadLike = Workload | str | os.PathLike[str] | Callable[[], object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    """A workload that has been checked, in the form in which it travels to a worker."""
+
+    name: str
+    kind: str
+    target: str
+    args: tuple[str, ...]
+    python: str
+    cwd: str
+    source: str | None
+    pickled: bytes | None = None
+    import_paths: tuple[str, ...] = ()
+
+    def describe(self) -> dict[str, Any]:
+        readable = self.source is not None and os.path.isfile(self.source)
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "target": self.target,
+            "args": list(self.args),
+            "python": self.python,
+            "cwd": self.cwd,
+            "sha256": hashlib.sha256(Path(self.source or "").read_bytes()).hexdigest() if readable else None,
+            **_git_state(os.path.dirname(self.source or "") if readable else self.cwd),
+        }
+
+
+def prepare(workload: WorkloadLike) -> Program:
+    """Check all that can be checked without running it."""
+    if isinstance(workload, (str, os.PathLike)):
+        workload = Workload(script=workload)
+    elif not isinstance(workload, Workload):
+        if not callable(workload):
+            raise UsageError(f"A workload is a script's path, a function or a Workload, not {workload!r}.")
+        workload = Workload(function=workload)
+    python = _interpreter(workload.python)
+    program = functools.partial(Program, args=tuple(map(str, workload.args)), python=python, cwd=os.getcwd())
+    if workload.script is not None:
+        script = os.fspath(workload.script)
+        _check_script(script, own_python=workload.python is None)
+        return program(name=Path(script).name, kind="script", target=script, source=os.path.abspath(script))
+    if workload.module is not None:
+        return program(name=workload.module, kind="module", target=workload.module, source=None)
+    inner: Any = workload.function
+    while isinstance(inner, functools.partial):
+        inner = inner.func
+    name = getattr(inner, "__name__", type(inner).__name__)
+    return program(
+        name=name,
+        kind="function",
+        target=name,
+        source=getattr(getattr(inner, "__code__", None), "co_filename", None),
+        pickled=_pickle(workload.function, name),
+        import_paths=tuple(os.path.abspath(path) for path in sys.path) if workload.python is None else (),
+    )
+
+
+def _pickle(function: object, name: str) -> bytes:
+    import cloudpickle
+
+    try:
+        return cloudpickle.dumps(function)  # type: ignore[no-any-return]
+    except Exception as error:
+        raise UsageError(
+            f"{name} cannot be sent to a fresh process: {error}. "
+            "Open files, locks and connections inside the function, not around it."
+        ) from None
+
+
+def _interpreter(python: str | os.PathLike[str] | None) -> str:
+    if python is None:
+        return sys.executable
+    found = shutil.which(python)
+    if found is None:
+        raise UsageError(f"No Python at {os.fspath(python)}. Give the interpreter itself: .venv/bin/python.")
+    return os.path.abspath(found)  # links stay: a virtual environment is found by its own path
+
+
+def _check_script(script: str, *, own_python: bool) -> None:
+    if os.path.isdir(script):
+        raise UsageError(f"{script} is a folder. Give the training script in it, or -m MODULE.")
+    try:
+        source = Path(script).read_bytes()
+    except FileNotFoundError:
+        hint = " Leave out the word python." if Path(script).name.startswith("python") else ""
+        raise UsageError(f"No such script: {script} (looked in {os.getcwd()}).{hint}") from None
+    except OSError as error:
+        raise UsageError(f"Cannot read {script}: {error.strerror}.") from None
+    if script.endswith(".ipynb"):
+        raise UsageError(f"{script} is a notebook. Export it as a script, or pass its function to the API.")
+    if not own_python:
+        return  # another Python may accept other syntax, and will speak for itself
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile(source, script, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        place = f"{script}:{error.lineno}" if error.lineno else script
+        line = f"\n    {error.text.strip()}" if error.text else ""
+        raise WorkloadError(f"{place}: {type(error).__name__}: {error.msg}. Nothing was run.{line}") from None
+    except ValueError:
+        raise UsageError(f"{script} is not a Python script.") from None
+
+
+def _git_state(folder: str) -> dict[str, Any]:
+    try:
+        found = subprocess.run(
+            ["git", "-C", folder, "rev-parse", "HEAD"],
+            capture_output=True,
+            text=True,
+            timeout=2,
+            stdin=subprocess.DEVNULL,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return {"git_commit": None}
+    return {"git_commit": found.stdout.strip() if found.returncode == 0 else None}
