@@ -38,7 +38,7 @@ def train(rounds: int, leak: bool) -> None:
 
 
 def check_finite(module, inputs, output) -> None:
-    if not output.detach().abs().max().isfinite():
+    if not output.isfinite().all():
         raise FloatingPointError(type(module).__name__)
 
 
@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--json", help="also write the result there")
     parser.add_argument("--full", action="store_true", help="600 retrainings of 4,000 rounds")
     options = parser.parse_args()
-    times, rounds = (600, 4000) if options.full else (24, 30)
+    times, rounds = (600, 4000) if options.full else (36, 20)
 
     result = paceline.retrain(
         {"clean": partial(train, rounds, leak=False), "imposed leak": partial(train, rounds, leak=True)},

@@ -30,7 +30,7 @@ class Trend:
 def by_retraining(recording: Recording) -> pd.DataFrame:
     """For each retraining: the mean time of a step, the rate, and the wall time with its set-up."""
     steps = recording.steps
-    judged = steps.assign(seconds=phase_seconds(steps).sum(axis=1))
+    judged = steps.assign(seconds=phase_seconds(recording)[0].sum(axis=1))
     usable = judged_steps(steps)
     judged = judged[usable | ~steps["round"].isin(steps["round"][usable])].groupby("round")
     table = pd.DataFrame({"step_seconds": judged["seconds"].mean()})
@@ -62,8 +62,11 @@ def _growth(series: Sequence[Floats]) -> Interval | None:
     return Interval(slope / level, (slope - half) / level, (slope + half) / level)
 
 
-def trend(series: Sequence[Floats]) -> Trend:
-    """`series` holds the time per step of each retraining, once for each repeat of the sequence."""
+def trend(series: Sequence[Floats], *, own: bool = False) -> Trend:
+    """`series` holds the time per step of each retraining, once for each repeat of the sequence.
+
+    `own` says that the steps themselves showed a rise that is not the machine's.
+    """
     longest = max(map(len, series), default=0)
     if longest < FEWEST_RETRAININGS:
         return Trend(shape="too_short", slowdown=None, onset=None, percent_per_100=None, growth=0)
@@ -80,7 +83,7 @@ def trend(series: Sequence[Floats]) -> Trend:
     stays = np.median(typical[-max(2, part) :]) / start
     steady_climb = len(series) == 1 and longest >= 20 and growth.low > growth.value / 2 and stays >= 1.25
     shape, onset = "steady", None
-    if recurs or steady_climb or (min(ratios) >= BEYOND_NOISE and stays >= BEYOND_NOISE):
+    if recurs or steady_climb or (own and stays >= 1.2) or (min(ratios) >= BEYOND_NOISE and stays >= BEYOND_NOISE):
         logs = np.log(typical)
         jumps = np.array(
             [np.median(logs[at : at + 2]) - np.median(logs[max(0, at - 2) : at]) for at in range(1, longest)]

@@ -185,7 +185,9 @@ def _rise(seconds: Floats, level: Floats, phases: Floats, stalls: Mask) -> Shape
     near = min(split, count - split, max(5, count // 20))
     jump = np.median(seconds[split : split + near]) / np.median(seconds[split - near : split])
     whole = max(end / start, after / before)
-    if stays and np.log(jump) >= 0.7 * np.log(whole) and (late_cliff or not brief):
+    level_after = end <= 1.5 * np.median(seconds[split : split + near])
+    sudden = np.log(jump) >= 0.7 * np.log(whole) or (jump >= 2 * BEYOND_NOISE and level_after)
+    if stays and sudden and (late_cliff or not brief):
         return _measured("cliff", seconds, _span(count, split, count), _span(count, 0, split), split)
     if not risen:
         return _measured("decay", seconds, _span(count, split, count), _span(count, 0, split), split)

@@ -92,7 +92,7 @@ def _boundaries(rows: Rows, sources: Mapping[int, Mapping[str, Any]]) -> tuple[I
 def _stands_alone(kind: NDArray[Any]) -> NDArray[np.bool_]:
     """Backward passes that no optimizer update follows: the update is written by hand."""
     stretch = np.cumsum(kind == UPDATE)
-    passes = kind == PASS
+    passes: NDArray[np.bool_] = kind == PASS
     counts = np.bincount(stretch[passes], minlength=stretch[-1] + 1 if len(kind) else 1)
     alone = counts > _LONGEST_ACCUMULATION
     if len(counts) == 1:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from paceline.analysis.profile import LineTime, line_times
 from paceline.analysis.shape import FEWEST_STEPS, Floats, Mask, Shape, classify
+from paceline.analysis.steal import LASTING_SECONDS, stolen_seconds
 from paceline.probe.stream import PHASES
 from paceline.recording import Recording
 
@@ -34,6 +35,8 @@ class Verdict:
     phase_growth_ms: dict[str, float]
     more_work: str | None  # why the slow steps are slow, if they simply do more
     overlapped_steps: int
+    stolen_share: float  # of the time, by a virtual machine's host
+    steal_discounted: bool
     # By step: the time that is judged, and which steps count as what.
     seconds: Floats
     judged: Mask
@@ -55,19 +58,28 @@ def judged_steps(steps: pd.DataFrame) -> Mask:
     return clear if clear.any() else judged
 
 
-def phase_seconds(steps: pd.DataFrame) -> Floats:
-    """The phases that are judged. Occasional evaluation is work, not a stall."""
+def phase_seconds(recording: Recording) -> tuple[Floats, Floats]:
+    """The phases that are judged, and the seconds of each step that the host stole.
+
+    Occasional evaluation is work, not a stall; passing steal is the machine's noise.
+    """
+    steps = recording.steps
     phases: Floats = np.nan_to_num(steps[list(PHASES)].to_numpy())
     if len(steps) and (steps["evaluation"] > 0).mean() <= 0.5:
         phases[:, PHASES.index("evaluation")] = 0
-    return phases
+    stolen = stolen_seconds(steps, phases, recording.hardware)
+    if 0 < stolen.sum() < LASTING_SECONDS:
+        # From the phases that stand above their usual time.
+        above = (phases - np.quantile(phases, 0.08, axis=0)).clip(min=0)
+        phases -= above * (stolen / np.maximum(above.sum(axis=1), 1e-12)).clip(max=1)[:, None]
+    return phases, stolen
 
 
 def judge(recording: Recording, among: Mask | None = None) -> Verdict:
     """`among` leaves steps out, such as those taken with a switch on."""
     steps = recording.steps
     judged = judged_steps(steps) if among is None else judged_steps(steps) & among
-    phases = phase_seconds(steps)
+    phases, stolen = phase_seconds(recording)
     seconds = phases.sum(axis=1)
     used, shape = _shape_by_model(steps, seconds, phases, judged)
     at = np.flatnonzero(used)
@@ -88,7 +100,7 @@ def judge(recording: Recording, among: Mask | None = None) -> Verdict:
         slowdown=shape.slowdown,
         onset_step=None if shape.onset is None else int(at[shape.onset]),
         lost_share=shape.lost_share,
-        step_ms=_ms(np.median(seconds[judged])) if judged.any() else None,
+        step_ms=_ms(kept["seconds"].median()) if judged.any() else None,
         mean_ms=_ms(seconds[judged].mean()) if judged.any() else None,
         fast_ms=_ms(seconds[fast].mean()) if slow.any() else None,
         slow_ms=_ms(seconds[slow].mean()) if slow.any() else None,
@@ -98,6 +110,8 @@ def judge(recording: Recording, among: Mask | None = None) -> Verdict:
         phase_growth_ms={} if growth is None else dict(zip(PHASES, map(_ms, growth), strict=True)),
         more_work=_more_work(steps[slow], steps[fast], shape.slowdown or 1) if slow.any() else None,
         overlapped_steps=int(steps["overlapped"].sum()),
+        stolen_share=float(stolen[judged].sum() / total) if total else 0.0,
+        steal_discounted=bool(stolen.sum() < LASTING_SECONDS),
         seconds=seconds,
         judged=judged,
         slow=slow,

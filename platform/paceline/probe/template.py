@@ -50,7 +50,7 @@ def serve(address: str, preload: list[str]) -> None:
     listener.listen()
     modules = sorted({name.partition(".")[0] for name in sys.modules})
     print(json.dumps([modules, clock(), _seconds_queued()]), flush=True)
-    while 0 not in select.select([0, listener], [], [])[0]:
+    while 0 not in select.select([0, listener.fileno()], [], [])[0]:
         connection, _ = listener.accept()
         with connection:
             _, (stdout, stderr), _, _ = socket.recv_fds(connection, 1, 2)

@@ -61,7 +61,12 @@ def _watch(process: subprocess.Popen[bytes], folder: Path, run_file: RunFile, co
     from paceline.runner.hardware import HardwareSampler, describe_machine  # after the script has started
 
     ended = threading.Event()
-    threading.Thread(target=lambda: (process.wait(), ended.set()), daemon=True).start()
+
+    def await_end() -> None:
+        process.wait()
+        ended.set()
+
+    threading.Thread(target=await_end, daemon=True).start()
     sampler = HardwareSampler(folder / "hardware.csv", process.pid, companion.start())
     with contextlib.suppress(OSError):
         run_file.update(machine=describe_machine(sampler.gpus))

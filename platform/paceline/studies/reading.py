@@ -51,6 +51,11 @@ def notes_on(recording: Recording, verdict: Verdict) -> list[str]:
         taken = effect.get(name)
         if name in _NO_EFFECT and verdict.steps and not f"{taken}:".startswith(f"{asked}:"):
             notes.append(f"{name}={asked} had no effect: {_NO_EFFECT[name]}.")
+    if verdict.stolen_share >= 0.1:
+        effect_on_shape = "the shape is judged without it" if verdict.steal_discounted else "the shape includes it"
+        notes.append(
+            f"This virtual machine's host took about {verdict.stolen_share:.0%} of the time; {effect_on_shape}."
+        )
     if verdict.overlapped_steps:
         notes.append(f"{verdict.overlapped_steps:,} steps ran beside Paceline's own work and were not judged.")
     return notes

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 import os
+import random
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Unpack
@@ -117,11 +118,12 @@ class _Sequence:
         repeats = max(1, int(min(repeats, self._left() / took / 2)))
 
         # Repeats alternate with the fresh processes, so that both meet the same moods of the machine.
-        fresh = [[self._request(FRESH, 0, number, 1)] for number in range(self._times)]
+        # Those run in random order, so that a drift of the machine cannot pass for a trend.
         blocks = []
         for repeat in range(repeats):
             blocks += [[self._request(ONE_PROCESS, repeat, 0, self._times)]] if repeat else []
-            blocks += fresh[repeat * self._times // repeats : (repeat + 1) * self._times // repeats]
+            numbers = range(repeat, self._times, repeats)
+            blocks += [[self._request(FRESH, 0, n, 1)] for n in random.Random(repeat).sample(numbers, len(numbers))]
         self._run(blocks, FRESH + (" and repeats" if repeats > 1 else ""))
 
         every = self._lab.options.settings.get("restart_every")

@@ -45,19 +45,24 @@ def _measure(study: Study) -> dict[str, dict[str, _Measured]]:
     """By workload, then by way of running it."""
     grouped: dict[tuple[str, str], list[Recording]] = defaultdict(list)
     tables: dict[tuple[str, str], dict[int, list[pd.DataFrame]]] = defaultdict(lambda: defaultdict(list))
+    worsened: dict[tuple[str, str], list[bool]] = defaultdict(list)
     for folder in study.run_folders():
         recording = study.recording(folder)
         labels = recording.labels
         key = labels["workload"], labels["way"]
         if len(recording.steps) and (recording.finished or labels["way"] == ONE_PROCESS):
             grouped[key].append(Recording(folder))  # a copy that holds no steps in memory
+            if labels["way"] == ONE_PROCESS:
+                worsened[key].append(judge(recording).shape in _WORSENING)
             table = _whole_retrainings(recording)
             tables[key][labels["repeat"]].append(table.set_axis(table.index + labels["first"]))
     measured: dict[str, dict[str, _Measured]] = defaultdict(dict)
     for (workload, way), runs in grouped.items():
         repeats = [pd.concat(parts).sort_index() for parts in tables[workload, way].values()]
         series = [one["step_seconds"].to_numpy() for one in repeats]
-        measured[workload][way] = _Measured(runs[0].arm, runs, repeats, trend(series))
+        seen = worsened[workload, way]
+        found = trend(series, own=sum(seen) > len(seen) / 2)
+        measured[workload][way] = _Measured(runs[0].arm, runs, repeats, found)
     return measured
 
 
@@ -115,10 +120,12 @@ def _speedup(baseline: _Measured, other: _Measured) -> statistics.Interval | Non
     after = [one["step_seconds"].mean() for one in other.repeats]
     if len(after) == 1:
         series = other.repeats[0]["step_seconds"].to_numpy()
-        if len(before) == 1:  # one process: its stretches are the only samples there are
+        if len(before) > 1:
+            after = [series[repeat :: len(before)].mean() for repeat in range(min(len(before), len(series)))]
+        else:  # one process: its stretches are the only samples there are
             whole = baseline.repeats[0]["step_seconds"].to_numpy()[: len(series)]
-            before = [part.mean() for part in np.array_split(whole, min(5, len(whole)))]
-        after = [part.mean() for part in np.array_split(series, min(len(before), len(series)))]
+            parts = min(5, len(whole))
+            before, after = ([part.mean() for part in np.array_split(one, parts)] for one in (whole, series))
     pairs = min(len(before), len(after))
     return statistics.speedup(before[:pairs], after[:pairs])
 
@@ -134,6 +141,8 @@ def _verdict(way: str, ways: dict[str, _Measured]) -> str:
         return "A fresh process resets it." if _resets(ways) else "A fresh process does not reset it."
     if way == RESTARTED and worsens and found.shape not in _WORSENING:
         return "Each restart brings the rate back."
+    if found.shape == "steady" and way == ONE_PROCESS and (found.slowdown or 0) >= 1.5:
+        return f"Undecided: {found.slowdown:.1f}x slower at the end, which noise can do. Raise --times or --repeats."
     if found.shape == "steady":
         return "No slowdown beyond this machine's noise."
     return "Slow retrainings come and go." if found.shape == "intermittent" else "It gets slower."

@@ -1,0 +1,91 @@
+import pytest
+
+from support import PRELUDE, SGD
+
+
+@pytest.mark.parametrize("cold", [False, True])
+def test_threads_overrides_the_script_in_every_pool(record, cold):
+    script = "import numpy\ntorch.set_num_threads(2)\nfor _ in range(3): update(optimizer)"
+    run = record(PRELUDE, SGD, script, settings={"threads": 1}, cold=cold)
+    assert run.last("effect")["threads"] == 1
+    assert {pool["threads"] for pool in run.last("process")["pools"]} == {1}
+
+
+def test_dtype_computes_lower_and_hands_back_float32(record):
+    script = """
+        model[0].register_forward_hook(lambda module, inputs, output: print(output.dtype))
+        update(optimizer)
+        print(model(x).dtype)
+    """
+    run = record(PRELUDE, SGD, script, settings={"dtype": "bf16"})
+    assert run.output.split() == ["torch.bfloat16", "torch.bfloat16", "torch.float32"]
+    assert run.last("effect")["dtype"] == "bfloat16"
+
+
+def test_float32_overrides_the_scripts_autocast_and_casts(record):
+    script = """
+        with torch.autocast("cpu", dtype=torch.bfloat16): print(model(x).dtype)
+        model.half()
+        print(model(x.to(torch.float16)).dtype)
+        update(optimizer)
+    """
+    run = record(PRELUDE, SGD, script, settings={"dtype": "float32"})
+    assert run.output.split() == ["torch.float32"] * 2
+    assert run.last("effect")["dtype"] == "float32"
+
+
+def test_float16_scales_the_loss_and_leaves_true_gradients(record):
+    script = """
+        for _ in range(2): (model(x).mean() * 1e-6).backward()
+        print(model[2].bias.grad.item())
+    """
+    # Each output's gradient is 1.6e-8, which float16 rounds to zero unless the loss is scaled.
+    assert float(record(PRELUDE, script, settings={"dtype": "float16"}).output) == pytest.approx(2e-6, rel=0.01)
+
+
+def test_float16_skips_an_update_that_overflows(record):
+    script = "(model(x).mean() * 1e4).backward()\noptimizer.step()\nprint(model[2].bias.isfinite().item())"
+    assert record(PRELUDE, SGD, script, settings={"dtype": "float16"}).output == "True\n"
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_batch_size_and_workers_change_only_the_training_loader(record, shuffle):
+    script = f"""
+        train = DataLoader(TensorDataset(x, y), batch_size=8, shuffle={shuffle})
+        valid = DataLoader(TensorDataset(x, y), batch_size=32, shuffle={shuffle})
+        for epoch in range(2):
+            with torch.no_grad(): print([len(a) for a, _ in valid], valid.num_workers)
+            for a, b in train: update(optimizer, a, b)
+    """
+    run = record(PRELUDE, SGD, script, settings={"batch_size": 16, "workers": 1})
+    assert run.steps["samples"].tolist() == [16] * 8
+    assert run.output == "[32, 32] 0\n" * 2
+    assert run.last("effect")["workers"] == 1
+
+
+def test_no_workers_suits_a_loader_made_for_persistent_ones(record):
+    script = """
+        for a, b in DataLoader(TensorDataset(x, y), 8, num_workers=2, persistent_workers=True, prefetch_factor=4):
+            update(optimizer, a, b)
+    """
+    assert record(PRELUDE, SGD, script, settings={"workers": 0}).last("effect")["workers"] == 0
+
+
+def test_workers_do_not_replay_an_iterable_dataset(record):
+    script = """
+        class Rows(torch.utils.data.IterableDataset):
+            def __iter__(self): return zip(x, y)
+        for a, b in DataLoader(Rows(), 8): update(optimizer, a, b)
+    """
+    run = record(PRELUDE, SGD, script, settings={"workers": 2})
+    assert (len(run.steps), run.last("effect")["workers"]) == (8, 0)
+
+
+def test_device_cpu_holds_for_a_script_written_for_cuda(record):
+    script = """
+        model.cuda()
+        model.to("cuda:0")
+        update(optimizer, x.cuda(non_blocking=True), torch.zeros(64, 1, device="cuda").to(torch.device("cuda")))
+        torch.cuda.synchronize()
+    """
+    assert record(PRELUDE, SGD, script, settings={"device": "cpu"}).last("effect")["device"] == "cpu"

@@ -1,0 +1,101 @@
+"""Hardware that may be absent is faked at its boundary: the kernel's files, and NVML's calls."""
+
+import os
+import sys
+from types import SimpleNamespace
+
+import pandas as pd
+import pynvml
+import pytest
+
+from paceline.runner.cgroups import CpuGroup
+from paceline.runner.gpus import Gpus
+from paceline.runner.hardware import HardwareSampler
+
+
+def lay_out(root, texts):
+    for name, text in texts.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+def test_cgroup_v2_takes_the_tightest_quota_on_the_way_up(tmp_path):
+    lay_out(
+        tmp_path,
+        {
+            "proc/7/cgroup": "0::/pod/job\n",
+            "proc/self/mountinfo": "1 0 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n",
+            "sys/fs/cgroup/pod/job/cpu.max": "max 100000\n",
+            "sys/fs/cgroup/pod/job/cpu.stat": "throttled_usec 0\n",
+            "sys/fs/cgroup/pod/cpu.max": "150000 100000\n",
+            "sys/fs/cgroup/pod/cpu.stat": "usage_usec 9\nthrottled_usec 2500000\n",
+        },
+    )
+    assert CpuGroup(7, tmp_path).read() == (1.5, 2.5)
+
+
+def test_cgroup_v1_inside_a_container(tmp_path):
+    lay_out(
+        tmp_path,
+        {
+            "proc/7/cgroup": "3:cpu,cpuacct:/docker/abc\n0::/\n",
+            "proc/self/mountinfo": "1 0 0:1 /docker/abc /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu,cpuacct\n",
+            "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "50000\n",
+            "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
+            "sys/fs/cgroup/cpu/cpu.stat": "throttled_time 3000000000\n",
+        },
+    )
+    assert CpuGroup(7, tmp_path).read() == (0.5, 3.0)
+
+
+def sampled(tmp_path):
+    sampler = HardwareSampler(tmp_path / "hardware.csv", os.getpid(), root=tmp_path)
+    sampler.sample()
+    sampler.sample()
+    return pd.read_csv(tmp_path / "hardware.csv").iloc[0]
+
+
+def test_clocks_and_temperature_are_read_where_offered(tmp_path):
+    lay_out(
+        tmp_path,
+        {
+            "sys/devices/system/cpu/cpufreq/policy0/scaling_cur_freq": "2400000\n",
+            "sys/class/hwmon/hwmon0/name": "k10temp\n",
+            "sys/class/hwmon/hwmon0/temp1_input": "61500\n",
+        },
+    )
+    assert sampled(tmp_path)[["cpu_mhz", "cpu_temperature_c"]].tolist() == [2400, 61.5]
+
+
+def test_other_systems_leave_what_they_lack_empty(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    row = sampled(tmp_path)
+    assert row["rss_bytes"] > 0
+    assert row[["run_queue_cores", "quota_cores", "throttled_cores", "major_faults_per_s", "cpu_mhz"]].isna().all()
+
+
+@pytest.fixture
+def old_consumer_card(monkeypatch):
+    def unsupported(*_):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    for name in dir(pynvml):
+        if name.startswith(("nvmlDevice", "nvmlSystem")):
+            monkeypatch.setattr(pynvml, name, unsupported)
+    for name, answer in {
+        "nvmlInit": None,
+        "nvmlDeviceGetCount": 1,
+        "nvmlDeviceGetHandleByIndex": object(),
+        "nvmlDeviceGetName": "Fake",
+        "nvmlDeviceGetUtilizationRates": SimpleNamespace(gpu=37),
+        "nvmlDeviceGetTemperature": 70,
+        "nvmlDeviceGetCurrentClocksThrottleReasons": 4,
+    }.items():
+        monkeypatch.setattr(pynvml, name, lambda *_, answer=answer: answer)
+
+
+def test_each_gpu_reading_may_be_missing_by_itself(old_consumer_card, tmp_path):
+    row = sampled(tmp_path)
+    assert row[["gpu_0_utilization_percent", "gpu_0_temperature_c", "gpu_0_throttle_reasons"]].tolist() == [37, 70, 4]
+    assert row[["gpu_0_power_watts", "gpu_0_memory_bytes"]].isna().all()
+    assert Gpus().describe()[0]["name"] == "Fake"

@@ -1,0 +1,105 @@
+"""Helpers shared by the tests."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from paceline import files
+from paceline.analysis.steps import ROW_TYPE
+from paceline.probe.stream import UPDATE
+from paceline.recording import Recording
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+
+PRELUDE = """\
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+torch.manual_seed(0)
+x, y = torch.randn(64, 8), torch.randn(64, 1)
+model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 1))
+def update(optimizer, x=x, y=y):
+    loss = nn.functional.mse_loss(model(x), y)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return loss.item()
+"""
+SGD = "optimizer = torch.optim.SGD(model.parameters(), lr=0.01)\n"
+
+
+def write_script(folder, *parts, name="train.py"):
+    path = Path(folder) / name
+    path.write_text("".join(textwrap.dedent(part) for part in parts))
+    return path
+
+
+def command(*words):
+    return [str(BIN / "paceline"), *map(str, words)]
+
+
+def paceline(*words, cwd, env=None, **options):
+    return subprocess.run(
+        command(*words), cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True, **options
+    )
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return found
+
+
+def alive(processes):
+    def runs(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+    return [process for process in processes if runs(process)]
+
+
+def mlflow_runs(home):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{home}/mlflow.db")
+    return client, client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+
+
+def machine_noise(rng, count, seconds=0.001):
+    """Step times of a healthy loop on a shared machine: wandering up to 1.9x, with heavy tails."""
+    mood = np.repeat(rng.uniform(1, 1.9, count // 100 + 1), 100)[:count]
+    hiccups = np.where(rng.random(count) < 0.01, 1 + rng.pareto(2.5, count) * 3, 1)
+    return seconds * mood * hiccups * rng.lognormal(0, 0.08, count)
+
+
+def synthetic_recording(folder, phases, events=(), **columns):
+    """A recording with the given seconds for each phase, one update a step."""
+    count = len(next(iter(phases.values())))
+    rows = np.zeros(count, ROW_TYPE)
+    rows["kind"], rows["source"], rows["samples"], rows["loss"], rows["elements"] = UPDATE, 1, 32, 1.0, 256
+    for name, values in {**phases, **columns}.items():
+        rows[name] = values
+    rows["end"] = 1 + np.cumsum(sum(phases.values()))
+    process = Path(folder) / "process-1-0"
+    process.mkdir(parents=True)
+    rows.tofile(process / "rows.bin")
+    (process / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    info = {"workload": "made.py", "arm": "a", "settings": {}, "labels": {}, "status": "finished", "seed": None}
+    files.write_json(Path(folder) / "run.json", info | {"started": 1e9, "clock": 0.0, "start": "cold"})
+    return Recording(Path(folder))

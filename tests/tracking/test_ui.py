@@ -1,0 +1,37 @@
+"""`paceline ui` in a real browser."""
+
+import re
+import subprocess
+
+import numpy as np
+import psutil
+from playwright.sync_api import expect
+
+from paceline import files
+from paceline.tracking.study import Study
+from paceline.tracking.view import View
+from support import alive, command, synthetic_recording, wait_for
+
+
+def test_selecting_two_runs_overlays_their_rate_curves(tmp_path, page):
+    plan = {"workloads": [{"name": "made.py", "git_commit": None}], "options": {"settings": {}}}
+    study = Study.create(tmp_path / "a home", "retrain", "made.py", plan)
+    for name, growth in (("0001", 0), ("0002", 0.02)):
+        synthetic_recording(study.folder / "runs" / name, {"forward": 0.001 * (1 + growth * np.arange(200))})
+    files.write_json(study.folder / "result.json", {"text": "made up", "status": "finished"})
+    View(study).sync()
+
+    server = subprocess.Popen(command("ui", "--no-browser", "--home", study.home), stdout=subprocess.PIPE, text=True)
+    try:
+        page.goto(re.search(r"http://\S+", server.stdout.readline())[0])
+        family = psutil.Process(server.pid).children(recursive=True)
+        page.locator(f"[role=row]:has-text('{study.name}') label[id^=expand]").click()
+        for name in ("a 0001", "a 0002"):
+            page.locator(f"[role=row]:has-text('{name}') input[type=checkbox]").first.check()
+        page.get_by_role("button", name="Compare").click()
+        page.get_by_role("link", name="rate", exact=True).click()
+        expect(page.locator(".scatterlayer .trace .js-line")).to_have_count(2, timeout=30_000)
+    finally:
+        server.terminate()
+        server.communicate()
+    wait_for(lambda: not alive(family), 10)
