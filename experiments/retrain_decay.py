@@ -48,11 +48,12 @@ def main() -> None:
     parser.add_argument("--json", help="also write the result there")
     parser.add_argument("--full", action="store_true", help="600 retrainings of 4,000 rounds")
     options = parser.parse_args()
-    times, rounds = (600, 4000) if options.full else (36, 20)
+    times, rounds = (600, 4000) if options.full else (30, 20)
 
     result = paceline.retrain(
         {"clean": partial(train, rounds, leak=False), "imposed leak": partial(train, rounds, leak=True)},
         times=times,
+        budget=None if options.full else 160,
         home=options.home,
     )
     if options.json:

@@ -25,12 +25,14 @@ def test_selecting_two_runs_overlays_their_rate_curves(tmp_path, page):
     try:
         page.goto(re.search(r"http://\S+", server.stdout.readline())[0])
         family = psutil.Process(server.pid).children(recursive=True)
-        page.locator(f"[role=row]:has-text('{study.name}') label[id^=expand]").click()
+        page.locator(f"[role=row]:has-text('{study.name}') button").first.click()
         for name in ("a 0001", "a 0002"):
-            page.locator(f"[role=row]:has-text('{name}') input[type=checkbox]").first.check()
-        page.get_by_role("button", name="Compare").click()
+            row = page.locator(f"[role=row]:has-text('{name}')").get_attribute("row-index")
+            page.locator(f"[role=row][row-index='{row}'] input[type=checkbox]").first.check()
+        page.get_by_role("button", name="Compare", exact=True).click()
         page.get_by_role("link", name="rate", exact=True).click()
         expect(page.locator(".scatterlayer .trace .js-line")).to_have_count(2, timeout=30_000)
+        page.screenshot(path="/tmp/ui2.png")
     finally:
         server.terminate()
         server.communicate()

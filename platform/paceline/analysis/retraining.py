@@ -24,7 +24,6 @@ class Trend:
     slowdown: float | None
     onset: int | None
     percent_per_100: Interval | None  # of the first retraining's time per step
-    growth: float  # what each retraining adds, as a share of the first
 
 
 def by_retraining(recording: Recording) -> pd.DataFrame:
@@ -62,14 +61,16 @@ def _growth(series: Sequence[Floats]) -> Interval | None:
     return Interval(slope / level, (slope - half) / level, (slope + half) / level)
 
 
-def trend(series: Sequence[Floats], *, own: bool = False) -> Trend:
+def trend(series: Sequence[Floats], *, own: bool = False, cycle: int = 1) -> Trend:
     """`series` holds the time per step of each retraining, once for each repeat of the sequence.
 
-    `own` says that the steps themselves showed a rise that is not the machine's.
+    `own` says that the steps themselves showed a rise that is not the machine's. With a restart
+    after each `cycle` retrainings, whole cycles are compared.
     """
+    series = [one[: len(one) // cycle * cycle].reshape(-1, cycle).mean(axis=1) for one in series]
     longest = max(map(len, series), default=0)
     if longest < FEWEST_RETRAININGS:
-        return Trend(shape="too_short", slowdown=None, onset=None, percent_per_100=None, growth=0)
+        return Trend(shape="too_short", slowdown=None, onset=None, percent_per_100=None)
     series = [one for one in series if len(one) == longest]
     growth = _growth(series)
     assert growth is not None
@@ -100,8 +101,8 @@ def trend(series: Sequence[Floats], *, own: bool = False) -> Trend:
         if slow.sum() >= 2 and 1 - typical[~slow].mean() / typical.mean() >= COSTLY_SHARE:
             shape, onset = "intermittent", int(slow.argmax())
             slowdown = float(typical[slow].mean() / typical[~slow].mean())
-    percent = Interval(*(1e4 * bound for bound in (growth.value, growth.low, growth.high)))
-    return Trend(shape=shape, slowdown=slowdown, onset=onset, percent_per_100=percent, growth=growth.value)
+    percent = Interval(*(1e4 * bound / cycle for bound in (growth.value, growth.low, growth.high)))
+    return Trend(shape=shape, slowdown=slowdown, onset=onset, percent_per_100=percent)
 
 
 def best_interval(seconds: Floats, restart_seconds: float, total: int) -> tuple[int, float]:

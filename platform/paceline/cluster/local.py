@@ -6,7 +6,6 @@ import contextlib
 import logging
 import os
 import secrets
-import shutil
 import signal
 import site
 import sys
@@ -16,8 +15,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from paceline.cluster import janitor
 from paceline.errors import PacelineError
 from paceline.runner.warm import short_temporary_folder
 
@@ -94,25 +92,20 @@ def private_home() -> Iterator[tuple[str, dict[str, str]]]:
         "RAY_TMPDIR": folder,
         "PYTHONUSERBASE": site.getuserbase(),
     }
-    try:
+    with janitor.watching(folder):
         yield folder, {**_ALWAYS, **_PRIVATE, **homes}
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager
 def private_ray() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         folder, environment = stack.enter_context(private_home())
-        others = set(psutil.Process().children())
         with _environment(environment):
             from ray._private import ray_constants
 
-            # In case the caller imported Ray before the variable was set.
-            stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", _was_clustered(ray_constants))
+            # The caller may have imported Ray before the variable was set, and may join a cluster later.
+            stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", sys.platform == "linux")
             ray_constants.ENABLE_RAY_CLUSTER = False
-            started: list[psutil.Process] = []
-            stack.callback(_end, started)
             stack.enter_context(
                 _session(
                     address="local",
@@ -122,28 +115,7 @@ def private_ray() -> Iterator[None]:
                     _temp_dir=folder,
                 )
             )
-        roots = set(psutil.Process().children()) - others
-        # Noted just before the shutdown, which would orphan the workers.
-        stack.callback(lambda: started.extend(_families(roots)))
         yield
-
-
-def _was_clustered(ray_constants: Any) -> bool:
-    return bool(ray_constants.ENABLE_RAY_CLUSTER) or sys.platform == "linux"
-
-
-def _families(roots: set[psutil.Process]) -> list[psutil.Process]:
-    members = []
-    for root in roots:
-        with contextlib.suppress(psutil.Error):
-            members += [root, *root.children(recursive=True)]
-    return members
-
-
-def _end(processes: list[psutil.Process]) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
 
 
 @contextlib.contextmanager

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 import types
-import weakref
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,7 +13,7 @@ from torch.utils.data import DataLoader, dataloader
 from torch.utils.data._utils import fetch
 
 from paceline.probe.patching import uncompiled, wrap
-from paceline.probe.tracker import NAN, first_batch
+from paceline.probe.tracker import NAN, Feed, first_batch
 
 if TYPE_CHECKING:
     from paceline.probe.session import Probe
@@ -171,17 +170,20 @@ def _watch_loaders(probe: Probe) -> None:
 
     @probe.shielded
     def end_with(iterator: Any, batch: Any) -> None:
+        feed = getattr(iterator, "_paceline_feed", None)
+        if feed is None:
+            feed = Feed(iterator._num_workers, getattr(iterator._index_sampler, "batch_size", None))
+            iterator._paceline_feed = feed
         if not iterator._auto_collation:
             size = NAN  # the dataset makes its own batches: the model's input tells
         elif (tensor := first_batch(batch)) is None:
-            size = getattr(iterator._index_sampler, "batch_size", NAN)
+            size = feed.batch_size or NAN
         elif iterator._collate_fn is torch.utils.data.default_collate:
             size = tensor.shape[0]
         else:
             # A custom collate may put time or graph nodes first.
-            size = min(tensor.shape[0], getattr(iterator._index_sampler, "batch_size", tensor.shape[0]))
-        tracker.end_fetch(size)
-        tracker.loader = getattr(iterator, "_paceline_loader", tracker.loader)
+            size = min(tensor.shape[0], feed.batch_size or tensor.shape[0])
+        tracker.end_fetch(feed, size)
 
     @wrap(DataLoader, "__iter__")
     def _(original: Any) -> Any:
@@ -189,11 +191,9 @@ def _watch_loaders(probe: Probe) -> None:
             if not begin():
                 return original(self)
             try:
-                iterator = original(self)
+                return original(self)
             finally:
-                end(None)
-            iterator._paceline_loader = weakref.ref(self)
-            return iterator
+                end()
 
         return iterate
 
@@ -205,7 +205,7 @@ def _watch_loaders(probe: Probe) -> None:
             try:
                 batch = original(self)
             except BaseException:
-                end(None)
+                end()
                 raise
             end_with(self, batch)
             return batch

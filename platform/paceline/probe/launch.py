@@ -10,7 +10,7 @@ from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
-from paceline.probe import frames, start
+from paceline.probe import frames, guard, start
 from paceline.probe.imports import after_import, borrow
 from paceline.probe.spec import ENVIRONMENT_KEY, Spec
 
@@ -19,13 +19,16 @@ def arm_from_environment() -> None:
     path = os.environ.get(ENVIRONMENT_KEY)
     # A process that the script left behind can outlive the run, and its spec.
     if path and os.path.exists(path):
-        start.arm(Spec.load(path))
+        spec = Spec.load(path)
+        guard.engage(spec, first=False)
+        start.arm(spec)
 
 
 def main(path: str) -> None:
     """Run the workload of the spec at `path`. Ends by SystemExit, as the workload did."""
     spec = Spec.load(path)
     os.environ[ENVIRONMENT_KEY] = path
+    guard.engage(spec, first=True)
     start.arm(spec)
     try:
         run_once = _prepare(spec)

@@ -32,6 +32,7 @@ class Spec:
     rounds: int = 1
     seed: int | None = None
     trial: bool = False
+    guard: str | None = None
     # Pure-Python helpers by name and file, since the script's environment may lack them.
     libraries: dict[str, str] = field(default_factory=dict)
 

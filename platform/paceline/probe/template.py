@@ -13,6 +13,7 @@ import importlib
 import json
 import os
 import select
+import shutil
 import signal
 import socket
 import sys
@@ -65,6 +66,7 @@ def serve(address: str, preload: list[str]) -> None:
             for descriptor in (held, stdout, stderr):
                 os.close(descriptor)
             _supervise(pid, connection, alive)
+    shutil.rmtree(os.path.dirname(address), ignore_errors=True)
     os._exit(0)
 
 

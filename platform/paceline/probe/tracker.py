@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import weakref
 from _thread import get_ident
+from collections import deque
 from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
@@ -49,6 +50,14 @@ def first_batch(value: Any, depth: int = 3) -> Any:
     return None
 
 
+class Feed:
+    """One pass over a loader. Frameworks prefetch, so sizes queue until their batch is used."""
+
+    def __init__(self, workers: int | None = None, batch_size: int | None = None) -> None:
+        self.workers, self.batch_size = workers, batch_size
+        self.sizes: deque[float] = deque(maxlen=LONGEST_ACCUMULATION)
+
+
 class Tracker:
     def __init__(self, stream: Stream, on_step: Callable[[], None], on_source: Callable[[int, Any], None]) -> None:
         self.stream = stream
@@ -72,9 +81,7 @@ class Tracker:
         self.waiting = True
         self.manual = False
 
-        self.batches: list[float] = []  # sizes fetched and not yet used: frameworks prefetch
-        self.loader: Callable[[], Any] = lambda: None
-        self.training_loader = self.loader
+        self.feed = self.training_feed = Feed()
         self.from_loader = False
         self.last_wait = 0.0
         self.held: tuple[float, float, float] | None = None
@@ -112,14 +119,14 @@ class Tracker:
         self.held = None
         return True
 
-    def end_fetch(self, size: float | None) -> None:
+    def end_fetch(self, feed: Feed | None = None, size: float = NAN) -> None:
         start = self.mark
         self.enter(OTHER)
         self.waiting = True
         self.last_wait += self.mark - start
-        if size is not None:
-            self.batches.append(size)
-            del self.batches[:-2]
+        if feed is not None:
+            self.feed = feed
+            feed.sizes.append(size)
 
     def begin_call(self, module: Any, args: Any, kwargs: Any) -> bool:
         """Note a top-level module call. True if it is an evaluation, which needs `end_evaluation`."""
@@ -151,9 +158,9 @@ class Tracker:
             # Loading and metrics between two evaluation calls are evaluation too.
             data, other = spent[DATA] - self.evaluated[0], spent[OTHER] - self.evaluated[1]
         else:
-            data, other = (min(self.last_wait, spent[DATA]) if self.batches else 0.0), 0.0
-        if self.batches:
-            self.held = (data, spent[EVALUATION] + other, self.batches.pop(0))
+            data, other = (min(self.last_wait, spent[DATA]) if self.feed.sizes else 0.0), 0.0
+        if self.feed.sizes:
+            self.held = (data, spent[EVALUATION] + other, self.feed.sizes.popleft())
         spent[DATA] -= data
         spent[OTHER] -= other
         spent[EVALUATION] += data + other
@@ -169,7 +176,7 @@ class Tracker:
         spent[DATA] += wait
         spent[FORWARD] += max(0.0, spent[EVALUATION] - before - wait)
         spent[EVALUATION] = before
-        self.batches.insert(0, size)
+        self.feed.sizes.appendleft(size)
         self.held = None
 
     def begin_backward(self) -> bool:
@@ -191,10 +198,11 @@ class Tracker:
                 self.loss = loss.item()
             else:
                 self.late.add(self.row_count, loss)
-        if self.batches:
-            if (size := self.batches.pop(0)) == size:
+        feed = self.feed if self.feed.sizes else self.training_feed
+        if feed.sizes:
+            if (size := feed.sizes.popleft()) == size:
                 self.samples = size
-            self.from_loader, self.training_loader = True, self.loader
+            self.from_loader, self.training_feed = True, feed
         self.passes += 1
         if self.update_frame and self.passes - self.passes_before_update > 1 and not self.from_loader:
             # A closure that is evaluated again, as under LBFGS, sees the same batch.

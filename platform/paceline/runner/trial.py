@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import threading
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from paceline.probe.stream import clock
 from paceline.probe.template import NOT_FAITHFUL
+from paceline.runner import guarding
 from paceline.runner import request as requests
 from paceline.runner.hardware import HardwareSampler, describe_machine
 from paceline.runner.request import Request, RunFile
@@ -61,10 +61,11 @@ def run_trial(request: Request, folder: Path, environment: Mapping[str, str], wa
 
 
 def _attempt(request: Request, folder: Path, environment: Mapping[str, str], warm: Warm | None) -> int | None:
-    shutil.rmtree(folder, ignore_errors=True)
+    guarding.remove_scratch(folder)
     folder.mkdir(parents=True)
     program = request.program
-    spec = requests.write_spec(request, folder, trial=True)
+    guard = guarding.choose(environment)
+    spec = requests.write_spec(request, folder, trial=True, guard=guard)
     environment = requests.with_probe(requests.with_settings(environment, request.settings))
     run_file = RunFile(request, folder, "fork" if warm else "cold")
     outputs = [folder / "stdout.txt", folder / "stderr.txt"]
@@ -79,7 +80,9 @@ def _attempt(request: Request, folder: Path, environment: Mapping[str, str], war
     with contextlib.closing(process):
         deadline = clock() + (request.timeout or float("inf"))
         sampler = HardwareSampler(folder / "hardware.csv", process.pid)
-        run_file.update(machine=describe_machine(sampler.gpus), cold_start_seconds=warm and warm.cold_start_seconds)
+        run_file.update(
+            guard=guard, machine=describe_machine(sampler.gpus), cold_start_seconds=warm and warm.cold_start_seconds
+        )
         sampler.sample()
         pause = _FIRST_SAMPLE_SECONDS
         while (code := process.wait(pause)) is None and clock() < deadline:
@@ -87,6 +90,7 @@ def _attempt(request: Request, folder: Path, environment: Mapping[str, str], war
             pause = sampler.pause
             for output in outputs:
                 _keep_end(output, _MOST_OUTPUT_BYTES)
+    guarding.remove_scratch(folder / "scratch")
     for output in outputs:
         _keep_end(output, _KEPT_OUTPUT_BYTES)
     if code is None:

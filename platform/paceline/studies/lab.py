@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+import os
 import random
 import signal
 import sys
@@ -14,9 +15,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from paceline.cluster import local
 from paceline.cluster.pool import Block, Pool
 from paceline.errors import PacelineError
 from paceline.report.progress import Progress
+from paceline.runner import guarding
 from paceline.runner.request import Request
 from paceline.studies import ending
 from paceline.studies.load import reader_for
@@ -98,6 +101,7 @@ def conduct(
 ) -> Result:
     """Carry a study from its folder to its result. However it ends, nothing is left running."""
     started = time.monotonic()
+    guard = guarding.choose(os.environ) if local.is_private(options.address) else None
     workloads = [program.describe() for program in programs]
     study = Study.create(options.home, command, title, {"workloads": workloads, "options": options.stored() | plan})
     writer = Writer(study.folder)
@@ -105,7 +109,7 @@ def conduct(
         with contextlib.ExitStack() as stack:
             stack.enter_context(_terminating_politely())
             if not options.quiet:
-                ending.say(f"{study.name}: starting Ray and loading torch")
+                ending.say(f"{study.name}: starting. {guarding.announce(guard)}")
             pool = Pool(programs[0], options.address, stack)
             lab = Lab(study, options, pool, writer, started)
             stack.callback(lab.progress.end)

@@ -61,7 +61,8 @@ def _measure(study: Study) -> dict[str, dict[str, _Measured]]:
         repeats = [pd.concat(parts).sort_index() for parts in tables[workload, way].values()]
         series = [one["step_seconds"].to_numpy() for one in repeats]
         seen = worsened[workload, way]
-        found = trend(series, own=sum(seen) > len(seen) / 2)
+        every = len(max(next(iter(tables[workload, way].values())), key=len)) if way == RESTARTED else 1
+        found = trend(series, own=sum(seen) > len(seen) / 2, cycle=every)
         measured[workload][way] = _Measured(runs[0].arm, runs, repeats, found)
     return measured
 

@@ -49,7 +49,6 @@ def in_effect(probe: Probe) -> dict[str, Any]:
         lowered = probe.autocast if weights[0].dtype != torch.float64 else None
         effect["dtype"] = str(lowered or weights[0].dtype).removeprefix("torch.")
         effect["device"] = str(weights[0].device)
-    if (loader := tracker.training_loader()) is not None:
-        effect["workers"] = loader.num_workers
-        effect["batch_size"] = getattr(loader.batch_sampler, "batch_size", None)
+    if (feed := tracker.training_feed).workers is not None:
+        effect.update(workers=feed.workers, batch_size=feed.batch_size)
     return effect

@@ -1,8 +1,8 @@
 """The `batch_size` and `workers` settings, for the training DataLoader alone.
 
 A shuffled loader is changed when it is made, so that schedules built on its length come out right.
-Any other is changed when it is the first to be iterated with gradients on. One that is iterated
-with gradients off is for evaluation, and gets its own values back.
+Any other is changed when it is the first to be measured or iterated with gradients on. One that is
+first used with gradients off is for evaluation, and gets its own values back.
 """
 
 from __future__ import annotations
@@ -42,6 +42,7 @@ def install(settings: dict[str, Any]) -> None:
     sites: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
     originals: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
     training_sites: set[Any] = set()
+    iterated: weakref.WeakSet[Any] = weakref.WeakSet()  # with gradients on
 
     def override(loader: Any) -> None:
         if loader in originals:
@@ -67,16 +68,20 @@ def install(settings: dict[str, Any]) -> None:
 
         return init
 
-    @wrap(DataLoader, "__iter__")
-    def _(original: Any) -> Any:
-        def iterate(self: Any) -> Any:
+    def on_use(original: Any) -> Any:
+        def use(self: Any) -> Any:
             if not torch.is_grad_enabled():
-                if self in originals:
+                if self in originals and self not in iterated:
                     own, size = originals.pop(self)
                     vars(self).update(own)
                     _set_batch_size(self, size)
             elif not originals or sites.get(self) in training_sites:
                 override(self)
+                if original.__name__ == "__iter__":
+                    iterated.add(self)
             return original(self)
 
-        return iterate
+        return use
+
+    wrap(DataLoader, "__iter__")(on_use)
+    wrap(DataLoader, "__len__")(on_use)
