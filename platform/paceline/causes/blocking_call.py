@@ -1,0 +1,60 @@
+"""A line that holds the training up: saving, plotting, logging, waiting."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from paceline.causes._base import Cause, Suspicion
+
+if TYPE_CHECKING:
+    from paceline.analysis.evidence import Evidence
+    from paceline.analysis.profile import LineTime
+
+_CHORE = re.compile(
+    r"sleep|save|dump|flush|fsync|write|to_csv|print\(|log(?!it|_?softmax|_prob|sumexp|\(|1p|2|10)|plot|plt\.|"
+    r"deepcopy|subprocess|os\.system|request|urlopen|commit\(|execute\(|\.wait\(|\.join\(\)|\.result\(|add_scalar|"
+    r"add_histogram|add_image|psutil|empty_cache",
+)
+_MAKES_THE_BATCH = re.compile(r"rand|sample|batch|augment|transform|env\.|simulat|generat|load|read")
+_STEADY_CHORE, _STEADY_OTHER = 0.3, 0.6
+_FIX = "Do it less often, on less data, or in a background process."
+
+
+def _holds_up_every_step(entry: LineTime, evidence: Evidence) -> bool:
+    """In a steady run every line is slow for a reason, so only plain chores count."""
+    if entry.place != "main" or entry.phase in ("data", "evaluation") or entry.samples < 10:
+        return False
+    code = entry.where.text.partition("#")[0]
+    by_torch = (entry.call or "").startswith("torch.") and "serialization" not in (entry.call or "")
+    if _CHORE.search(f"{code} {entry.call}") and not (by_torch and entry.phase != "other"):
+        return entry.share >= _STEADY_CHORE
+    between_steps = entry.phase == "other" and (evidence.verdict.phases["other"] or 0) >= 0.8 * entry.share
+    by_hand = evidence.verdict.phases["optimizer"] is None  # then the update itself is between steps
+    context = " ".join([code, entry.where.function, *(caller.text for caller in entry.callers[-1:])])
+    return between_steps and entry.share >= _STEADY_OTHER and not by_hand and not _MAKES_THE_BATCH.search(context)
+
+
+class BlockingCall(Cause):
+    title = "a blocking call"
+    general = True
+
+    @staticmethod
+    def suspect(evidence: Evidence) -> list[Suspicion]:
+        found = {}
+        for entry in evidence.steady_lines:
+            if _holds_up_every_step(entry, evidence):
+                found[entry.where] = entry.share, (
+                    f"This line takes {entry.slow_ms:.2f} ms in the average step{entry.setting()}: "
+                    f"{entry.share:.0%} of the time."
+                )
+        stalls, weight = evidence.stall_lines
+        for entry in evidence.culprits(stalls) if not evidence.verdict.more_work else []:
+            found[entry.where] = entry.share * weight, (
+                f"This line holds the stalls: {entry.slow_ms:,.1f} ms in a slow step against {entry.fast_ms:.1f} ms"
+                f"{entry.setting()}. That is {entry.share * weight:.0%} of the time."
+            )
+        return [
+            Suspicion(summary=summary, where=where, key=str(where), fix=_FIX, share=share)
+            for where, (share, summary) in found.items()
+        ]

@@ -1,0 +1,52 @@
+"""Something else has the cores: the host, a quota, another process, or a thread of the script's own."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from paceline.causes._base import Cause, Suspicion
+
+if TYPE_CHECKING:
+    from paceline.analysis.evidence import Evidence
+
+_NOTICEABLE_CORES = 0.25
+
+
+class CpuContention(Cause):
+    title = "competition for the CPU"
+    within = ("growing_work", "blocking_call")
+
+    @staticmethod
+    def suspect(evidence: Evidence) -> list[Suspicion]:
+        def level(column: str) -> float:
+            return evidence.hardware(column) or 0.0
+
+        verdict, waiting = evidence.verdict, level("run_queue_cores")
+        others = max(0.0, level("machine_cores") - level("cpu_cores") - level("paceline_cores"))
+        workers = evidence.recording.last("effect").get("workers") or 0
+        when = " during the slow steps" if verdict.changes else ""
+        if not verdict.steal_discounted and level("steal_cores") >= _NOTICEABLE_CORES:
+            summary = f"This virtual machine's host takes {level('steal_cores'):.1f} cores' worth of time{when} (steal)."
+            fix = "Use an instance with dedicated cores; on a burstable one, check its CPU credits."
+        elif level("throttled_cores") >= _NOTICEABLE_CORES:
+            summary = (
+                f"A quota of {level('quota_cores'):g} cores throttles it for "
+                f"{level('throttled_cores'):.1f} s each second{when}."
+            )
+            fix = "Raise the container's CPU limit."
+        elif waiting >= _NOTICEABLE_CORES and others >= _NOTICEABLE_CORES:
+            summary = f"Other processes use {others:.1f} cores{when}, while {waiting:.1f} of its threads wait for one."
+            fix = "Move the other work, or give each job its own cores with taskset."
+        elif waiting >= _NOTICEABLE_CORES and level("processes") > 1.25 + workers:
+            summary = (
+                f"It has {level('processes') - 1:.0f} processes of its own{when}, "
+                f"and {waiting:.1f} of its threads wait for a core."
+            )
+            fix = "Start fewer side processes, or give them other cores."
+        else:
+            return []
+        return [Suspicion(summary=summary, fix=fix)]
+
+    @staticmethod
+    def unmeasured(evidence: Evidence) -> str | None:
+        return "no run-queue readings" if evidence.hardware("run_queue_cores") is None else None

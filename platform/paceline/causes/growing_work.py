@@ -1,0 +1,51 @@
+"""A line whose time per step rises. It catches any decay or cliff that no other cause explains."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from paceline.causes._base import Cause, Suspicion
+
+if TYPE_CHECKING:
+    from paceline.analysis.evidence import Evidence
+
+_FIX = "Make this line's work independent of how long the run has been going: "
+_ADVICE = (
+    (("cat(", "concat", "stack(", "np.append", "vstack"), "append to a list, and join it once at the end."),
+    ((" in ",), "test membership in a set, not a list."),
+    (("sum(", "mean(", "max(", "min(", "sorted(", ".sort("), "keep a running value, or use only the latest entries."),
+    (("dump", "save", "to_csv", "write"), "append the new entries to the file, not all of them again."),
+)
+
+
+class GrowingWork(Cause):
+    title = "a line whose time grows"
+    general = True
+
+    @staticmethod
+    def suspect(evidence: Evidence) -> list[Suspicion]:
+        if not evidence.worsens or evidence.verdict.more_work:
+            return []
+        found = []
+        for entry in evidence.culprits(evidence.changed_lines):
+            advice = next((words for marks, words in _ADVICE if any(mark in entry.where.text for mark in marks)), None)
+            found.append(
+                Suspicion(
+                    summary=(
+                        f"This line's time grows from {entry.fast_ms:.2f} to {entry.slow_ms:.2f} ms a step"
+                        f"{entry.setting()}: {entry.share:.0%} of a slow step."
+                    ),
+                    where=entry.where,
+                    key=str(entry.where),
+                    fix=_FIX + (advice or "bound or reset whatever it goes through."),
+                    share=entry.share,
+                )
+            )
+        if found:
+            return found
+        return [
+            Suspicion(
+                summary=f"Steps get {evidence.verdict.slowdown:.1f}x slower, but no one line stands out from the rest.",
+                fix="Look at what all lines share: clocks, temperature and memory are in the run's hardware metrics.",
+            )
+        ]

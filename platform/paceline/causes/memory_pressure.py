@@ -1,0 +1,101 @@
+"""Memory that grows until the system has to page."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from typing import TYPE_CHECKING, Any
+
+from paceline.causes._base import Cause, Remedy, Suspicion, Switch
+from paceline.probe import frames, variables
+
+if TYPE_CHECKING:
+    from paceline.analysis.evidence import Evidence
+    from paceline.probe.session import Probe
+
+_GROWTH_BYTES = 256 << 20
+_PAGING_FAULTS_PER_S = 50
+_M_MMAP_THRESHOLD = -3
+_DAY_SECONDS = 86_400
+
+
+def _size(count: float) -> str:
+    return f"{count / 2**30:.1f} GB" if count >= 2**30 else f"{count / 2**20:.0f} MB"
+
+
+class MemoryPressure(Cause):
+    title = "memory pressure"
+    switches = (Switch("release_memory", "start with MALLOC_MMAP_THRESHOLD_=65536 in the environment"),)
+    within = ("growing_work",)
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._lengths: dict[str, int] = {}
+        if self.settings.get("release_memory") and sys.platform == "linux":
+            # Each tensor then has pages of its own, which go back when it is freed: no fragmentation.
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 65536)
+
+    def gauge(self) -> dict[str, Any] | None:
+        """The user's container that has grown most, which also serves other causes."""
+        grown = []
+        for variable in variables.of_user():
+            if isinstance(variable.value, variables.CONTAINERS):
+                length = len(variable.value)
+                if length > self._lengths.setdefault(variable.name, length) + 20:
+                    # Tensors weigh more than the numbers that every script lists.
+                    last = variable.tensor()
+                    weight = 1 if last is None else last.numel() * (1 if last.grad_fn is None else 1000)
+                    plain = type(variable.value) is list and type(variable.value[-1]) in (int, float)
+                    grown.append((0 if plain else length * weight, length, variable))
+        if len(self._lengths) > 10_000:
+            self._lengths.clear()
+        if not grown or not (top := max(grown, key=lambda entry: entry[0]))[0]:
+            return None
+        return {"name": top[2].name, "length": top[1], "site": frames.with_source(top[2].assignment())}
+
+    @staticmethod
+    def suspect(evidence: Evidence) -> list[Suspicion]:
+        table = evidence.hardware_table
+        if len(table) < 6 or "rss_bytes" not in table:
+            return []
+        used = (table["rss_bytes"] + table["swap_bytes"].fillna(0)).to_numpy()
+        start, middle, end = used[len(used) // 10], used[len(used) // 2], used[-2:].max()
+        faults, swapped = evidence.hardware("major_faults_per_s") or 0, evidence.hardware("swap_bytes") or 0
+        paging = evidence.verdict.changes and (faults >= _PAGING_FAULTS_PER_S or swapped > _GROWTH_BYTES / 4)
+        # It must go on growing: a cache that fills, or a larger second model, levels off.
+        steadily = min(middle - start, end - middle) > (end - start) / 5
+        if not (end - start >= _GROWTH_BYTES and (paging or steadily)) or evidence.verdict.more_work:
+            return []
+        summary = f"Memory grows from {_size(start)} to {_size(end)}."
+        seconds = table["time"].iloc[-1] - table["time"].iloc[len(used) // 2]
+        left = table["available_bytes"].iloc[-1] / max((end - middle) / seconds, 1)
+        if paging:
+            summary += f" The slow steps take {faults:,.0f} major page faults a second, with {_size(swapped)} in swap."
+        elif left < _DAY_SECONDS:
+            summary += f" Projection: at this pace the machine's memory is full in {left / 60:,.0f} more minutes."
+        else:
+            return []
+        growing = evidence.growing_container()
+        fix = "Keep less: store .item() or .detach() in place of tensors with history, and bound what is collected."
+        if growing is not None:
+            summary += f" `{growing.name}` has grown to {growing.length:,} items."
+        remedy = Remedy(
+            settings={"release_memory": True},
+            label="With freed memory returned at once",
+            fix="Freed memory is left in fragments. Start with MALLOC_MMAP_THRESHOLD_=65536 in the environment.",
+            decisive=False,
+        )
+        where = growing.where if growing else None
+        return [
+            Suspicion(
+                summary=summary,
+                where=where,
+                fix=fix,
+                remedies=(remedy,) if paging else (),
+                share=evidence.slow_excess if paging else None,
+            )
+        ]
+
+    @staticmethod
+    def unmeasured(evidence: Evidence) -> str | None:
+        return "the run was too short" if len(evidence.hardware_table) < 6 else None

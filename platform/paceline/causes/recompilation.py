@@ -1,0 +1,87 @@
+"""torch.compile compiling again and again, because a shape or a Python value keeps changing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from paceline.causes._base import WORTH_TESTING, Cause, Remedy, Suspicion, Switch
+from paceline.probe import frames
+from paceline.probe.imports import after_import
+from paceline.probe.patching import wrap
+from paceline.probe.stream import clock
+
+if TYPE_CHECKING:
+    from paceline.analysis.evidence import Evidence
+    from paceline.probe.session import Probe
+
+# The first new shape, a last short batch and an evaluation each cost one compilation by design.
+_EXPECTED = 3
+
+
+class Recompilation(Cause):
+    title = "recompilation"
+    switches = (Switch("eager", "remove torch.compile"),)
+    within = ("growing_work", "blocking_call")
+
+    def __init__(self, probe: Probe) -> None:
+        import torch
+
+        super().__init__(probe)
+        self._site: frames.Place | None = None
+        self._started = 0.0
+
+        @wrap(torch, "compile")
+        def _(original: Any) -> Any:
+            def compile(*args: Any, **kwargs: Any) -> Any:
+                self._site = frames.caller() or self._site
+                probe.inspector.enabled = False  # its tracing would itself cause compilations
+                return original(*args, **{**kwargs, **({"disable": True} if self.settings.get("eager") else {})})
+
+            return compile
+
+        after_import("torch._dynamo", probe.shielded(self._listen))
+
+    def _listen(self, dynamo: Any) -> None:
+        self._dynamo = dynamo
+        dynamo.callback.on_compile_start(self.probe.shielded(self._begin))
+        dynamo.callback.on_compile_end(self.probe.shielded(self._end))
+
+    def _begin(self, *_: Any) -> None:
+        self._started = clock()
+
+    def _end(self, *_: Any) -> None:
+        if self.probe.tracker.steps and self._started:
+            failures = [failure for found in self._dynamo.utils.guard_failures.values() for failure in found]
+            self.probe.stream.emit(
+                "compiled",
+                seconds=clock() - self._started,
+                step=self.probe.tracker.steps,
+                site=frames.with_source(self._site or frames.caller()),
+                reason=str(failures[-1].reason).splitlines()[0].split("  #")[0][:120] if failures else None,
+            )
+
+    @staticmethod
+    def suspect(evidence: Evidence) -> list[Suspicion]:
+        events = evidence.recording.events("compiled")
+        steps = {event["step"] for event in events}
+        seconds = sum(event["seconds"] for event in events)
+        share = seconds / evidence.recording.steps["seconds"][1:].sum() if events else 0
+        if len(steps) <= _EXPECTED or share < WORTH_TESTING:
+            return []
+        summary = (
+            f"torch.compile compiles again in {len(steps):,} steps, up to step {max(steps):,}: "
+            f"{seconds:.1f} s, {share:.0%} of the training time."
+        )
+        if reason := events[-1]["reason"]:
+            summary += f" The last guard to fail: {reason}"
+        fix = "Pad to fixed shapes or pass dynamic=True, and pass changing numbers as tensors; or drop torch.compile."
+        return [
+            Suspicion(
+                summary=summary,
+                where=evidence.line(events[-1]["site"]),
+                fix=fix,
+                remedies=(Remedy(settings={"eager": True}, label="Without compiling", fix=fix),),
+                share=min(share, 1.0),
+                from_first_step=True,
+            )
+        ]

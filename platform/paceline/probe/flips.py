@@ -1,0 +1,104 @@
+"""Test reversible switches inside a process that is already slow: on and off, in randomised blocks.
+
+That proves in seconds a cause that took an hour to appear. Only trial runs do it.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+import statistics
+from collections import deque
+from collections.abc import Generator, Mapping
+
+from paceline.causes import Cause
+from paceline.probe.stream import Stream, clock
+
+MOST_PAIRS, FEWEST_PAIRS = 24, 4
+_BLOCK_SECONDS, _BLOCK_STEPS = 0.15, 2
+# A run has to last this long before it is worth testing in place: a shorter one can be repeated.
+_PATIENCE_SECONDS = 20.0
+_SLOW = 3.0
+_CLEAR_GAIN = 1.5
+
+Steps = Generator[None, None, bool]
+
+
+class Flips:
+    def __init__(self, stream: Stream, causes: Mapping[str, Cause], plan: Mapping[str, object]) -> None:
+        """`plan` has `seconds` to spend, and may have the `step` at which to, and the `settings` to test."""
+        self._stream, self._causes, self._plan = stream, causes, plan
+        self._running: Steps | None = None
+        self._last = False
+        self._origin = self._window_start = clock()
+        self._window_step = 0
+        self._paces: deque[float] = deque(maxlen=3)
+        self._usual = math.inf
+
+    @property
+    def active(self) -> bool:
+        return self._running is not None
+
+    def on_step(self, step: int, deadline: float) -> bool:
+        """True when the run has served its purpose."""
+        if self._running is None:
+            seconds = float(self._plan["seconds"])  # type: ignore[arg-type]
+            planned = step >= (self._plan.get("step") or math.inf)  # type: ignore[operator]
+            self._last = planned or clock() >= deadline - seconds
+            if not (self._last or self._has_turned_slow(step)):
+                return False
+            self._running = self._test_all(seconds)
+        try:
+            next(self._running)
+        except StopIteration as outcome:
+            self._running = None
+            self._usual, self._window_start, self._window_step = max(self._paces, default=math.inf), clock(), step
+            return self._last or bool(outcome.value)
+        return False
+
+    def _has_turned_slow(self, step: int) -> bool:
+        now = clock()
+        if now - self._window_start < 2 or step - self._window_step < 3:
+            return False
+        self._paces.append((now - self._window_start) / (step - self._window_step))
+        self._window_start, self._window_step = now, step
+        self._usual = min(self._usual, self._paces[-1])
+        return now - self._origin > _PATIENCE_SECONDS and min(self._paces) > _SLOW * self._usual
+
+    def _test_all(self, seconds: float) -> Steps:
+        asked = self._plan.get("settings")
+        tests = []
+        for cause in self._causes.values():
+            if cause.reversible is not None:
+                value = asked.get(cause.reversible) if isinstance(asked, dict) else cause.flip_value()
+                tests += [(cause, value)] if value else []
+        end, found = clock() + seconds, False
+        for position, (cause, value) in enumerate(tests):
+            found |= yield from self._test(cause, value, (end - clock()) / (len(tests) - position))
+        return found
+
+    def _test(self, cause: Cause, value: object, seconds: float) -> Steps:
+        order, started = random.Random(cause.reversible), clock()
+        block_seconds = max(_BLOCK_SECONDS, min(seconds / (2.5 * MOST_PAIRS), 0.5))
+        gains = []
+        for pair in range(MOST_PAIRS):
+            # The number of pairs depends on the clock alone, never on how they come out.
+            if pair >= FEWEST_PAIRS and (clock() - started) * (pair + 1) / pair > seconds:
+                break
+            pace = {}
+            for on in order.sample([False, True], 2):
+                begun = clock()
+                if on:
+                    cause.flip(value)
+                yield  # one step to settle
+                start, steps = clock(), 0
+                while steps < _BLOCK_STEPS or clock() - start < block_seconds:
+                    yield
+                    steps += 1
+                pace[on] = (clock() - start) / steps
+                if on:
+                    cause.flip(None)
+                settings = {cause.reversible: value}
+                self._stream.emit("block", settings=settings, test=started, pair=pair, on=on, begun=begun, start=start)
+            gains.append(pace[False] / pace[True])
+        return statistics.median(gains) >= _CLEAR_GAIN
