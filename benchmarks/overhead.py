@@ -124,7 +124,8 @@ def main():
             cost = mean_interval(shares)
             print(
                 f"{1000 * seconds.mean():.2f} ms step, {threads} thread(s): "
-                f"{1e6 * cost.value * seconds.mean():+.0f} us, {cost.value:+.1%} (95%: {cost.low:+.1%} to {cost.high:+.1%})",
+                f"{1e6 * cost.value * seconds.mean():+.0f} us, {cost.value:+.1%} "
+                f"(95%: {cost.low:+.1%} to {cost.high:+.1%})",
                 flush=True,
             )
 

@@ -7,9 +7,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from paceline.errors import PacelineError
+from paceline.errors import PacelineError, UsageError
 
 FORMAT_VERSION = 1
+
+
+class Damaged(PacelineError):
+    pass
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -25,10 +29,22 @@ def read_json(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise PacelineError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError):
-        raise PacelineError(f"{path} is damaged. Restore it, or run the study again.") from None
+        raise Damaged(f"{path} is damaged. Restore it, or run the study again.") from None
     if version > FORMAT_VERSION:
         raise PacelineError(
             f"{path} has format version {version}, and this Paceline reads up to {FORMAT_VERSION}. "
             "Upgrade Paceline; nothing was changed."
         )
     return content  # type: ignore[no-any-return]
+
+
+def check_writable(path: str | None) -> None:
+    """Before the study, not after hours of it."""
+    if path is None:
+        return
+    nearest = os.path.abspath(path)
+    while not os.path.exists(nearest):
+        nearest = os.path.dirname(nearest)
+    is_target = nearest == os.path.abspath(path)
+    if os.path.isdir(nearest) == is_target or not os.access(nearest, os.W_OK):
+        raise UsageError(f"Cannot write {path}. Give --json a file in a folder that you can write to.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -130,6 +131,11 @@ class Recording:
         latest = (self.events(kind) or [{}])[-1]
         return {key: value for key, value in latest.items() if key not in ("kind", "time")}
 
+    @property
+    def has_module(self) -> bool:
+        """Whether the training calls an nn.Module that has weights."""
+        return any(event["parameters"] and "same_weights" not in event for event in self.events("source"))
+
     def ranks(self) -> dict[int, Recording]:
         everyone = (Recording(self.folder, process) for process in sorted(self.folder.glob("process-*")))
         return {rank: one for one in everyone if (rank := one.last("process").get("rank")) is not None}
@@ -149,6 +155,7 @@ class Recording:
         steps["training"] = new.cumsum() - 1
         steps["first"] = new
         steps["overlapped"] = self._overlapped(steps["end"].to_numpy())
+        steps["altered"] = self._altered(steps["end"].to_numpy())
         return steps.drop(columns=["source", "rows"])
 
     @property
@@ -157,6 +164,20 @@ class Recording:
         return public_steps(self.steps, self.info).join(
             self.steps[["training", "round", "overlapped"]].rename(columns={"round": "retraining"})
         )
+
+    def _altered(self, ends: Rows) -> Rows:
+        """Steps that were inspected, or taken with a switch flipped on inside the process."""
+        altered = np.zeros(len(ends), bool)
+        spans = [(event["start"], event["time"]) for event in self.events("inspected")]
+        spans += [(event["begun"], event["time" if event["on"] else "start"]) for event in self.events("block")]
+        for first, stop in np.searchsorted(ends, spans):
+            altered[first:stop] = True
+        return altered
+
+    def gauges(self, cause: str, *, workers: bool = False) -> list[Event]:
+        """A cause's readings; with `workers`, those of the loader workers too."""
+        events = [*self.events("gauge"), *(self.events("gauge", workers=True) if workers else ())]
+        return [event for event in events if event["cause"] == cause]
 
     def _overlapped(self, ends: Rows) -> Rows:
         hardware = self._hardware
@@ -201,6 +222,32 @@ class Recording:
         samples["step"] = np.searchsorted(self.steps["end"], samples["time"])
         samples = samples[(samples["stack"] >= 0) & (samples["step"] < len(self.steps))]
         return samples.astype({"stack": int}), list(stacks)
+
+    def damage(self) -> list[str]:
+        """What a reader should know is missing."""
+        notes = []
+        rows = self._process / "rows.bin" if self._process else None
+        if rows is not None and rows.exists() and self.info["status"] != "running":
+            lost = rows.stat().st_size - len(read_rows(rows.parent)) * ROW_TYPE.itemsize
+            if lost or (self.finished and len(self.steps) and not self.events("peak") and not self.events("failure")):
+                notes.append(
+                    f"The recording in {self.folder} is cut short or damaged, as by a full disk or a sudden exit; "
+                    f"this covers its first {len(self.steps):,} steps."
+                )
+        return notes
+
+    def stack(self) -> str:
+        """Where a run that crashed or hung was, innermost call first."""
+        path = self.folder / "stack.txt"
+        threads = path.read_text(errors="replace").strip().split("\n\n") if path.exists() else []
+        main = next((text for text in reversed(threads) if "most recent call first" in text), "")
+        lines = [
+            line for line in main.splitlines() if line.startswith("  File") and f"paceline{os.sep}probe" not in line
+        ]
+        return "\n".join(["Its stack, innermost first:", *lines[:12]]) if lines else ""
+
+    def last_words(self) -> str:
+        return (self.stack().splitlines()[1:] or self.stderr_tail().splitlines()[-1:] or [""])[0].strip()
 
     def stderr_tail(self, lines: int = 15) -> str:
         path = self.folder / "stderr.txt"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 import os
 from pathlib import Path
@@ -13,6 +14,19 @@ from paceline.errors import UsageError
 from paceline.outcome import Outcome
 from paceline.report import document, terminal
 from paceline.tracking.study import Study
+
+_ARM_INTERVALS = ("speedup", "trend_percent_per_100", "slow_runs", "slow_steps")
+_RATIO = ("value", "low", "high")
+
+
+def _frame(rows: list[dict[str, Any]], **nested: tuple[str, ...]) -> pd.DataFrame:
+    """Nested fields get the same columns whether or not they were measured."""
+    flat = [
+        {key: value for key, value in row.items() if key not in nested}
+        | {f"{key}_{part}": (row.get(key) or {}).get(part) for key, parts in nested.items() for part in parts}
+        for row in rows
+    ]
+    return pd.DataFrame(flat)
 
 
 class Result:
@@ -43,7 +57,17 @@ class Result:
 
     @property
     def arms(self) -> pd.DataFrame:
-        return pd.json_normalize(self._document["arms"], sep="_")
+        return _frame(self._document["arms"], **dict.fromkeys(_ARM_INTERVALS, _RATIO))
+
+    @property
+    def findings(self) -> pd.DataFrame:
+        """Most time lost first. Nested fields are columns such as `where_line` and `speedup_low`."""
+        return _frame(self._document["findings"], where=("file", "line", "text"), speedup=_RATIO)
+
+    @property
+    def trial_results(self) -> pd.DataFrame:
+        """One row for each trial of a `tune`."""
+        return pd.DataFrame(self._document.get("trial_results", []))
 
     @property
     def timeline(self) -> pd.DataFrame:
@@ -58,6 +82,23 @@ class Result:
     def _joined(self, table: str) -> pd.DataFrame:
         tables = [getattr(one, table).assign(run=one.folder.name, arm=one.arm) for one in self._study.recordings()]
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+    def to_html(self) -> str:
+        """The report: one page that needs no other file."""
+        from paceline.report import page
+
+        return page.render(self._outcome, self._study.name)
+
+    def to_markdown(self) -> str:
+        """A short version, to paste into a forum or a bug report."""
+        from paceline.report import markdown
+
+        return markdown.render(self._outcome)
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that its styles and the notebook's leave each other alone.
+        page = html.escape(self.to_html())
+        return f'<iframe sandbox="allow-scripts" style="width:100%;height:720px;border:0" srcdoc="{page}"></iframe>'
 
     def to_dict(self) -> dict[str, Any]:
         return json.loads(json.dumps(self._document))  # type: ignore[no-any-return]

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import codecs
 import difflib
+import json
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from paceline.causes import all_switches
 from paceline.errors import UsageError
 
-Value = int | str | bool
+Value = int | float | str | bool
 Settings = dict[str, Value]
 FILE_VERSION = 1
 _LARGEST_FILE_BYTES = 1 << 20
@@ -48,6 +50,12 @@ def _device(text: str) -> str:
     return text
 
 
+def _switch(text: str) -> bool:
+    if text not in ("true", "on", "yes", "1", "false", "off", "no", "0"):
+        raise ValueError("true or false")
+    return text in ("true", "on", "yes", "1")
+
+
 def _parsers() -> dict[str, Callable[[str], Value]]:
     return {
         "threads": _whole(1, 4096),
@@ -56,37 +64,56 @@ def _parsers() -> dict[str, Callable[[str], Value]]:
         "workers": _whole(0, 1024),
         "device": _device,
         "restart_every": _whole(1, 10**9),
+        **dict.fromkeys(all_switches(), _switch),
     }
 
 
-def parse_name(name: str, origin: str = "") -> str:
-    known = _parsers()
+def parse_name(name: str, origin: str = "", own: Collection[str] = ()) -> str:
+    """`own` are the workload's placeholders, which come before Paceline's settings of the same name."""
+    known = [*own, *(one for one in _parsers() if one not in own)]
+    if name.strip() in own:
+        return name.strip()
     plain = re.sub(r"[-\s]+", "_", name.strip().lower())
-    plain = _ALIASES.get(plain, plain)
+    plain = next((one for one in own if one.lower() == plain), _ALIASES.get(plain, plain))
     if plain not in known:
         close = difflib.get_close_matches(plain, known, n=1)
         hint = f" Did you mean {close[0]}?" if close else ""
-        raise UsageError(f"{origin}Unknown setting {name!r}.{hint} The settings are: {', '.join(known)}.")
+        raise UsageError(
+            f"{origin}Unknown setting {name!r}.{hint} The settings are: {', '.join(known)}. "
+            "For a flag of the script's own, write {NAME} in its arguments."
+        )
     return plain
 
 
-def parse_value(name: str, value: object, origin: str = "") -> Value:
+def _own_value(name: str, value: object, origin: str) -> Value:
+    if not isinstance(value, (int, float, str)):
+        raise UsageError(f"{origin}{name} must be a number or a text, not {value!r}.")
+    if isinstance(value, str) and re.fullmatch(r"-?(0|[1-9]\d{0,17})", value.strip()):
+        return int(value)
+    return value.strip() if isinstance(value, str) else value
+
+
+def parse_value(name: str, value: object, origin: str = "", own: Collection[str] = ()) -> Value:
+    if name in own:
+        return _own_value(name, value, origin)
     try:
         return _parsers()[name](str(value).strip().strip("'\"").strip().lower())
     except ValueError as rule:
         raise UsageError(f"{origin}{name} must be {rule}, not {value!r}.") from None
 
 
-def parse(given: Mapping[str, object] | str | os.PathLike[str] | None, origin: str = "") -> Settings:
+def parse(
+    given: Mapping[str, object] | str | os.PathLike[str] | None, origin: str = "", own: Collection[str] = ()
+) -> Settings:
     """Check a mapping of settings, or read a settings file."""
     if isinstance(given, (str, os.PathLike)):
-        return parse(read_table(given, "settings"), f"{os.fspath(given)}: ")
+        return parse(read_table(given, "settings"), f"{os.fspath(given)}: ", own)
     settings: Settings = {}
     for typed, value in (given or {}).items():
-        name = parse_name(str(typed), origin)
+        name = parse_name(str(typed), origin, own)
         if name in settings:
             raise UsageError(f"{origin}{name} is given twice. Keep one.")
-        settings[name] = parse_value(name, value, origin)
+        settings[name] = parse_value(name, value, origin, own)
     return settings
 
 
@@ -97,10 +124,10 @@ def split_pair(pair: str, option: str, example: str) -> tuple[str, str]:
     return name, value
 
 
-def parse_pairs(pairs: Iterable[str]) -> Settings:
+def parse_pairs(pairs: Iterable[str], own: Collection[str] = ()) -> Settings:
     settings: Settings = {}
     for pair in pairs:
-        settings |= parse(dict([split_pair(pair, "--set", "threads=1")]))
+        settings |= parse(dict([split_pair(pair, "--set", "threads=1")]), own=own)
     return settings
 
 
@@ -138,4 +165,19 @@ def read_table(path: str | os.PathLike[str], section: str) -> dict[str, Any]:
 
 
 def show(settings: Mapping[str, object]) -> str:
-    return " ".join(f"{name}={str(value).lower()}" for name, value in settings.items())
+    return " ".join(
+        f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in settings.items()
+    )
+
+
+def to_toml(settings: Mapping[str, Value]) -> str:
+    lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in settings.items()]
+    return "\n".join([f"version = {FILE_VERSION}", "", "[settings]", *lines, ""])
+
+
+def parse_size(name: str, value: object) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d*)?)\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
+    size = int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " ")) if found else 0
+    if size < 1 << 20:
+        raise UsageError(f"{name} must be a size such as 8GB or 500MB, not {value!r}.")
+    return size

@@ -4,27 +4,36 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import inspect
 import os
+import re
 import shutil
 import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from paceline.conditions import Conditions
 from paceline.errors import UsageError, WorkloadError
+from paceline.redaction import redact
+
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
     """A training to measure. Give exactly one of `script`, `module` and `function`.
 
-    The commands also take a bare path or function, so this is needed only for arguments, a module
-    or another interpreter:
+    The commands also take a bare path or function, so this is needed only for arguments, a module,
+    another interpreter or imposed conditions:
 
         paceline.run(paceline.Workload(script="train.py", args=["--epochs", "3"]))
+
+    A placeholder such as `{width}` in `args`, or a function's keyword parameter, can be set, varied
+    and tuned like any setting.
     """
 
     script: str | os.PathLike[str] | None = None
@@ -32,6 +41,7 @@ class Workload:
     function: Callable[[], object] | None = None
     args: Sequence[str] = ()
     python: str | os.PathLike[str] | None = None
+    conditions: Conditions | None = None
 
     def __post_init__(self) -> None:
         if sum(part is not None for part in (self.script, self.module, self.function)) != 1:
@@ -58,6 +68,10 @@ class Program:
     source: str | None
     pickled: bytes | None = None
     import_paths: tuple[str, ...] = ()
+    own_python: bool = True  # Paceline's, so on another node that node's
+    placeholders: tuple[str, ...] = ()
+    defaults: dict[str, Any] = field(default_factory=dict)  # of a function's placeholders
+    conditions: dict[str, Any] = field(default_factory=dict)
 
     def describe(self) -> dict[str, Any]:
         readable = self.source is not None and os.path.isfile(self.source)
@@ -65,9 +79,10 @@ class Program:
             "name": self.name,
             "kind": self.kind,
             "target": self.target,
-            "args": list(self.args),
+            "args": [redact(arg) for arg in self.args],
             "python": self.python,
             "cwd": self.cwd,
+            "imposed": str(Conditions(**self.conditions)) or None,
             "sha256": hashlib.sha256(Path(self.source or "").read_bytes()).hexdigest() if readable else None,
             **_git_state(os.path.dirname(self.source or "") if readable else self.cwd),
         }
@@ -82,7 +97,17 @@ def prepare(workload: WorkloadLike) -> Program:
             raise UsageError(f"A workload is a script's path, a function or a Workload, not {workload!r}.")
         workload = Workload(function=workload)
     python = _interpreter(workload.python)
-    program = functools.partial(Program, args=tuple(map(str, workload.args)), python=python, cwd=os.getcwd())
+    args, keywords = tuple(map(str, workload.args)), _keywords(workload.function)
+    program = functools.partial(
+        Program,
+        args=args,
+        python=python,
+        cwd=os.getcwd(),
+        own_python=workload.python is None,
+        placeholders=tuple(keywords or dict.fromkeys(PLACEHOLDER.findall(" ".join(args)))),
+        defaults={name: value for name, value in keywords.items() if isinstance(value, (int, float, str))},
+        conditions=workload.conditions.stored() if workload.conditions else {},
+    )
     if workload.script is not None:
         script = os.fspath(workload.script)
         _check_script(script, own_python=workload.python is None)
@@ -101,6 +126,14 @@ def prepare(workload: WorkloadLike) -> Program:
         pickled=_pickle(workload.function, name),
         import_paths=tuple(os.path.abspath(path) for path in sys.path) if workload.python is None else (),
     )
+
+
+def _keywords(function: Callable[[], object] | None) -> dict[str, Any]:
+    try:
+        parameters = inspect.signature(function).parameters.values() if function else ()
+    except (TypeError, ValueError):
+        return {}
+    return {p.name: p.default for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
 def _pickle(function: object, name: str) -> bytes:

@@ -30,6 +30,13 @@ class LineTime:
     share: float  # of the slow steps' time: what it gained, or what it takes if nothing is compared
     sure: bool  # beyond the chance of sampling
 
+    def setting(self) -> str:
+        """Where it runs and what it calls, to follow a statement about its time."""
+        parts = [f"in {self.call}"] if self.call else []
+        parts += {"main": [], "worker": ["in a loader worker"], "thread": ["in another thread"]}[self.place]
+        parts += [f"called from {self.callers[-1]}"] if self.callers else []
+        return f" ({', '.join(parts)})" if parts else ""
+
 
 def _samples(recording: Recording) -> tuple[pd.DataFrame, list[Stack]]:
     """Stack samples, less those taken during occasional evaluation."""

@@ -6,7 +6,7 @@ A smaller change counts when it is the script's own: one phase grew while anothe
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -34,6 +34,7 @@ class Shape:
     slowdown: float | None = None
     onset: int | None = None  # index into the series
     lost_share: float | None = None  # of all the time, against running at the fast pace throughout
+    stalls: Mask | None = None  # recurring ones, which can lie on top of a decay or a cliff
 
 
 def classify(seconds: Floats, phases: Floats | None = None) -> Shape:
@@ -51,7 +52,7 @@ def classify(seconds: Floats, phases: Floats | None = None) -> Shape:
         fifth = max(1, count // 5)
         drift = float(seconds[-fifth:].mean() / seconds[:fifth].mean())
         shape = Shape("steady", np.zeros(count, bool), np.ones(count, bool), drift)
-    return shape
+    return replace(shape, stalls=stalls)
 
 
 def _measured(kind: str, seconds: Floats, slow: Mask, fast: Mask, onset: int) -> Shape:

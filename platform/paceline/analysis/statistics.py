@@ -42,3 +42,26 @@ def speedup(
     if logs is None:
         return None
     return Interval(*(math.exp(min(bound, 50)) for bound in (logs.value, logs.low, logs.high)))
+
+
+# The numbers of pairs at which a test may stop. Each gets an equal part of the 5% error.
+LOOKS = (3, 4, 6, 9, 14, 22)
+
+
+def sequential_speedup(
+    baseline_seconds: Sequence[float], variant_seconds: Sequence[float], family: int = 1, looks: Sequence[int] = LOOKS
+) -> Interval | None:
+    """An interval that holds however the test came to stop, and for all `family` tests at once.
+
+    Pairs beyond the last whole look are left out: with them the stopping rule could bias it.
+    """
+    count = max((look for look in looks if look <= len(baseline_seconds)), default=0)
+    return speedup(baseline_seconds[:count], variant_seconds[:count], 0.05 / len(looks) / family)
+
+
+def proportion(hits: int, total: int) -> Interval:
+    """Wilson's interval, which stays honest at none and at all."""
+    share, spread = hits / total, 1.96**2 / total
+    middle = (share + spread / 2) / (1 + spread)
+    half = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
+    return Interval(share, max(0.0, middle - half), min(1.0, middle + half))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from paceline.analysis.bound import bound_of
 from paceline.analysis.profile import LineTime, line_times
 from paceline.analysis.shape import FEWEST_STEPS, Floats, Mask, Shape, classify
 from paceline.analysis.steal import LASTING_SECONDS, stolen_seconds
@@ -14,7 +15,6 @@ from paceline.probe.stream import PHASES
 from paceline.recording import Recording
 
 _WARM_UP_STEPS = 10
-_INPUT_BOUND_SHARE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +42,11 @@ class Verdict:
     judged: Mask
     slow: Mask
     fast: Mask
+    stalls: Mask
+
+    @property
+    def worsens(self) -> bool:
+        return self.shape in ("decay", "cliff")
 
     @property
     def changes(self) -> bool:
@@ -49,12 +54,12 @@ class Verdict:
 
 
 def judged_steps(steps: pd.DataFrame) -> Mask:
-    """All but warm-up, the first step of each training, and steps that Paceline's own work overlapped."""
+    """All but warm-up, the first step of each training, and steps that Paceline itself disturbed."""
     judged: Mask = ~steps["first"].to_numpy()
     judged[: min(_WARM_UP_STEPS, len(steps) // 10)] = False
     if judged.sum() < len(steps) / 4:  # trainings of a step each
         judged = np.arange(len(steps)) >= min(1, len(steps) - 1)
-    clear = judged & ~steps["overlapped"].to_numpy()
+    clear = judged & ~steps["overlapped"].to_numpy() & ~steps["altered"].to_numpy()
     return clear if clear.any() else judged
 
 
@@ -75,23 +80,21 @@ def phase_seconds(recording: Recording) -> tuple[Floats, Floats]:
     return phases, stolen
 
 
-def judge(recording: Recording, among: Mask | None = None) -> Verdict:
-    """`among` leaves steps out, such as those taken with a switch on."""
+def judge(recording: Recording) -> Verdict:
     steps = recording.steps
-    judged = judged_steps(steps) if among is None else judged_steps(steps) & among
+    judged = judged_steps(steps)
     phases, stolen = phase_seconds(recording)
     seconds = phases.sum(axis=1)
     used, shape = _shape_by_model(steps, seconds, phases, judged)
     at = np.flatnonzero(used)
-    slow, fast = np.zeros(len(steps), bool), np.zeros(len(steps), bool)
+    slow, fast, stalls = np.zeros((3, len(steps)), bool)
+    stalls[at] = False if shape.stalls is None else shape.stalls
     slow[at[shape.slow]], fast[at[shape.fast]] = True, True
 
     kept = steps[judged]
     total = kept["seconds"].sum()
     shares = {p: float(kept[p].sum() / total) if kept[p].notna().any() and total else None for p in PHASES}
     growth = phases[slow].mean(axis=0) - phases[fast].mean(axis=0) if slow.any() else None
-    normal = steps[fast]
-    waits = len(normal) > 0 and normal["data"].sum() >= _INPUT_BOUND_SHARE * seconds[fast].sum()
     counted = kept[kept["samples"].notna()]
     return Verdict(
         steps=len(steps),
@@ -105,7 +108,7 @@ def judge(recording: Recording, among: Mask | None = None) -> Verdict:
         fast_ms=_ms(seconds[fast].mean()) if slow.any() else None,
         slow_ms=_ms(seconds[slow].mean()) if slow.any() else None,
         rate=float(counted["samples"].sum() / total) if len(counted) > len(kept) / 2 else None,
-        bound="input" if waits else None,
+        bound=bound_of(recording, phases, fast),
         phases=shares,
         phase_growth_ms={} if growth is None else dict(zip(PHASES, map(_ms, growth), strict=True)),
         more_work=_more_work(steps[slow], steps[fast], shape.slowdown or 1) if slow.any() else None,
@@ -116,6 +119,7 @@ def judge(recording: Recording, among: Mask | None = None) -> Verdict:
         judged=judged,
         slow=slow,
         fast=fast,
+        stalls=stalls,
     )
 
 
@@ -153,6 +157,11 @@ def telling_lines(recording: Recording, verdict: Verdict) -> list[LineTime]:
     """The lines whose time grew; or, if nothing changed, the lines that take the most."""
     if not verdict.slow.any():
         return line_times(recording, verdict.seconds, verdict.judged) if verdict.judged.any() else []
+    return line_times(recording, verdict.seconds, *contrasted_steps(verdict))
+
+
+def contrasted_steps(verdict: Verdict) -> tuple[Mask, Mask]:
+    """The slow and the fast steps whose profiles are compared."""
     slow, fast = verdict.slow, verdict.fast
     if verdict.shape == "decay":
         # The two ends of a short run hold few samples, so take in more of the middle.
@@ -160,4 +169,4 @@ def telling_lines(recording: Recording, verdict: Verdict) -> list[LineTime]:
         after_onset = np.arange(len(slow)) >= (verdict.onset_step or 0)
         slow = slow | (verdict.judged & after_onset & (position > 0.7))
         fast = (fast | (verdict.judged & (position < 0.25))) & ~slow
-    return line_times(recording, verdict.seconds, slow, fast)
+    return slow, fast

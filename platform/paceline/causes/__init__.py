@@ -12,6 +12,8 @@ import pkgutil
 
 from paceline.causes._base import Cause, Switch
 
+__all__ = ["Cause", "all_causes", "all_switches"]
+
 
 @functools.cache
 def all_causes() -> dict[str, type[Cause]]:

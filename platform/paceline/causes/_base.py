@@ -33,6 +33,8 @@ class Remedy:
     fix: str
     # False if finding no gain says little about the cause, as with more workers on few cores.
     decisive: bool = True
+    # False if the training that it leaves is too unlike the user's to be searched for further faults.
+    representative: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +48,9 @@ class Suspicion:
     share: float | None = None
     # Its gauge keeps rising, so a small cost now will be a large one later.
     grows: bool = False
+    # For a cause in the machine rather than the code: whether its gauge moves with the slowdown.
+    # If so it stands in place of the lines where the time shows; if not it says nothing about them.
+    explains: bool | None = None
     # It strikes during the steps that otherwise count as warm-up.
     from_first_step: bool = False
 
@@ -70,6 +75,10 @@ class Cause:
         """A reading, taken between two steps now and then; None if there is nothing to record."""
         return None
 
+    def worker_gauge(self) -> dict[str, Any] | None:
+        """The same in a loader worker, between two batches."""
+        return None
+
     def after_fork(self) -> None:
         """Forget what a forked child has inherited."""
 
@@ -84,6 +93,11 @@ class Cause:
     @staticmethod
     def suspect(evidence: Evidence) -> list[Suspicion]:
         raise NotImplementedError
+
+    @staticmethod
+    def idle(switch: str, evidence: Evidence) -> str | None:
+        """Why one of its switches could do nothing for this script, if it could not."""
+        return None
 
     @staticmethod
     def unmeasured(evidence: Evidence) -> str | None:

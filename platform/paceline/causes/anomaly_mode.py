@@ -53,6 +53,10 @@ class AnomalyMode(Cause):
         self._set(self._wanted[0] and not self._off, *self._wanted[1:])
 
     @staticmethod
+    def idle(switch: str, evidence: Evidence) -> str | None:
+        return None if evidence.gauges("anomaly_mode") else "anomaly detection is not on"
+
+    @staticmethod
     def suspect(evidence: Evidence) -> list[Suspicion]:
         readings = evidence.gauges("anomaly_mode")
         if not readings:

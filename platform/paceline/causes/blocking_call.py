@@ -44,15 +44,23 @@ class BlockingCall(Cause):
         found = {}
         for entry in evidence.steady_lines:
             if _holds_up_every_step(entry, evidence):
-                found[entry.where] = entry.share, (
-                    f"This line takes {entry.slow_ms:.2f} ms in the average step{entry.setting()}: "
-                    f"{entry.share:.0%} of the time."
+                found[entry.where] = (
+                    entry.share,
+                    (
+                        f"This line takes {entry.slow_ms:.2f} ms in the average step{entry.setting()}: "
+                        f"{entry.share:.0%} of the time."
+                    ),
                 )
         stalls, weight = evidence.stall_lines
         for entry in evidence.culprits(stalls) if not evidence.verdict.more_work else []:
-            found[entry.where] = entry.share * weight, (
-                f"This line holds the stalls: {entry.slow_ms:,.1f} ms in a slow step against {entry.fast_ms:.1f} ms"
-                f"{entry.setting()}. That is {entry.share * weight:.0%} of the time."
+            if evidence.worsens and entry.where in {grown.where for grown in evidence.culprits(evidence.changed_lines)}:
+                continue  # stalls that grow are growing work
+            found[entry.where] = (
+                entry.share * weight,
+                (
+                    f"This line holds the stalls: {entry.slow_ms:,.1f} ms in a slow step against {entry.fast_ms:.1f} ms"
+                    f"{entry.setting()}. That is {entry.share * weight:.0%} of the time."
+                ),
             )
         return [
             Suspicion(summary=summary, where=where, key=str(where), fix=_FIX, share=share)

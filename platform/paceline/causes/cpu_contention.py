@@ -26,7 +26,7 @@ class CpuContention(Cause):
         workers = evidence.recording.last("effect").get("workers") or 0
         when = " during the slow steps" if verdict.changes else ""
         if not verdict.steal_discounted and level("steal_cores") >= _NOTICEABLE_CORES:
-            summary = f"This virtual machine's host takes {level('steal_cores'):.1f} cores' worth of time{when} (steal)."
+            summary = f"This virtual machine's host steals {level('steal_cores'):.1f} cores' worth of time{when}."
             fix = "Use an instance with dedicated cores; on a burstable one, check its CPU credits."
         elif level("throttled_cores") >= _NOTICEABLE_CORES:
             summary = (
@@ -45,7 +45,7 @@ class CpuContention(Cause):
             fix = "Start fewer side processes, or give them other cores."
         else:
             return []
-        return [Suspicion(summary=summary, fix=fix)]
+        return [Suspicion(summary=summary, fix=fix, explains=evidence.waits_more_when_slow)]
 
     @staticmethod
     def unmeasured(evidence: Evidence) -> str | None:

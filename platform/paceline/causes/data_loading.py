@@ -43,6 +43,7 @@ class DataLoading(Cause):
         from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
         super().__init__(probe)
+        self._loader: dict[str, Any] | None = None
 
         @probe.shielded
         def note(loader: Any) -> None:
@@ -72,7 +73,6 @@ class DataLoading(Cause):
 
             return fetch
 
-        self._loader: dict[str, Any] | None = None
         self._batches: dict[Any, Any] = {}
         if self.settings.get("batched_fetch"):
             wrap(_MapDatasetFetcher, "fetch")(fetch_at_once)
@@ -91,6 +91,11 @@ class DataLoading(Cause):
         return loader
 
     @staticmethod
+    def idle(switch: str, evidence: Evidence) -> str | None:
+        plain = any(reading["tensors"] for reading in evidence.gauges("data_loading"))
+        return None if plain else "it needs a DataLoader over a TensorDataset"
+
+    @staticmethod
     def suspect(evidence: Evidence) -> list[Suspicion]:
         verdict, steps = evidence.verdict, evidence.recording.steps
         # A wait that only grows, or only stalls, has a line of its own under the causes for those.
@@ -107,7 +112,7 @@ class DataLoading(Cause):
         remedies = []
         if loader["tensors"]:
             summary += " The loader takes a TensorDataset apart row by row, and stacks the rows again."
-            fix = "Index the tensors once a batch: for rows in torch.randperm(len(x)).split(batch_size): x[rows], y[rows]"
+            fix = "Index the tensors once a batch: x[rows], y[rows] for rows in torch.randperm(len(x)).split(size)."
             remedies.append(Remedy(settings={"batched_fetch": True}, label="Fetched a batch at a time", fix=fix))
         elif hottest is not None:
             where = hottest.where
@@ -117,9 +122,12 @@ class DataLoading(Cause):
             settings = {"workers": more, "persistent_workers": True}
             cure = f"{fix} Or pass num_workers={more}, persistent_workers=True."
             remedies.append(Remedy(settings=settings, label=f"With {more} workers", fix=cure, decisive=False))
+        if workers and loader["tensors"]:
+            cure = "The data is in memory, so handing it over from a worker is all cost: pass num_workers=0."
+            remedies.append(Remedy(settings={"workers": 0}, label="With no workers", fix=cure, decisive=False))
         if share >= _LIMITING:
             label = "Replaying one batch, which gives the most that faster loading could gain"
-            remedies.append(Remedy(settings={"replay_batch": True}, label=label, fix=fix))
+            remedies.append(Remedy(settings={"replay_batch": True}, label=label, fix=fix, representative=False))
         located = float(share) if share >= _LIMITING else None
         return [Suspicion(summary=summary, where=where, fix=fix, remedies=tuple(remedies), share=located)]
 

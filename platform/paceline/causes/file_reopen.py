@@ -65,7 +65,7 @@ class FileReopen(Cause):
                 return init
 
         after_import("h5py", watch_h5py)  # it opens files in C, with no audit event
-        if probe.spec.trial:  # an audit hook can never be removed, and taxes every audited call
+        if probe.spec.inspect:  # an audit hook can never be removed, and taxes every audited call
 
             def audit(event: str, arguments: Any) -> None:
                 if event == "sqlite3.connect" or (event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)):
@@ -92,7 +92,8 @@ class FileReopen(Cause):
         most = [[frames.with_source(site), os.path.basename(p), n] for (site, p), n in opens.most_common(8) if n > 1]
         return {"opens": most} if most else None
 
-    worker_gauge = gauge
+    def worker_gauge(self) -> dict[str, Any] | None:
+        return self.gauge()
 
     def _share_handles(self, kind: Any) -> None:
         @wrap(kind, "__init__")

@@ -66,7 +66,7 @@ class GarbageCollection(Cause):
             self.flip(True)
         costs, self._costs = self._costs, {}
         pauses = [[explicit, frames.with_source(site), *cost] for (explicit, site), cost in costs.items()]
-        return {"pauses": pauses} if sum(pause[3] for pause in pauses) > 0.001 else None
+        return {"pauses": pauses} if sum(cost[1] for cost in costs.values()) > 0.001 else None
 
     def flip_value(self) -> Any:
         return (not self._quiet and self._paused_ever > 0.02 * self.probe.training_seconds()) or None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from paceline.causes._base import Cause, Remedy, Suspicion, Switch
 from paceline.probe import frames, variables
+from paceline.probe.stream import clock
 
 if TYPE_CHECKING:
     from paceline.analysis.evidence import Evidence
@@ -42,11 +43,14 @@ class GraphGrowth(Cause):
         self._carrier: dict[str, Any] = {}
         self._searches = self._first = 0
         self._grown = False
+        self._not_before = 0.0
         probe.tracker.loss_watcher = self._count
         if self.settings.get("cut_graph"):
             self._cut_between_steps()
 
     def gauge(self) -> dict[str, Any] | None:
+        if clock() < self._not_before:
+            return None
         counts, self._counts = self._counts, []
         if self._searches < 5 and not self._carrier and self.probe.tracker.steps > 2 and self._grown:
             # Which variable's history does the next loss reach into?
@@ -61,7 +65,9 @@ class GraphGrowth(Cause):
     def _count(self, loss: Any) -> None:
         roots = [] if loss.grad_fn is None else [loss.grad_fn]
         held, self._held = self._held, {}
+        started = clock()
         count = len(_walk(roots))
+        self._not_before = clock() + min((clock() - started) * (20 if self.probe.spec.trial else 500), 60)
         self._counts.append(count)
         self._first = self._first or count
         self._grown = count > self._first + 4
@@ -93,8 +99,8 @@ class GraphGrowth(Cause):
         def new_step() -> None:
             nonlocal start
             if not start:
-                Cutting().__enter__()
-            start = torch.autograd._get_sequence_nr()
+                Cutting().__enter__()  # type: ignore[no-untyped-call]
+            start = torch._C._autograd._get_sequence_nr()
 
         self.probe.every_step.append(new_step)
 

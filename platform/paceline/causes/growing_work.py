@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from paceline.analysis.evidence import Evidence
 
 _FIX = "Make this line's work independent of how long the run has been going: "
+_USUAL_ADVICE = "bound or reset whatever it goes through."
 _ADVICE = (
     (("cat(", "concat", "stack(", "np.append", "vstack"), "append to a list, and join it once at the end."),
     ((" in ",), "test membership in a set, not a list."),
@@ -24,6 +25,11 @@ class GrowingWork(Cause):
 
     @staticmethod
     def suspect(evidence: Evidence) -> list[Suspicion]:
+        if evidence.trend is not None:
+            line = evidence.trending_line()
+            summary = "One line's share of the step is growing." if line else "Steps are slowly getting slower."
+            where = line.where if line else None
+            return [Suspicion(summary=summary, where=where, fix=_FIX + _USUAL_ADVICE, grows=True)]
         if not evidence.worsens or evidence.verdict.more_work:
             return []
         found = []
@@ -37,7 +43,7 @@ class GrowingWork(Cause):
                     ),
                     where=entry.where,
                     key=str(entry.where),
-                    fix=_FIX + (advice or "bound or reset whatever it goes through."),
+                    fix=_FIX + (advice or _USUAL_ADVICE),
                     share=entry.share,
                 )
             )

@@ -98,6 +98,10 @@ class HookLeak(Cause):
                 pile.shelved = []
 
     @staticmethod
+    def idle(switch: str, evidence: Evidence) -> str | None:
+        return None if evidence.gauges("hook_leak") else "no hook is registered twice"
+
+    @staticmethod
     def suspect(evidence: Evidence) -> list[Suspicion]:
         readings = evidence.gauges("hook_leak")
         piles = [(count, site, target) for reading in readings for site, count, target in reading["piles"]]

@@ -93,6 +93,7 @@ class MemoryPressure(Cause):
                 fix=fix,
                 remedies=(remedy,) if paging else (),
                 share=evidence.slow_excess if paging else None,
+                explains=bool(paging),
             )
         ]
 

@@ -34,6 +34,7 @@ class Recompilation(Cause):
         def _(original: Any) -> Any:
             def compile(*args: Any, **kwargs: Any) -> Any:
                 self._site = frames.caller() or self._site
+                probe.stream.emit("compiling")
                 probe.inspector.enabled = False  # its tracing would itself cause compilations
                 return original(*args, **{**kwargs, **({"disable": True} if self.settings.get("eager") else {})})
 
@@ -59,6 +60,10 @@ class Recompilation(Cause):
                 site=frames.with_source(self._site or frames.caller()),
                 reason=str(failures[-1].reason).splitlines()[0].split("  #")[0][:120] if failures else None,
             )
+
+    @staticmethod
+    def idle(switch: str, evidence: Evidence) -> str | None:
+        return None if evidence.recording.events("compiling") else "torch.compile is not used"
 
     @staticmethod
     def suspect(evidence: Evidence) -> list[Suspicion]:

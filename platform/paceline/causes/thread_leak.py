@@ -71,4 +71,5 @@ class ThreadLeak(Cause):
         elif not evidence.worsens:
             return []
         fix = "Start one thread and reuse it, or stop and join each before starting the next."
-        return [Suspicion(summary=summary, where=evidence.line(last["site"]), fix=fix, share=share, grows=True)]
+        where = evidence.line(last["site"])
+        return [Suspicion(summary=summary, where=where, fix=fix, share=share, grows=True, explains=evidence.worsens)]

@@ -47,11 +47,13 @@ class ThreadOversubscription(Cause):
         return {"threads": self._threads(), "site": frames.with_source(self._site)}
 
     def flip_value(self) -> Any:
+        from paceline.runner.cgroups import CpuGroup
+
         threads = self._threads()
         if threads == 1:
             return None
         cores: float = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return _fewer(threads, min(cores, self.probe.quota_cores() or math.inf))
+        return _fewer(threads, min(cores, CpuGroup(os.getpid()).read()[0] or math.inf))
 
     def flip(self, value: Any) -> None:
         from paceline.probe.overrides.threads import resize_pools
@@ -89,7 +91,8 @@ class ThreadOversubscription(Cause):
 
         remedies = tuple(map(remedy, dict.fromkeys([_fewer(threads, cores), 1])))
         where = evidence.line(readings[-1]["site"]) if readings else None
-        return [Suspicion(summary=summary, where=where, fix=remedies[0].fix, remedies=remedies)]
+        explains = evidence.waits_more_when_slow
+        return [Suspicion(summary=summary, where=where, fix=remedies[0].fix, remedies=remedies, explains=explains)]
 
     @staticmethod
     def unmeasured(evidence: Evidence) -> str | None:

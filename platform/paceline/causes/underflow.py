@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from paceline.causes._base import WORTH_TESTING, Cause, Remedy, Suspicion, Switch
 from paceline.probe import frames
-from paceline.probe.patching import wrap
+from paceline.probe.patching import wrap, wrap_operator
 from paceline.probe.stream import OPTIMIZER
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ _SQUARES = ("exp_avg_sq", "max_exp_avg_sq", "square_avg", "acc_delta")
 _SOFTMAXES = ("softmax", "log_softmax", "logsumexp")
 _SAMPLE, _MOST_TENSORS = 2048, 8
 _NOTICEABLE = 0.02
+_WORST_SECONDS = 0.4e-6  # for one number of an optimizer's state, on the slowest path of any CPU
 
 
 def _sample(tensor: Any) -> Any:
@@ -97,20 +98,27 @@ class Underflow(Cause):
                 self._operations[key] = max(share, self._operations.get(key, 0.0))
 
     def gauge(self) -> dict[str, Any] | None:
+        from paceline.probe.facts import parameters_of
+
         operations, self._operations = self._operations, {}
         reading: dict[str, Any] = {}
         if operations:
             reading["operations"] = [[*key[:2], frames.with_source(key[2]), share] for key, share in operations.items()]
         if (optimizer := self.probe.tracker.optimizer()) is not None:
-            weights = sorted(self.probe.weights_of(optimizer), key=lambda weight: -weight.numel())[:_MOST_TENSORS]
+            weights = sorted(parameters_of(optimizer), key=lambda weight: -weight.numel())[:_MOST_TENSORS]
             tensors: dict[str, list[Any]] = {"weights": weights, "gradients": [weight.grad for weight in weights]}
             for weight in weights:
                 for name, state in optimizer.state.get(weight, {}).items():
                     tensors.setdefault(str(name), []).append(state)
             shares = {name: share for name, group in tensors.items() if (share := _shares(name, group))}
             if shares:
+                reading["elements"] = sum(weight.numel() for weight in weights)
                 reading.update(shares=shares, site=frames.with_source(self.probe.optimizer_sites.get(optimizer)))
         return reading or None
+
+    @staticmethod
+    def idle(switch: str, evidence: Evidence) -> str | None:
+        return None if evidence.gauges("underflow") else "no number underflows"
 
     @staticmethod
     def suspect(evidence: Evidence) -> list[Suspicion]:
@@ -151,13 +159,15 @@ def _guard_exp() -> None:
 
         return call
 
-    for owner in (torch, torch.Tensor):
-        for name, make in (("exp", exp), ("exp_", exp_in_place), ("softmax", softmax), ("logsumexp", softmax)):
-            wrap(owner, name)(make)
+    for name, make in (("exp", exp), ("exp_", exp_in_place), ("softmax", softmax), ("logsumexp", softmax)):
+        wrap_operator(name, make)
+        wrap(torch.Tensor, name)(make)
 
 
 def _in_operations(evidence: Evidence, readings: list[dict[str, Any]]) -> Suspicion | None:
-    seen = [(*entry[:2], evidence.line(entry[2]), entry[3]) for r in readings for entry in r.get("operations", [])]
+    seen: list[Any] = [
+        (*entry[:2], evidence.line(entry[2]), entry[3]) for r in readings for entry in r.get("operations", [])
+    ]
     arguments = [entry for entry in seen if entry[0] == "argument"]
     # The time shows in the operation itself, in those that take its result, or in their backward pass.
     backward = evidence.verdict.phases["backward"] or 0
@@ -188,6 +198,12 @@ def _in_state(evidence: Evidence, readings: list[dict[str, Any]]) -> Suspicion |
     if not decayed or (worst := max(decayed, key=lambda entry: (entry[1] in _SQUARES) + entry[0]))[0] < _NOTICEABLE:
         return None
     share, name, reading = worst
+    step_seconds = (evidence.verdict.slow_ms or evidence.verdict.mean_ms or 0) / 1000
+    if (
+        name not in ("weights", "gradients")
+        and share * reading["elements"] * _WORST_SECONDS < WORTH_TESTING * step_seconds
+    ):
+        return None  # the state of a few dead units
     step = next(r["step"] for value, other, r in decayed if other == name and value >= share / 2)
     what = name if name in ("weights", "gradients") else f"optimizer's {name}"
     summary = f"{share:.0%} of the {what} has decayed below {_SMALLEST_NORMAL:.1e} by step {step:,}."

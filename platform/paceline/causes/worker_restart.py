@@ -45,6 +45,10 @@ class WorkerRestart(Cause):
             return iterate
 
     @staticmethod
+    def idle(switch: str, evidence: Evidence) -> str | None:
+        return None if evidence.gauges("data_loading") else "it needs a training DataLoader"
+
+    @staticmethod
     def suspect(evidence: Evidence) -> list[Suspicion]:
         events, steps = evidence.recording.events("workers_started"), evidence.recording.steps
         firsts = steps.index.isin(steps["end"].searchsorted([event["time"] for event in events[1:]]))

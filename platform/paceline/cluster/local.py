@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import logging
 import os
 import secrets
 import signal
 import site
 import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
@@ -61,7 +63,24 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
 def is_private(address: str | None) -> bool:
     """Whether a study with this address starts a Ray of its own."""
     running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    return not running and (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
+    return not running and _address(address) == "local"
+
+
+def _address(given: str | None) -> str:
+    return given or os.environ.get("RAY_ADDRESS") or ("auto" if _on_launched_head() else "local")
+
+
+def _on_launched_head() -> bool:
+    """`ray submit` over ssh names no address. `ray up` has left its cluster file in the head's home."""
+    config = Path("~/ray_bootstrap_config.yaml").expanduser()
+    started = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray", "ray_current_cluster")
+    return started.exists() and config.is_file() and "cluster_name" in config.read_text(errors="replace")
+
+
+def _our_code() -> list[str]:
+    """Paceline, and the pure-Python libraries that it needs on a worker. Ray brings psutil."""
+    found = (importlib.util.find_spec(name) for name in ("paceline", "cloudpickle", "pynvml", "threadpoolctl"))
+    return [str(spec.origin).removesuffix(os.sep + "__init__.py") for spec in found if spec is not None]
 
 
 @contextlib.contextmanager
@@ -72,10 +91,11 @@ def connect(address: str | None) -> Iterator[None]:
         with private_ray():
             yield
     else:
-        address = address or os.environ["RAY_ADDRESS"]
+        runtime = {"env_vars": {"RAY_worker_niceness": "0"}, "py_modules": _our_code()}
         with (
-            _environment(_ALWAYS),
-            _session(address=address, runtime_env={"env_vars": {"RAY_worker_niceness": "0"}}),
+            # Under `ray job submit` the job has an environment of its own, with which this one merges.
+            _environment({**_ALWAYS, "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1", "RAY_RUNTIME_ENV_IGNORE_GITIGNORE": "1"}),
+            _session(address=_address(address), runtime_env=runtime),
         ):
             yield
 

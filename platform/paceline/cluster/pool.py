@@ -3,42 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import io
 import itertools
 import os
 import tarfile
+import tempfile
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paceline.cluster import local
+from paceline.cluster import local, nodes, shipping
+from paceline.cluster.nodes import Node
 from paceline.errors import PacelineError, UsageError
-from paceline.runner.request import Request
-from paceline.runner.warm import Template, Warm
+from paceline.runner import guarding
+from paceline.runner.request import Request, RunFile
+from paceline.runner.warm import Template
 from paceline.workload import Program
 
 Block = list[tuple[Request, str]]  # each run, and the folder for its recording
-
-
-@dataclass(frozen=True)
-class Node:
-    id: str
-    name: str
-    cpus: float
-    gpus: int
+MOST_ATTEMPTS = 3
+_SURVEY_SECONDS = 180
 
 
 class Pool:
-    def __init__(self, program: Program, address: str | None, stack: contextlib.ExitStack) -> None:
+    def __init__(self, programs: Sequence[Program], address: str | None, stack: contextlib.ExitStack) -> None:
         """Everything that is started here ends with `stack`."""
         self.private = local.is_private(address)
-        self._program = program
+        self.notes: list[str] = []
+        self._program = programs[0]
         self._environment = dict(os.environ)
         self._keepers: dict[str, Any] = {}
         self._template: Template | None = None
         if self.private:
-            self._template = Template(program, self._environment)  # warms up while Ray starts
+            self._template = Template(self._program, self._environment)  # warms up while Ray starts
             stack.callback(self._template.close)
         stack.enter_context(local.connect(address))
         stack.callback(self._dismiss_keepers)
@@ -48,18 +47,42 @@ class Pool:
         from paceline.cluster import tasks
 
         self._ray, self._tasks = ray, tasks
-        if not self.private:
-            self._environment = tasks.travelling(self._environment)
-        self.nodes = [
-            Node(node["NodeID"], node["NodeManagerHostname"], have["CPU"], int(have.get("GPU", 0)))
-            for node in ray.nodes()
-            if node["Alive"] and (have := node["Resources"]).get("CPU")
-        ]
+        self.nodes = nodes.from_ray(ray.nodes())
         if not self.nodes:
             raise PacelineError("No node of the Ray cluster has a CPU to offer. Start a worker, then try again.")
+        if not self.private:
+            self._environment = tasks.travelling(self._environment)
+            self._parcel = ray.put(shipping.pack(programs))
+            self._survey()
+        self._here = ray.get_runtime_context().get_node_id()
+        self._running: dict[Any, tuple[int, Node]] = {}
         self._turn = itertools.count()
         # A lost run is not tried again behind the study's back.
         self._run_block = ray.remote(max_retries=0, max_calls=0)(tasks.run_block)
+
+    @property
+    def timing_here(self) -> bool:
+        """Whether a block is under way on the driver's own node."""
+        return any(node.id == self._here for _, node in self._running.values())
+
+    def _survey(self) -> None:
+        """Before any run: leave out the nodes that cannot run the workload, and say how the rest differ."""
+        ours, able, refusals = self._tasks.versions_of(self._program.python), [], []
+        for node, answer in [(node, self._keeper_on(node).survey.remote()) for node in self.nodes]:
+            try:
+                survey = self._ray.get(answer, timeout=_SURVEY_SECONDS)
+                why_not, unlike = nodes.objections(survey, ours)
+            except self._ray.exceptions.RayError as error:
+                why_not, unlike = f"Paceline did not start there: {_last_line(error)}", []
+            if why_not is None:
+                able.append(dataclasses.replace(node, gpu_kind=node.gpu_kind or survey["gpu"]))
+            else:
+                refusals.append(f"Node {node.name} is left out: {why_not}.")
+            if unlike:
+                self.notes.append(f"Node {node.name} has {' and '.join(unlike)}.")
+        if not able:
+            raise UsageError(" ".join([*refusals, "No node is left. Put what is missing there, at the same path."]))
+        self.nodes, self.notes = able, refusals + self.notes
 
     def warm_up(self) -> None:
         """Wait until nothing that is still starting could disturb a run."""
@@ -71,13 +94,11 @@ class Pool:
 
         return NodeAffinitySchedulingStrategy(node.id, soft=False)
 
-    def _warm_on(self, node: Node) -> Warm | Any | None:
-        if self._template is not None:
-            return self._template.ready()
+    def _keeper_on(self, node: Node) -> Any:
         if node.id not in self._keepers:
             keeper: Any = self._ray.remote(num_cpus=0, scheduling_strategy=self._pinned_to(node))(self._tasks.Keeper)
-            self._keepers[node.id] = keeper.remote(self._program, self._environment)
-        return self._keepers[node.id].ready.remote()
+            self._keepers[node.id] = keeper.remote(self._program, self._parcel, self._environment)
+        return self._keepers[node.id]
 
     def _dismiss_keepers(self) -> None:
         if self._keepers:
@@ -86,48 +107,103 @@ class Pool:
             for keeper in self._keepers.values():
                 self._ray.kill(keeper)
 
-    def nodes_for(self, block: Block) -> list[Node]:
-        if not any(str(request.settings.get("device")).startswith("cuda") for request, _ in block):
-            return self.nodes
-        if able := [node for node in self.nodes if node.gpus]:
-            return able
-        raise UsageError("device=cuda was asked for, but no node has a GPU. The devices here are: cpu.")
+    def nodes_for(self, requests: Sequence[Request]) -> list[Node]:
+        able = self.nodes
+        for request in requests:
+            device = str(request.overrides.get("device", "cpu"))
+            if device == "mps" and self.private and os.uname().sysname == "Darwin":
+                continue
+            # Ray hands a run one whole GPU, which it then sees as the first.
+            if device != "cpu" and not (able := [n for n in able if n.gpus and device in ("cuda", "cuda:0")]):
+                raise nodes.lacking_device(device, self.nodes)
+        wanted = {request.node for request in requests} - {None}
+        return [node for node in able if not wanted or node.name in wanted]
 
     def _submit(self, block: Block, node: Node) -> Any:
-        may_use_gpu = any(request.settings.get("device") != "cpu" for request, _ in block)
+        may_use_gpu = any(request.overrides.get("device") != "cpu" for request, _ in block)
+        site = self._tasks.Site(self._template.ready()) if self._template else self._keeper_on(node).ready.remote()
+        placed = [(dataclasses.replace(one, labels=one.labels | {"node": node.name}), folder) for one, folder in block]
         return self._run_block.options(
             num_cpus=node.cpus,
             num_gpus=int(may_use_gpu and node.gpus > 0),
             scheduling_strategy=self._pinned_to(node),
-        ).remote(block, self._environment, self._warm_on(node), self.private)
+        ).remote(placed, self._environment, site)
 
     def run(self, blocks: Sequence[Block], on_tick: Callable[[], None]) -> Iterator[int]:
         """Yield the index of each block as it ends. Its node stays idle until the caller asks for more."""
-        waiting = list(enumerate(blocks))
-        running: dict[Any, tuple[int, Node]] = {}
+        waiting, running = deque(range(len(blocks))), self._running
+        lost_on: dict[int, list[Node]] = {}
         try:
             while waiting or running:
-                busy = [node for _, node in running.values()]
-                while waiting and (free := [n for n in self.nodes_for(waiting[0][1]) if n not in busy]):
-                    (index, block), node = waiting.pop(0), free[next(self._turn) % len(free)]
-                    running[self._submit(block, node)] = index, node
-                    busy.append(node)
-                ended, _ = self._ray.wait(list(running), timeout=1)
+                yield from self._place(blocks, waiting, lost_on)
+                ended, _ = self._ray.wait(list(running), timeout=1) if running else ([], [])
                 on_tick()
                 for task in ended:
                     index, node = running.pop(task)
-                    self._collect(task, blocks[index], node)
-                    yield index
+                    if (problem := self._collect(task, blocks[index], node)) is None:
+                        yield index
+                    elif len(lost_on.setdefault(index, [])) + 1 < MOST_ATTEMPTS:
+                        lost_on[index].append(node)
+                        waiting.appendleft(index)
+                        self.notes.append(f"A block was lost on {node.name} ({problem}), and run again.")
+                    else:
+                        _give_up(blocks[index], f"was lost {MOST_ATTEMPTS} times, last on {node.name} ({problem})")
+                        yield index
         finally:
             for task in running:
                 self._ray.cancel(task, force=True)
+            running.clear()
 
-    def _collect(self, task: Any, block: Block, node: Node) -> None:
+    def _place(self, blocks: Sequence[Block], waiting: deque[int], lost_on: dict[int, list[Node]]) -> Iterator[int]:
+        """Start what can start. Yields the blocks that no living node can run."""
+        for index in list(itertools.islice(waiting, 4 * len(self.nodes))):
+            able = self.nodes_for([request for request, _ in blocks[index]])
+            able = [node for node in able if node not in lost_on.get(index, ())] or able
+            busy = Counter(node for _, node in self._running.values())
+            if free := [node for node in able if not busy[node]]:
+                node = free[next(self._turn) % len(free)]
+                waiting.remove(index)
+                self._running[self._submit(blocks[index], node)] = index, node
+            elif not able:
+                waiting.remove(index)
+                _give_up(blocks[index], "could not start: its node has left the cluster")
+                yield index
+
+    def _collect(self, task: Any, block: Block, node: Node) -> str | None:
+        """Bring a block's recordings home. Returns what went wrong, if it was lost."""
         try:
             packed = self._ray.get(task)
         except self._ray.exceptions.RayError as error:
-            cause = str(getattr(error, "cause", error)).strip().splitlines()[-1][:300]
-            raise PacelineError(f"A run on {node.name} was lost: {cause}") from None
+            if isinstance(cause := getattr(error, "cause", None), OSError) and self.private:
+                raise cause from None  # the driver's own disk
+            return self._recover(error, block, node)
         if packed is not None:
-            with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-                archive.extractall(Path(block[0][1]).parent, filter="data")
+            runs = Path(block[0][1]).parent
+            with tarfile.open(fileobj=io.BytesIO(packed)) as archive, tempfile.TemporaryDirectory(dir=runs) as aside:
+                archive.extractall(aside, filter="data")
+                for _, folder in block:
+                    Path(aside, Path(folder).name).rename(folder)
+        return None
+
+    def _recover(self, error: Exception, block: Block, node: Node) -> str:
+        for _, folder in block:
+            guarding.remove_scratch(Path(folder))
+        if (keeper := self._keepers.pop(node.id, None)) is not None:
+            self._ray.kill(keeper)
+        alive = {one["NodeID"] for one in self._ray.nodes() if one["Alive"]}
+        self.nodes = [one for one in self.nodes if one.id in alive]
+        if not self.nodes:
+            raise PacelineError("Every node of the cluster has died. Once it is back, `paceline resume` goes on.")
+        if node.id not in alive:
+            return "the node died"
+        return _last_line(error) if isinstance(error, self._ray.exceptions.RayTaskError) else "its worker died"
+
+
+def _last_line(error: Exception) -> str:
+    return (str(getattr(error, "cause", None) or error).strip().splitlines() or [type(error).__name__])[-1][:200]
+
+
+def _give_up(block: Block, reason: str) -> None:
+    for request, folder in block:
+        Path(folder).mkdir(exist_ok=True)
+        RunFile(request, Path(folder), "cold").finish("failed", None, reason)

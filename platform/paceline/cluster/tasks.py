@@ -2,64 +2,125 @@
 
 from __future__ import annotations
 
+import dataclasses
 import io
+import json
 import os
+import subprocess
 import tarfile
 import tempfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import ray
 
+from paceline.cluster import shipping
 from paceline.probe.spec import THREAD_VARIABLES
+from paceline.runner.gpus import Gpus
 from paceline.runner.request import Request
 from paceline.runner.trial import run_trial
-from paceline.runner.warm import Template, Warm
+from paceline.runner.warm import Template, Warm, short_temporary_folder
 from paceline.workload import Program
 
 # What shapes a run's speed follows the user to another machine; paths and secrets do not.
-_TRAVELLING = ("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "DNNL_", "ONEDNN_", "PYTORCH_", "MALLOC_")
+_TRAVELLING = (
+    "OMP_",
+    "GOMP_",
+    "KMP_",
+    "MKL_",
+    "OPENBLAS_",
+    "DNNL_",
+    "ONEDNN_",
+    "PYTORCH_",
+    "MALLOC_",
+    "PACELINE_GUARD",
+)
+_VERSIONS = "import importlib.metadata as m, platform; print(platform.python_version())"
+_VERSIONS += "; print(m.version('torch').split('+')[0])"
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node that is ready for runs."""
+
+    warm: Warm | None
+    prefix: str | None = None  # of the driver's paths there; None on the driver's own private Ray
 
 
 def travelling(environment: Mapping[str, str]) -> dict[str, str]:
-    return {k: v for k, v in environment.items() if k.startswith(_TRAVELLING) or k in THREAD_VARIABLES}
+    kept = {k: v for k, v in environment.items() if k.startswith(_TRAVELLING) or k in THREAD_VARIABLES}
+    # `ray submit` over ssh and `ray job submit` both set it for the driver. The user did not.
+    by_ray = environment.get("PYTHONWARNINGS") == "ignore" or "RAY_JOB_CONFIG_JSON_ENV_VAR" in environment
+    return {k: v for k, v in kept.items() if not (by_ray and (k, v) == ("OMP_NUM_THREADS", "1"))}
 
 
-def _on_this_node(environment: Mapping[str, str], *, whole: bool) -> dict[str, str]:
-    """The user's environment, not the worker's: Ray's own OMP_NUM_THREADS would hide thread faults."""
-    if whole:
-        return dict(environment)
-    return {**{k: v for k, v in os.environ.items() if k not in THREAD_VARIABLES}, **environment}
+def versions_of(python: str) -> dict[str, str | None]:
+    try:
+        found = subprocess.run([python, "-c", _VERSIONS], capture_output=True, text=True, cwd=os.sep).stdout.split()
+    except OSError:
+        found = []
+    return dict(zip(("Python", "torch"), [*found, None, None], strict=False))
+
+
+def _on_this_node(environment: Mapping[str, str]) -> dict[str, str]:
+    """Ray's own OMP_NUM_THREADS would hide thread faults, and its token is not for the script."""
+    own = {k: v for k, v in os.environ.items() if k not in THREAD_VARIABLES and k != "RAY_AUTH_TOKEN"}
+    if own.get("PYTHONWARNINGS") == "ignore":
+        del own["PYTHONWARNINGS"]
+    return own | dict(environment)
 
 
 class Keeper:
-    """An actor that keeps a template alive on a node of a joined cluster."""
+    """An actor that keeps the workload's files and a template on a node of a joined cluster."""
 
-    def __init__(self, program: Program, environment: dict[str, str]) -> None:
-        self._template = Template(program, _on_this_node(environment, whole=False))
+    def __init__(self, program: Program, parcel: shipping.Parcel, environment: dict[str, str]) -> None:
+        folder = short_temporary_folder()  # the template removes it, however this actor ends
+        self._prefix = shipping.unpack(parcel, os.path.join(folder, "files"))
+        self._program, self._needed = shipping.relocated(program, self._prefix), parcel.needed
+        self._versions = versions_of(self._program.python)
+        self._template = Template(
+            self._program if self._versions["torch"] else None, _on_this_node(environment), folder
+        )
 
-    def ready(self) -> Warm | None:
-        return self._template.ready()
+    def survey(self) -> dict[str, Any]:
+        return {
+            "versions": self._versions,
+            "missing": [path for path in self._needed if not os.path.exists(path)],
+            "gpu": next((gpu["name"] for gpu in Gpus().describe()), None),
+        }
+
+    def ready(self) -> Site:
+        return Site(self._template.ready(), self._prefix)
 
     def close(self) -> None:
         self._template.close()
 
 
-def run_block(
-    runs: list[tuple[Request, str]], environment: dict[str, str], warm: Warm | None, private: bool
-) -> bytes | None:
+def run_block(runs: list[tuple[Request, str]], environment: dict[str, str], site: Site) -> bytes | None:
     """Run one after another. On a joined cluster the recordings go back as an archive."""
-    environment = _on_this_node(environment, whole=private)
+    if site.prefix is not None:
+        environment = _on_this_node(environment)
     if ray.get_gpu_ids():
         environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    if private:
+    if site.prefix is None:
         for request, folder in runs:
-            run_trial(request, Path(folder), environment, warm)
+            run_trial(request, Path(folder), environment, site.warm)
         return None
     packed = io.BytesIO()
-    with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=packed, mode="w") as archive:
+    beside_template = os.path.dirname(site.warm.address) if site.warm else None
+    with (
+        tempfile.TemporaryDirectory(dir=beside_template) as scratch,
+        tarfile.open(fileobj=packed, mode="w") as archive,
+    ):
         for request, folder in runs:
             here = Path(scratch, Path(folder).name)
-            run_trial(request, here, environment, warm)
+            program = shipping.relocated(request.program, site.prefix)
+            run_trial(dataclasses.replace(request, program=program), here, environment, site.warm)
+            # Lines are reported by the names that the user knows.
+            for path in [*here.rglob("*.jsonl"), *here.glob("*.txt")] if site.prefix else []:
+                prefix = json.dumps(site.prefix)[1:-1] if path.suffix == ".jsonl" else site.prefix
+                path.write_bytes(path.read_bytes().replace(prefix.encode(), b""))
             archive.add(here, here.name)
     return packed.getvalue()

@@ -36,6 +36,14 @@ def of_process(spec: Spec) -> dict[str, Any]:
     }
 
 
+def peak_rss_bytes() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def parameters_of(source: Any) -> list[Any]:
     """The parameters of an optimizer or a module."""
     if isinstance(source, torch.nn.Module):

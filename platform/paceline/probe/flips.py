@@ -10,6 +10,7 @@ import random
 import statistics
 from collections import deque
 from collections.abc import Generator, Mapping
+from typing import Any
 
 from paceline.causes import Cause
 from paceline.probe.stream import Stream, clock
@@ -25,11 +26,13 @@ Steps = Generator[None, None, bool]
 
 
 class Flips:
-    def __init__(self, stream: Stream, causes: Mapping[str, Cause], plan: Mapping[str, object]) -> None:
+    def __init__(self, stream: Stream, causes: Mapping[str, Cause], plan: Mapping[str, Any]) -> None:
         """`plan` has `seconds` to spend, and may have the `step` at which to, and the `settings` to test."""
         self._stream, self._causes, self._plan = stream, causes, plan
         self._running: Steps | None = None
+        self.seconds = float(plan["seconds"])
         self._last = False
+        self._enough_at = math.inf
         self._origin = self._window_start = clock()
         self._window_step = 0
         self._paces: deque[float] = deque(maxlen=3)
@@ -42,17 +45,18 @@ class Flips:
     def on_step(self, step: int, deadline: float) -> bool:
         """True when the run has served its purpose."""
         if self._running is None:
-            seconds = float(self._plan["seconds"])  # type: ignore[arg-type]
-            planned = step >= (self._plan.get("step") or math.inf)  # type: ignore[operator]
-            self._last = planned or clock() >= deadline - seconds
+            planned = step >= (self._plan.get("step") or math.inf)
+            self._last = planned or clock() >= deadline - self.seconds
             if not (self._last or self._has_turned_slow(step)):
-                return False
-            self._running = self._test_all(seconds)
+                return clock() >= self._enough_at
+            self._running = self._test_all(self.seconds)
         try:
             next(self._running)
         except StopIteration as outcome:
             self._running = None
             self._usual, self._window_start, self._window_step = max(self._paces, default=math.inf), clock(), step
+            # What remains of the budget is better spent on fresh runs than on more of the same.
+            self._enough_at = min(self._enough_at, clock() + max(10.0, (clock() - self._origin) / 4))
             return self._last or bool(outcome.value)
         return False
 

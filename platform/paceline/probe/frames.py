@@ -9,6 +9,8 @@ import sysconfig
 from types import FrameType
 from typing import Any
 
+from paceline.redaction import redact
+
 Place = tuple[str, int, str]  # file, line, function
 # The user's frames, outermost first; the library call under them; the innermost frame.
 Stack = tuple[tuple[Place, ...], str | None, str | None]
@@ -81,4 +83,4 @@ def with_source(place: Place | None) -> list[Any] | None:
     """A place as it is stored: with its text, since the file may be edited before the report."""
     if place is None:
         return None
-    return [*place, linecache.getline(place[0], place[1]).strip()[:200]]
+    return [*place, redact(linecache.getline(place[0], place[1]).strip()[:400])[:200]]

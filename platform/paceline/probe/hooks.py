@@ -12,6 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils.data import DataLoader, dataloader
 from torch.utils.data._utils import fetch
 
+from paceline.probe import frames
 from paceline.probe.patching import uncompiled, wrap
 from paceline.probe.tracker import NAN, Feed, first_batch
 
@@ -129,7 +130,11 @@ def _watch_optimizers(probe: Probe) -> None:
 
     register_optimizer_step_pre_hook(before)
     register_optimizer_step_post_hook(after)
-    note = probe.shielded(tracker.note_optimizer)
+
+    @probe.shielded
+    def note(optimizer: Any) -> None:
+        tracker.note_optimizer(optimizer)
+        probe.optimizer_sites[optimizer] = frames.caller()
 
     @wrap(torch.optim.Optimizer, "__init__")
     def _(original: Any) -> Any:
@@ -184,6 +189,18 @@ def _watch_loaders(probe: Probe) -> None:
             # A custom collate may put time or graph nodes first.
             size = min(tensor.shape[0], feed.batch_size or tensor.shape[0])
         tracker.end_fetch(feed, size)
+
+    @probe.shielded
+    def note(loader: Any) -> None:
+        probe.loader_sites[loader] = frames.caller()
+
+    @wrap(DataLoader, "__init__")
+    def _(original: Any) -> Any:
+        def init(self: Any, *args: Any, **kwargs: Any) -> None:
+            original(self, *args, **kwargs)
+            note(self)
+
+        return init
 
     @wrap(DataLoader, "__iter__")
     def _(original: Any) -> Any:

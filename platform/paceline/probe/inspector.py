@@ -26,6 +26,8 @@ _FEWEST_STEPS_APART = 7
 _FEWEST_SECONDS_APART = 0.03
 # A call that does next to no arithmetic takes about this long.
 _CALL_SECONDS = 20e-6
+# The inspected step may be the last, and be followed by an hour of something else.
+_MOST_EVENTS, _MOST_CALLS = 200_000, 20_000
 
 
 class _LineClock:
@@ -35,6 +37,7 @@ class _LineClock:
         self.spent: Counter[frames.Place] = Counter()
         self._line: frames.Place | None = frames.caller()
         self._since = clock()
+        self._events = 0
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         return self._on_event if frames.owner_of(frame.f_code.co_filename) == frames.USER else None
@@ -48,6 +51,10 @@ class _LineClock:
                 frame = frame.f_back
         self._line = None if frame is None else (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
         self._since = clock()
+        self._events += 1
+        if self._events > _MOST_EVENTS:
+            self._line = None
+            sys.settrace(None)
         return self._on_event
 
     def attach(self, on: bool) -> None:
@@ -67,11 +74,14 @@ class _Operations(torch.overrides.TorchFunctionMode):
         self._tracker, self._watch = tracker, watch
         self.arithmetic: Counter[str] = Counter()
         self.active = True
+        self.calls = 0
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(function, "__name__", "")
         if not self.active or name in ("backward", "grad", "__get__", "__set__"):
             return function(*args, **(kwargs or {}))
+        self.calls += 1
+        self.active = self.calls < _MOST_CALLS
         self._watch(name, args, kwargs or {})
         phase, started = PHASES[self._tracker.phase], clock()
         result = function(*args, **(kwargs or {}))
@@ -95,21 +105,22 @@ class Inspector:
         for watcher in self.operation_watchers:
             watcher(name, args, kwargs)
 
-    def begin(self, step: int, *, lines_only: bool = False) -> None:
+    def begin(self, step: int) -> None:
         """Inspect the coming step, if one is due."""
         if not self.enabled or step < self._next_step or clock() < self._next_time or sys.gettrace() is not None:
             return
         self._count += 1
         self._next_step = step + _FEWEST_STEPS_APART
-        if self._count % 3 == 1 and not lines_only and not torch._C._len_torch_function_stack():
+        if self._count % 3 == 1 and not torch._C._len_torch_function_stack():
             self._operations = _Operations(self._tracker, self._watch)
-            self._operations.__enter__()
+            self._operations.__enter__()  # type: ignore[no-untyped-call]
         else:
             self._lines = _LineClock()
             self._lines.attach(True)
         self._started = clock()
 
     def end(self) -> None:
+        found: dict[str, Any]
         if self._lines is not None:
             self._lines.attach(False)
             found = {"lines": [[frames.with_source(line), spent] for line, spent in self._lines.spent.most_common(8)]}
@@ -118,7 +129,7 @@ class Inspector:
             # The step can end inside a torch call, where the mode is off the stack for the moment.
             if torch.overrides._get_current_function_mode() is self._operations:
                 self._operations.__exit__(None, None, None)
-            found = {"arithmetic": dict(self._operations.arithmetic)}  # type: ignore[dict-item]
+            found = {"arithmetic": dict(self._operations.arithmetic), "calls": self._operations.calls}
         else:
             return
         self._lines = self._operations = None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import builtins
+import faulthandler
+import functools
 import os
 import sys
 import types
@@ -12,7 +14,7 @@ from typing import Any
 
 from paceline.probe import frames, guard, start
 from paceline.probe.imports import after_import, borrow
-from paceline.probe.spec import ENVIRONMENT_KEY, Spec
+from paceline.probe.spec import ENVIRONMENT_KEY, STACK_SIGNAL, Spec
 
 
 def arm_from_environment() -> None:
@@ -28,6 +30,8 @@ def main(path: str) -> None:
     """Run the workload of the spec at `path`. Ends by SystemExit, as the workload did."""
     spec = Spec.load(path)
     os.environ[ENVIRONMENT_KEY] = path
+    if spec.trial:
+        _offer_stacks(spec)
     guard.engage(spec, first=True)
     start.arm(spec)
     try:
@@ -51,6 +55,14 @@ def main(path: str) -> None:
     sys.exit(0)
 
 
+def _offer_stacks(spec: Spec) -> None:
+    """So that a run that crashes or hangs can say where."""
+    descriptor = os.open(os.path.join(spec.folder, "stack.txt"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+    faulthandler.enable(descriptor)
+    if STACK_SIGNAL is not None:
+        faulthandler.register(STACK_SIGNAL, descriptor)
+
+
 def _begin_round(spec: Spec, number: int) -> None:
     if spec.seed is not None:
         # Runs of one block draw the same numbers, unless the script seeds itself.
@@ -67,7 +79,7 @@ def _prepare(spec: Spec) -> Callable[[], Any]:
         sys.path[:1] = [path for path in spec.import_paths if path not in sys.path[1:]]
         sys.argv = [spec.source or "-c"]
         with open(spec.target, "rb") as file:
-            return borrow("cloudpickle", spec.libraries).load(file)  # type: ignore[no-any-return]
+            return functools.partial(borrow("cloudpickle", spec.libraries).load(file), **spec.keywords)
     if spec.kind == "module":
         sys.path[0] = os.getcwd()
         return lambda: _run_module(spec)

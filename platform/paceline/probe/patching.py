@@ -35,3 +35,13 @@ def wrap(owner: Any, name: str) -> Callable[[Callable[[Any], Any]], None]:
         setattr(owner, name, functools.wraps(original)(wrapper))
 
     return install
+
+
+def wrap_operator(name: str, factory: Callable[[Any], Any]) -> None:
+    """Wrap `torch.name`, and tell TorchScript, which knows its operators by identity."""
+    import torch
+
+    operator = torch.jit._builtins._find_builtin(getattr(torch, name))
+    wrap(torch, name)(factory)
+    if operator is not None:
+        torch.jit._builtins._register_builtin(getattr(torch, name), operator)

@@ -99,11 +99,9 @@ class Sampler:
             stack = frames.describe(current[thread.ident])
             if not stack[0]:
                 continue
-            try:
-                # The kernel's clock id for a thread; pthread_getcpuclockid can crash on one that ended.
-                used[thread.native_id] = seconds = time.clock_gettime((~thread.native_id << 3) | 6)
-            except OSError:
+            if (seconds := thread_seconds(thread)) is None:
                 continue
+            used[thread.native_id] = seconds
             spent = seconds - self._cpu.get(thread.native_id, seconds)
             if spent > 1e-4:
                 self._add(now, spent, (stack, -1, "thread"))
@@ -119,6 +117,17 @@ class Sampler:
             self._next_id += 1
             self._new.append((number, key))
         self._samples += (round(now, 6), round(weight, 6), number)
+
+
+def thread_seconds(thread: threading.Thread) -> float | None:
+    """The CPU time that a thread has used; None where the system does not tell."""
+    if sys.platform != "linux" or thread.native_id is None:
+        return None
+    try:
+        # The kernel's clock id for a thread; pthread_getcpuclockid can crash on one that ended.
+        return time.clock_gettime((~thread.native_id << 3) | 6)
+    except OSError:
+        return None
 
 
 def _set_promptness(*, alone: bool) -> None:

@@ -16,7 +16,11 @@ from typing import Any
 
 import torch
 
-from paceline.probe import facts, frames, hooks, overrides
+from paceline.causes import Cause, all_causes
+from paceline.probe import facts, frames, hardships, hooks, overrides
+from paceline.probe.flips import Flips
+from paceline.probe.gauges import Gauges
+from paceline.probe.inspector import Inspector
 from paceline.probe.patching import uncompiled
 from paceline.probe.sampler import Sampler
 from paceline.probe.spec import Spec
@@ -24,8 +28,8 @@ from paceline.probe.start import Enough
 from paceline.probe.stream import DATA, Stream, clock
 from paceline.probe.tracker import Tracker
 
-RUN_HERTZ, TRIAL_HERTZ = 40, 200
-_CHORE_SECONDS = 0.5
+_HERTZ, _INSPECTED_HERTZ = 25, 200
+_CHORE_SECONDS, _INSPECTED_CHORE_SECONDS = 0.5, 0.1
 
 
 class Probe:
@@ -35,6 +39,14 @@ class Probe:
         self.tracker = Tracker(self.stream, self._between_steps, self._on_source)
         self.manual_step = self.shielded(self.tracker.manual_step)
         self.autocast: Any = None
+        self.autocast_site: frames.Place | None = None
+        # The user's line that made each.
+        self.optimizer_sites: weakref.WeakKeyDictionary[Any, frames.Place | None] = weakref.WeakKeyDictionary()
+        self.loader_sites: weakref.WeakKeyDictionary[Any, frames.Place | None] = weakref.WeakKeyDictionary()
+        self.inspector = Inspector(self.stream, self.tracker, self.shielded, enabled=spec.inspect)
+        self.causes: dict[str, Cause] = {}
+        self.every_step: list[Callable[[], None]] = []
+        self.training = False  # a step has ended
         self._reset()
 
     def _reset(self) -> None:
@@ -44,6 +56,10 @@ class Probe:
         self._deadline = math.inf
         self._fetching: int | None = None
         self._next_chores = 0.0
+        self.busy = False  # with the probe's own chores, which no gauge may count
+        self._gauges = Gauges(self.stream, self.causes, trial=self.spec.inspect)
+        self._flips: Flips | None = None
+        self._began = clock()
         self._introduced = False
         self._stops = 0
         self._effect: dict[str, Any] = {}
@@ -56,6 +72,8 @@ class Probe:
         overrides.install(self)
         hooks.install(self)
         overrides.install_outer(self)
+        self.causes.update({name: cause(self) for name, cause in all_causes().items()})
+        hardships.install(self)
         atexit.register(self.close)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
@@ -82,8 +100,11 @@ class Probe:
         self.stream.emit("failure", traceback=traceback.format_exc())
         self.stream.flush()
 
+    def training_seconds(self) -> float:
+        return clock() - self._began
+
     def close(self) -> None:
-        if self.tracker.row_count:
+        if self.tracker.row_count or self.stream.in_worker:
             self.shielded(self._last_chores)()
         if self.sampler is not None:
             self.sampler.stop()
@@ -91,6 +112,7 @@ class Probe:
 
     def begin_round(self, number: int) -> None:
         """Mark the start of one retraining."""
+        self.inspector.end()
         self.stream.emit("round", number=number)
         self.tracker.restart_clock()
         self.step_limit = self.tracker.steps + (self.spec.steps or math.inf)
@@ -100,20 +122,26 @@ class Probe:
         """In a loader worker: sample only while a batch is being made."""
         self._fetching = get_ident() if fetching else None
         if self.sampler is None:
-            self.stream.in_worker = True
+            self.stream.in_worker = self.training = True
             self.tracker.thread = 0
             self._start_sampler(lambda: (self._fetching, DATA) if self._fetching else None)
+        if not fetching and clock() >= self._next_chores:
+            self._gauges.read(0)
+            self._next_chores = clock() + _INSPECTED_CHORE_SECONDS
 
     def _start_sampler(self, target: Callable[[], tuple[int, int] | None]) -> None:
-        self.sampler = Sampler(self.stream, hertz=TRIAL_HERTZ if self.spec.trial else RUN_HERTZ, target=target)
+        self.sampler = Sampler(self.stream, hertz=_INSPECTED_HERTZ if self.spec.inspect else _HERTZ, target=target)
         self.sampler.start(self.fail)
         # A forked multiprocessing child ends without running atexit.
         multiprocessing.util.Finalize(None, self.close, exitpriority=0)
 
     def _after_fork(self) -> None:
+        self.inspector.end()
         self.stream.reset()
         self.tracker.reset()
         self._reset()
+        for cause in self.causes.values():
+            cause.after_fork()
 
     def _on_source(self, serial: int, source: Any) -> None:
         weights = facts.parameters_of(source)
@@ -130,7 +158,8 @@ class Probe:
         )
 
     def _introduce(self) -> None:
-        self._introduced = True
+        self._introduced = self.training = True
+        self._began = clock()
         tracker = self.tracker
         rank = os.environ.get("RANK")
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -143,23 +172,34 @@ class Probe:
         )
         if self.spec.seconds is not None:
             self._deadline = clock() + self.spec.seconds
+        if self.spec.flips is not None:
+            self._flips = Flips(self.stream, self.causes, self.spec.flips)
         self._start_sampler(lambda: (tracker.thread, tracker.phase))
         self.stream.flush()  # tells the runner that training has begun
 
     def _between_steps(self) -> None:
+        self.inspector.end()
+        self.busy = True
         if not self._introduced:
             overrides.at_first_step(self)
             self._introduce()
         now = clock()
         if now >= self._next_chores:
             self._chores()
-            self._next_chores = clock() + _CHORE_SECONDS
-        counting = self.step_limit < math.inf
-        self.tracker.due = 0.0 if counting else min(self._next_chores, self._deadline)
+            self._next_chores = clock() + (_INSPECTED_CHORE_SECONDS if self.spec.inspect else _CHORE_SECONDS)
+        self.busy = False
+        for action in self.every_step:
+            action()
+        each = self.step_limit < math.inf or self.spec.inspect or self.every_step
+        self.tracker.due = 0.0 if each else min(self._next_chores, self._deadline)
         if self.tracker.steps >= self.step_limit:
             self.stop("steps")
-        elif now >= self._deadline:
-            self.stop("time")
+        if self._flips is not None and self._flips.on_step(self.tracker.steps, self._deadline):
+            self.stop("time" if clock() >= self._deadline - self._flips.seconds else "seen")
+        if self._flips is None or not self._flips.active:
+            if now >= self._deadline:
+                self.stop("time")
+            self.inspector.begin(self.tracker.steps)
 
     def stop(self, reason: str) -> None:
         self._stops += 1
@@ -173,15 +213,24 @@ class Probe:
 
     def _chores(self) -> None:
         self.tracker.late.collect()
+        if self._flips is not None and self._flips.active:
+            return  # a reading taken with a switch on would not be the script's
+        self._gauges.read(self.tracker.steps)
         effect = {**self._effect, **overrides.in_effect(self)}
         if effect != self._effect:
             self._effect = effect
             self.stream.emit("effect", **effect)
 
     def _last_chores(self) -> None:
-        if not self._introduced:
+        self.inspector.end()
+        self.busy = True
+        if not self._introduced and not self.stream.in_worker:
             self._introduce()
         self.tracker.late.collect(wait=True)
+        if not self.stream.in_worker:
+            self.stream.emit("peak", rss_bytes=facts.peak_rss_bytes())
+        if self._flips is None or not self._flips.active:
+            self._gauges.read(self.tracker.steps, everything=True)
 
 
 def _raised_by_signal_handler(error: Exception) -> bool:

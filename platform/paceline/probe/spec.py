@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import signal
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 ENVIRONMENT_KEY = "PACELINE_SPEC"
+# Makes a trial run write its stack. No script uses a real-time signal this high.
+STACK_SIGNAL = signal.SIGRTMIN + 11 if hasattr(signal, "SIGRTMIN") else getattr(signal, "SIGINFO", None)
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -27,12 +30,17 @@ class Spec:
     source: str | None = None
     import_paths: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
+    keywords: dict[str, Any] = field(default_factory=dict)  # for a function
+    conditions: dict[str, Any] = field(default_factory=dict)
     steps: int | None = None
     seconds: float | None = None
     rounds: int = 1
     seed: int | None = None
+    seed_offset: int = 0  # added to the seeds that the script sets itself
     trial: bool = False
     guard: str | None = None
+    inspect: bool = False
+    flips: dict[str, Any] | None = None
     # Pure-Python helpers by name and file, since the script's environment may lack them.
     libraries: dict[str, str] = field(default_factory=dict)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import builtins
 import contextlib
+import ctypes
 import importlib
 import json
 import os
@@ -25,6 +26,7 @@ from paceline.probe.stream import clock
 
 # A fork exits with this code when it would not behave like a cold start.
 NOT_FAITHFUL = 97
+_PR_SET_CHILD_SUBREAPER = 36
 # Variables that torch and the libraries under it read while they load.
 _READ_AT_IMPORT = (
     *("OMP_", "GOMP_", "KMP_AFFINITY", "KMP_BLOCKTIME", "MKL_", "OPENBLAS_", "BLIS_", "DNNL_", "ONEDNN_"),
@@ -46,6 +48,7 @@ def serve(address: str, preload: list[str]) -> None:
     sys.path.insert(0, own_path)
     added = {key: value for key, value in os.environ.items() if key not in before}
 
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(address)
     listener.listen()
@@ -94,8 +97,23 @@ def _supervise(pid: int, connection: socket.socket, alive: int) -> None:
     os.close(alive)
     with contextlib.suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
+    _end_orphans()
     with contextlib.suppress(OSError):
         connection.sendall(f"{os.waitstatus_to_exitcode(status)}\n".encode())
+
+
+def _end_orphans() -> None:
+    """A child of the run's that left its process group has been handed to this process."""
+    while True:
+        try:
+            os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return
+        for name in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat") as file:
+                if int(file.read().rpartition(")")[2].split()[1]) == os.getpid():
+                    os.kill(int(name), signal.SIGKILL)
+                    os.waitpid(int(name), 0)
 
 
 def _become_run(request: dict[str, Any], added: dict[str, str], stdout: int, stderr: int) -> NoReturn:

@@ -65,6 +65,8 @@ class Tracker:
         self.on_source = on_source
         # Each live optimizer, and the step at which it was made.
         self.born: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        # Is given the next loss, once.
+        self.loss_watcher: Callable[[Any], None] | None = None
         self.reset()
 
     def reset(self) -> None:
@@ -198,6 +200,8 @@ class Tracker:
                 self.loss = loss.item()
             else:
                 self.late.add(self.row_count, loss)
+            if self.loss_watcher is not None:
+                self._show_loss(loss, self.loss_watcher)
         feed = self.feed if self.feed.sizes else self.training_feed
         if feed.sizes:
             if (size := feed.sizes.popleft()) == size:
@@ -210,6 +214,11 @@ class Tracker:
         self._row(PASS, self.model_serial, OPTIMIZER if self.update_frame else OTHER)
         if not self.manual and (not self.born or self.passes > LONGEST_ACCUMULATION):
             self._step()
+
+    def _show_loss(self, loss: Any, watcher: Callable[[Any], None]) -> None:
+        self.loss_watcher, started = None, clock()
+        watcher(loss)
+        self.mark += clock() - started
 
     def abandon(self) -> None:
         """A backward pass raised; the script may catch that and go on."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from paceline.analysis.findings import Finding
 from paceline.analysis.profile import LineTime
 from paceline.outcome import Arm, Outcome
 from paceline.recording import Line
@@ -35,14 +36,24 @@ def build(outcome: Outcome, study: str) -> dict[str, Any]:
         "workload": outcome.workload,
         **{name: getattr(verdict, name, None) for name in (*_FROM_VERDICT, "more_work")},
         "lines": [_line_time(line, compared=bool(verdict and verdict.changes)) for line in outcome.lines],
+        "findings": [_finding(finding) for finding in outcome.findings],
+        "no_sign_of": outcome.no_sign_of,
+        "not_measured": outcome.not_measured,
         "arms": [_arm(arm) for arm in outcome.arms],
-        "runs": {"planned": outcome.planned, "finished": outcome.finished, "failed": outcome.failed},
+        "runs": outcome.runs,
         "settings": {"asked": outcome.asked, "in_effect": outcome.in_effect},
         "environment": outcome.environment,
         "notes": outcome.notes,
     }
-    if outcome.command == "run":
+    if outcome.command in ("run", "compare"):
         document["exit_code"] = outcome.exit_code
+    if outcome.command == "compare":
+        document["headroom"] = outcome.headroom
+    if (tuning := outcome.tuning) is not None:
+        same = ("best", "settings_file", "space", "left_out", "importance", "changes_arithmetic", "code")
+        document |= {name: getattr(tuning, name) for name in (*same, "loss_tolerance", "optuna_study")}
+        document |= {"speedup": tuning.speedup if tuning.best else None, "trials": len(tuning.trials)}
+        document["trial_results"] = tuning.trials
     if outcome.command == "retrain":
         # Across retrainings, as for its arms.
         arm = next(arm for arm in outcome.arms if arm.name == outcome.headline)
@@ -54,6 +65,11 @@ def build(outcome: Outcome, study: str) -> dict[str, Any]:
 
 def _where(line: Line | None) -> dict[str, Any] | None:
     return None if line is None else {"file": line.file, "line": line.line, "text": line.text}
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    names = ("cause", "status", "where", "speedup", "same_result", "evidence", "fix", "lost_share", "settings")
+    return {name: getattr(finding, name) for name in names} | {"where": _where(finding.where)}
 
 
 def _line_time(line: LineTime, *, compared: bool) -> dict[str, Any]:
@@ -69,7 +85,7 @@ def _line_time(line: LineTime, *, compared: bool) -> dict[str, Any]:
 
 def _arm(arm: Arm) -> dict[str, Any]:
     fields = {field.name: getattr(arm, field.name) for field in dataclasses.fields(arm)}
-    curves = fields.pop("curves")
+    curves, _ = fields.pop("curves"), fields.pop("step_curve")
     whole = [curve for curve in curves if len(curve) == len(curves[0])]
     fields["rate_by_retraining"] = np.median(whole, axis=0).tolist() if whole and arm.rate else None
     return fields

@@ -22,6 +22,10 @@ def ratio(interval: Interval) -> str:
     return f"{number(interval.value)}x (95%: {number(interval.low)}-{number(interval.high)})"
 
 
+def phase_name(phase: str) -> str:
+    return {"data": "data wait"}.get(phase, phase)
+
+
 def listed(items: Sequence[str], joint: str = "and") -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} {joint} {items[-1]}"
 

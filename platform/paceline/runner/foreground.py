@@ -34,12 +34,12 @@ class Companion(Protocol):
 def run_in_foreground(request: Request, folder: Path, companion: Companion) -> int:
     program = request.program
     spec = requests.write_spec(request, folder)
-    environment = requests.with_probe(requests.with_settings(os.environ, request.settings))
+    environment = requests.with_probe(requests.with_settings(os.environ, request.overrides))
     if program.kind == "function":
         arguments = ["-c", requests.LAUNCH, spec]
     else:
         environment[ENVIRONMENT_KEY] = spec
-        arguments = [*(["-m"] if program.kind == "module" else []), program.target, *program.args]
+        arguments = [*(["-m"] if program.kind == "module" else []), program.target, *requests.filled_args(request)]
     run_file = RunFile(request, folder, "python")
     run_file.update()
     process = subprocess.Popen(

@@ -108,12 +108,21 @@ def _show(value: float | None) -> str:
     return str(round(value)) if value >= 1000 else f"{value:.4g}"
 
 
+def _native_types(description: str) -> list[str] | None:
+    """The low-precision types that this CPU has instructions for; None where it does not tell."""
+    flags = set(description.split())
+    marks = {"bfloat16": {"avx512_bf16", "amx_bf16", "bf16"}, "float16": {"avx512_fp16", "amx_fp16", "asimdhp"}}
+    return [name for name, known in marks.items() if flags & known] if flags else None
+
+
 def describe_machine(gpus: Gpus) -> dict[str, Any]:
-    model = read_text("/proc/cpuinfo").partition("model name")[2].partition("\n")[0].lstrip("\t :")
+    description = read_text("/proc/cpuinfo")
+    model = description.partition("model name")[2].partition("\n")[0].lstrip("\t :")
     return {
         "host": socket.gethostname(),
         "system": f"{platform.system()} {platform.release()}",
         "cpu": model or platform.machine() or None,
+        "cpu_types": _native_types(description),
         "cpus": os.cpu_count(),
         "physical_cpus": psutil.cpu_count(logical=False),
         "memory_bytes": psutil.virtual_memory().total,

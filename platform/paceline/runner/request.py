@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from paceline import files
+from paceline.conditions import Conditions
 from paceline.probe.spec import ENVIRONMENT_KEY, THREAD_VARIABLES, Spec
 from paceline.probe.stream import clock
 from paceline.settings import Settings
-from paceline.workload import Program
+from paceline.workload import PLACEHOLDER, Program
 
 BOOT_FOLDER = str(Path(__file__).parents[1] / "probe" / "boot")
 LAUNCH = "import sys; from paceline.probe.launch import main; main(sys.argv[1])"
@@ -32,9 +33,25 @@ class Request:
     steps: int | None = None
     seconds: float | None = None  # of training, after which the probe ends the run
     timeout: float | None = None  # of wall time, after which the runner does
+    hang_after: float | None = None  # seconds without a step
+    max_memory: int | None = None
+    node: str | None = None  # by name, if it must run there
     rounds: int = 1
     seed: int | None = None
+    seed_offset: int = 0
+    inspect: bool = False  # look closely at single steps, which are then not judged
+    flips: dict[str, Any] | None = None  # the plan for testing switches inside the process
     labels: dict[str, Any] = field(default_factory=dict)  # what the study needs to read it back
+
+    @property
+    def overrides(self) -> Settings:
+        """The settings that the probe applies. The others fill the workload's own placeholders."""
+        return {name: value for name, value in self.settings.items() if name not in self.program.placeholders}
+
+
+def filled_args(request: Request) -> list[str]:
+    """Braces that name no setting are the script's own business, and stay."""
+    return [PLACEHOLDER.sub(lambda m: str(request.settings.get(m[1], m[0])), arg) for arg in request.program.args]
 
 
 def write_spec(request: Request, folder: Path, **extra: Any) -> str:
@@ -44,19 +61,25 @@ def write_spec(request: Request, folder: Path, **extra: Any) -> str:
         target = str(folder / "function.pickle")
         Path(target).write_bytes(program.pickled)
     found = (importlib.util.find_spec(name) for name in ("threadpoolctl", "cloudpickle"))
+    own = {name: value for name, value in request.settings.items() if name in program.placeholders}
     path = str(folder / "spec.json")
     Spec(
         folder=str(folder),
         kind=program.kind,
         target=target,
-        args=list(program.args),
+        args=filled_args(request),
         source=program.source,
         import_paths=list(program.import_paths),
-        settings=dict(request.settings),
+        settings=request.overrides,
+        keywords=own,
+        conditions=program.conditions,
         steps=request.steps,
         seconds=request.seconds,
         rounds=request.rounds,
         seed=request.seed,
+        seed_offset=request.seed_offset,
+        inspect=request.inspect,
+        flips=request.flips,
         libraries={spec.name: spec.origin for spec in found if spec and spec.origin},
         **extra,
     ).save(path)
@@ -101,6 +124,8 @@ class RunFile:
             "workload": request.program.name,
             "arm": request.arm,
             "settings": request.settings,
+            "placeholders": request.program.placeholders,
+            "imposed": str(Conditions(**request.program.conditions)) or None,
             "seed": request.seed,
             "labels": request.labels,
             "start": start,

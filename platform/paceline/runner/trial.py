@@ -10,13 +10,14 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from paceline.probe.stream import clock
 from paceline.probe.template import NOT_FAITHFUL
-from paceline.runner import guarding
+from paceline.redaction import redact
+from paceline.runner import guarding, neighbours
 from paceline.runner import request as requests
 from paceline.runner.hardware import HardwareSampler, describe_machine
 from paceline.runner.request import Request, RunFile
 from paceline.runner.warm import Fork, Warm
+from paceline.runner.watch import Watch
 
 _FIRST_SAMPLE_SECONDS = 0.1
 _MOST_OUTPUT_BYTES = 4 << 20
@@ -66,7 +67,7 @@ def _attempt(request: Request, folder: Path, environment: Mapping[str, str], war
     program = request.program
     guard = guarding.choose(environment)
     spec = requests.write_spec(request, folder, trial=True, guard=guard)
-    environment = requests.with_probe(requests.with_settings(environment, request.settings))
+    environment = requests.with_probe(requests.with_settings(environment, request.overrides))
     run_file = RunFile(request, folder, "fork" if warm else "cold")
     outputs = [folder / "stdout.txt", folder / "stderr.txt"]
     process: Fork | _Cold
@@ -77,24 +78,26 @@ def _attempt(request: Request, folder: Path, environment: Mapping[str, str], war
         else:
             command = [program.python, "-c", requests.LAUNCH, spec]
             process = _Cold(command, program.cwd, environment, out.fileno(), err.fileno())
-    with contextlib.closing(process):
-        deadline = clock() + (request.timeout or float("inf"))
+    with contextlib.closing(process), neighbours.beside(request):
+        watch, objection = Watch(request, folder, process.pid), None
         sampler = HardwareSampler(folder / "hardware.csv", process.pid)
         run_file.update(
             guard=guard, machine=describe_machine(sampler.gpus), cold_start_seconds=warm and warm.cold_start_seconds
         )
         sampler.sample()
         pause = _FIRST_SAMPLE_SECONDS
-        while (code := process.wait(pause)) is None and clock() < deadline:
-            sampler.sample()
-            pause = sampler.pause
+        while objection is None and (code := process.wait(pause)) is None:
+            objection, pause = watch.objection(sampler.sample()), sampler.pause
             for output in outputs:
                 _keep_end(output, _MOST_OUTPUT_BYTES)
     guarding.remove_scratch(folder / "scratch")
     for output in outputs:
         _keep_end(output, _KEPT_OUTPUT_BYTES)
-    if code is None:
-        run_file.finish("out_of_time", None, f"was still running when its {request.timeout:.0f} s were up")
+        if text := output.read_text(errors="replace"):
+            output.write_text(redact(text, environment))
+    run_file.content["other_cores"] = watch.other_cores
+    if objection is not None:
+        run_file.finish(objection[0], None, objection[1])
     else:
         run_file.finish("failed" if code else "finished", code, requests.explain_exit(code) if code else None)
     return code

@@ -69,12 +69,14 @@ def _preloads(program: Program) -> list[str]:
 class Template:
     """Lives until `close`, or until its owner dies."""
 
-    def __init__(self, program: Program, environment: Mapping[str, str]) -> None:
+    def __init__(self, program: Program | None, environment: Mapping[str, str], folder: str | None = None) -> None:
+        """It removes `folder` when it ends."""
+        self._folder = folder or short_temporary_folder()
         self._process: subprocess.Popen[bytes] | None = None
         self._warm: Warm | None = None
-        if sys.platform != "linux":  # macOS's system libraries are not safe to fork, and Windows cannot
+        # macOS's system libraries are not safe to fork, and Windows cannot.
+        if program is None or sys.platform != "linux":
             return
-        self._folder = short_temporary_folder()
         self._address = os.path.join(self._folder, "template")
         self._started = clock()
         self._process = subprocess.Popen(
@@ -102,7 +104,7 @@ class Template:
                 self._process.kill()
             self._process.communicate()
             self._process = None
-            shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def short_temporary_folder() -> str:

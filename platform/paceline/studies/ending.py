@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
-import re
 import shlex
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from paceline import files
+from paceline import files, settings
+from paceline.redaction import redact
 from paceline.tracking.study import DEFAULT_HOME, Study
 from paceline.tracking.writer import Writer
 
 if TYPE_CHECKING:
     from paceline.outcome import Outcome
     from paceline.result import Result
+
+_INTERRUPTED_SECONDS = 5
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
@@ -25,13 +29,13 @@ def say(text: str, stream: TextIO | None = None) -> None:
         print(text.encode(encoding, "replace").decode(encoding), file=stream, flush=True)
 
 
-def _shown(path: os.PathLike[str]) -> str:
+def shown(path: os.PathLike[str]) -> str:
     inside = os.fspath(path).startswith(os.getcwd() + os.sep)
     return os.path.relpath(path) if inside else os.fspath(path)
 
 
 def home_option(study: Study) -> str:
-    home = _shown(study.home)
+    home = shown(study.home)
     return "" if home == DEFAULT_HOME else f" --home {shlex.quote(home)}"
 
 
@@ -42,17 +46,21 @@ def conclude(study: Study, outcome: Outcome, writer: Writer, out: TextIO | None,
     if out is not None:
         say(f"\n{result}\n", out)
     try:
-        if any(arm.curves for arm in outcome.arms):
-            from paceline.report.plots import plot_retrainings
+        if outcome.tuning is not None and outcome.tuning.settings_file:
+            text = settings.to_toml(outcome.asked | outcome.tuning.best)
+            Path(outcome.tuning.settings_file).write_text(text, encoding="utf-8")
+        if any(arm.curves or arm.step_curve for arm in outcome.arms):
+            from paceline.report.plots import plot
 
-            plot_retrainings(outcome, study.folder / "rate.png")
+            plot(outcome, study.folder / "rate.png")
             if out is not None:
-                say(f"Plot: {_shown(study.folder / 'rate.png')}", out)
+                say(f"Plot: {shown(study.folder / 'rate.png')}", out)
+        (study.folder / "report.html").write_text(result.to_html(), encoding="utf-8")
         files.write_json(study.folder / "result.json", {**result.to_dict(), "text": str(result), "status": status})
+        if out is not None:
+            say(f"Report: {shown(study.folder / 'report.html')}    Compare runs: paceline ui{home_option(study)}", out)
     except OSError as error:
-        say(f"paceline: cannot store the result in {_shown(study.folder)}: {error.strerror}.")
-    if out is not None:
-        say(f"Recordings: {_shown(study.folder)}    Compare runs: paceline ui{home_option(study)}", out)
+        say(f"paceline: cannot store the result in {shown(study.folder)}: {error.strerror}.")
     update_mlflow(study, writer)
     return result
 
@@ -60,18 +68,18 @@ def conclude(study: Study, outcome: Outcome, writer: Writer, out: TextIO | None,
 def abandon(study: Study, writer: Writer, status: str, reason: str) -> None:
     """Close a study that has no result, so that nothing stays RUNNING in MLflow."""
     with contextlib.suppress(OSError):
-        files.write_json(study.folder / "result.json", {"text": reason, "status": status})
-    update_mlflow(study, writer)
+        files.write_json(study.folder / "result.json", {"text": redact(reason), "status": status})
+    # After Ctrl+C the user is waiting; what is not sent by then, `resume` sends.
+    update_mlflow(study, writer, _INTERRUPTED_SECONDS if status == "interrupted" else math.inf)
 
 
-def update_mlflow(study: Study, writer: Writer) -> None:
+def update_mlflow(study: Study, writer: Writer, seconds: float = math.inf) -> None:
     try:
-        problem = writer.finish()
+        problem = writer.finish(seconds)
     except KeyboardInterrupt:
         problem = "interrupted"
     if problem is not None:
-        problem = re.sub(r"://[^/\s]*@", "://", problem)
         say(
-            f"paceline: MLflow was not updated ({problem}). Nothing is lost: "
+            f"paceline: MLflow was not updated ({redact(problem)}). Nothing is lost: "
             f"`paceline report{home_option(study)} {study.name}` sends the runs later."
         )

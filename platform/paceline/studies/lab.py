@@ -1,145 +1,122 @@
-"""A study in progress: its Ray, its budget, its progress and its MLflow writer."""
+"""A study in progress: it runs blocks, and keeps the budget, the progress and MLflow in step."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
+import json
 import math
-import os
 import random
-import signal
-import sys
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from paceline.cluster import local
 from paceline.cluster.pool import Block, Pool
-from paceline.errors import PacelineError
+from paceline.errors import UsageError
 from paceline.report.progress import Progress
-from paceline.runner import guarding
 from paceline.runner.request import Request
-from paceline.studies import ending
-from paceline.studies.load import reader_for
 from paceline.studies.options import Options
+from paceline.studies.turns import Turns
 from paceline.tracking.study import Study
 from paceline.tracking.writer import Writer
 from paceline.workload import Program
 
 if TYPE_CHECKING:
     from paceline.recording import Recording
-    from paceline.result import Result
 
+MOST_RUNS = 100_000
 _SYNC_EVERY_SECONDS = 30
-_WRITER_PATIENCE_SECONDS = 10
 
 
+@dataclasses.dataclass(kw_only=True)
 class Lab:
-    def __init__(self, study: Study, options: Options, pool: Pool, writer: Writer, started: float) -> None:
-        self.study, self.options, self.pool = study, options, pool
-        self.progress = Progress(quiet=options.quiet)
-        self._writer = writer
-        self._deadline = started + (options.budget or math.inf)
+    study: Study
+    programs: Sequence[Program]
+    options: Options
+    pool: Pool
+    writer: Writer
+    progress: Progress
+    turns: Turns | None
+    started: float
+
+    def __post_init__(self) -> None:
+        self.plan = self.study.plan["options"]
+        # A resumed study goes on counting, and has spent some of its budget.
+        earlier = list(self.study.infos().values())
+        spent = sum(info.get("seconds") or 0 for info in earlier) / len(self.pool.nodes)
+        self._deadline = self.started + (self.options.budget or math.inf) - spent
+        self._runs = self._unsent_from = max((int(folder.name) for folder in self.study.run_folders()), default=0)
+        self._blocks = max((info["labels"].get("block", 0) for info in earlier), default=0)
+        self._order = random.Random(self.study.plan["id"] + str(self._blocks))
         self._synced = time.monotonic()
-        self._order = random.Random(study.plan["id"])
-        self._runs = 0
-        self._blocks = 0
-        self._patience = _WRITER_PATIENCE_SECONDS
+        self._notes_said = 0
+        self._say_cluster_notes()
 
     def seconds_left(self) -> float:
         """For runs: what is left of the budget once time is set aside to conclude."""
-        reserve = min(3 + 0.3 * self._runs, (self.options.budget or 0) / 4)
-        return self._deadline - time.monotonic() - reserve
+        reserve = min(3 + 0.3 * (self._runs - self._unsent_from), (self.options.budget or 0) / 4)
+        return self._deadline + (self.turns.waited_seconds if self.turns else 0) - time.monotonic() - reserve
+
+    def undone(self, blocks: Sequence[Sequence[Request]]) -> list[Sequence[Request]]:
+        """Less those that a resumed study already has, which are known by their labels."""
+        infos, placement = self.study.infos(), ("block", "block_size", "node")
+        labels = (infos[folder]["labels"] for folder in self.study.usable_folders())
+        done = {json.dumps({k: v for k, v in one.items() if k not in placement}, sort_keys=True) for one in labels}
+        return [block for block in blocks if json.dumps(block[0].labels, sort_keys=True) not in done]
 
     def run(self, requests: Sequence[Request], doing: str) -> list[Recording]:
         """Run one block: one node, one run at a time, in random order. Results are in the order given."""
-        return next(self.run_blocks([requests], doing))
+        return [recording for block in self.run_blocks([requests], doing) for recording in block]
 
     def run_blocks(self, blocks: Sequence[Sequence[Request]], doing: str) -> Iterator[list[Recording]]:
+        """Spread over the nodes. Each is yielded as it ends."""
+        from paceline.recording import Recording
+
+        if self._runs + sum(map(len, blocks)) > MOST_RUNS:
+            raise UsageError(f"A study holds at most {MOST_RUNS:,} runs. Ask for fewer, or split it.")
         planned = [self._plan(requests) for requests in blocks]
         shuffled = [self._order.sample(block, len(block)) for block in planned]
         self.progress.begin(doing, [(request, Path(folder)) for block in shuffled for request, folder in block])
-        self._keep_writer_away()
+        self._between_blocks()
         for index in self.pool.run(shuffled, self.progress.tick):
-            yield [self.study.recording(Path(folder)) for _, folder in planned[index]]
-            self._keep_writer_away()
+            self._say_cluster_notes()
+            yield [Recording(Path(folder)) for _, folder in planned[index]]
+            self._between_blocks()
 
     def _plan(self, requests: Sequence[Request]) -> Block:
         self._blocks += 1
-        block = []
+        block, left = [], self.seconds_left()
         for request in requests:
             self._runs += 1
-            left = self.seconds_left()
             request = dataclasses.replace(
                 request,
-                labels={**request.labels, "block": self._blocks},
+                labels={**request.labels, "block": self._blocks, "block_size": len(requests)},
                 timeout=request.timeout or (max(left, 1.0) if left < math.inf else None),
+                hang_after=self.options.hang_after,
+                max_memory=self.options.max_memory,
             )
             block.append((request, str(self.study.folder / "runs" / f"{self._runs:04}")))
         return block
 
-    def _keep_writer_away(self) -> None:
+    def _say_cluster_notes(self) -> None:
+        if new := self.pool.notes[self._notes_said :]:
+            self._notes_said = len(self.pool.notes)
+            self.progress.note("\n".join(new))
+            known = self.study.decided().get("cluster notes", [])
+            self.study.decide("cluster notes", list(dict.fromkeys([*known, *new]))[:20], anew=True)
+
+    def _between_blocks(self) -> None:
         """MLflow is updated between blocks, never beside one on this machine."""
-        if time.monotonic() - self._synced > _SYNC_EVERY_SECONDS and self.seconds_left() > _SYNC_EVERY_SECONDS:
-            self._writer.request()
+        if self.pool.timing_here:
+            return
+        due = time.monotonic() - self._synced > _SYNC_EVERY_SECONDS
+        if due and self.seconds_left() > _SYNC_EVERY_SECONDS:
+            self.writer.request()
             self._synced = math.inf
-        if not self._writer.wait(max(0.0, min(self._patience, self.seconds_left() / 10))):
-            self._patience = 0  # it is stuck, and the study does not wait for it again
-            self._writer.pause()
+        if not self.writer.wait_while_working(max(0.0, self.seconds_left() / 10)):
+            self.writer.pause()  # stuck on a server or a lock, or out of time: the study does not wait
+        elif self._synced == math.inf:
+            self._unsent_from = len(self.study.run_folders())
         self._synced = min(self._synced, time.monotonic())
-
-
-def conduct(
-    command: str,
-    title: str,
-    programs: Sequence[Program],
-    options: Options,
-    plan: dict[str, Any],
-    experiment: Callable[[Lab], None],
-) -> Result:
-    """Carry a study from its folder to its result. However it ends, nothing is left running."""
-    started = time.monotonic()
-    guard = guarding.choose(os.environ) if local.is_private(options.address) else None
-    workloads = [program.describe() for program in programs]
-    study = Study.create(options.home, command, title, {"workloads": workloads, "options": options.stored() | plan})
-    writer = Writer(study.folder)
-    try:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(_terminating_politely())
-            if not options.quiet:
-                ending.say(f"{study.name}: starting. {guarding.announce(guard)}")
-            pool = Pool(programs[0], options.address, stack)
-            lab = Lab(study, options, pool, writer, started)
-            stack.callback(lab.progress.end)
-            read = reader_for(command)  # imports pandas, while there is no run to disturb
-
-            pool.warm_up()
-            experiment(lab)
-            writer.request()  # while Ray shuts down
-        outcome = read(study)
-    except KeyboardInterrupt:
-        ending.abandon(study, writer, "interrupted", "Interrupted.")
-        ending.say(f"\n`paceline report{ending.home_option(study)} {study.name}` reads the runs that finished.")
-        raise
-    except PacelineError as error:
-        ending.abandon(study, writer, "failed", str(error))
-        raise
-    except BaseException:
-        writer.kill()
-        raise
-    return ending.conclude(study, outcome, writer, None if options.quiet else sys.stdout, "finished")
-
-
-@contextlib.contextmanager
-def _terminating_politely() -> Iterator[None]:
-    """Treat SIGTERM like Ctrl+C, so that a scheduler's request to stop also tidies up."""
-    ours = threading.current_thread() is threading.main_thread()
-    if ours := ours and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if self.turns is not None:
+            self.turns.take()

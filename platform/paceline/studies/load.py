@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import importlib
 import os
-import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from paceline.errors import PacelineError
 from paceline.tracking.study import DEFAULT_HOME, Study
@@ -15,7 +14,13 @@ if TYPE_CHECKING:
     from paceline.outcome import Outcome
     from paceline.result import Result
 
-_READERS = {"run": "single", "retrain": "retrainings"}
+_READERS = {
+    "run": "single",
+    "retrain": "retrainings",
+    "diagnose": "diagnosis",
+    "tune": "tuning",
+    "compare": "comparison",
+}
 
 
 def reader_for(command: str) -> Callable[[Study], Outcome]:
@@ -35,7 +40,7 @@ def load(study: str | os.PathLike[str] | None = None, *, home: str | os.PathLike
     return Result(found, reader_for(found.plan["command"])(found))
 
 
-def report(name: str | None, home: str | None) -> Result:
+def report(name: str | os.PathLike[str] | None, home: str | None, out: TextIO | None) -> Result:
     """Print the analysis, and send MLflow whatever it lacks."""
     from paceline.result import Result
     from paceline.studies import ending
@@ -46,7 +51,7 @@ def report(name: str | None, home: str | None) -> Result:
     stored = study.result()
     if study.in_progress() or not os.access(study.folder, os.W_OK):
         result = Result(study, outcome)
-        ending.say(str(result), sys.stdout)
+        ending.say(str(result), out)
         return result
     status = stored["status"] if stored else "interrupted"
-    return ending.conclude(study, outcome, Writer(study.folder), sys.stdout, status)
+    return ending.conclude(study, outcome, Writer(study.folder), out, status)

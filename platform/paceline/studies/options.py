@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -12,6 +12,11 @@ from paceline import settings as settings_module
 from paceline.errors import UsageError
 from paceline.settings import Settings
 from paceline.tracking.study import DEFAULT_HOME
+from paceline.workload import Program
+
+HANG_SECONDS = 600.0
+MOST_TRIALS = 20_000
+STORED = ("settings", "steps", "budget", "max_memory", "hang_after")
 
 
 class Shared(TypedDict, total=False):
@@ -20,6 +25,8 @@ class Shared(TypedDict, total=False):
     budget: float | None
     home: str | os.PathLike[str] | None
     address: str | None
+    max_memory: int | str | None
+    hang_after: float | None
     quiet: bool
 
 
@@ -30,10 +37,17 @@ class Options:
     budget: float | None = None
     home: str | os.PathLike[str] = DEFAULT_HOME
     address: str | None = None
+    max_memory: int | None = None
+    hang_after: float = HANG_SECONDS
+    storage: str | None = None  # Optuna's; never stored, since it can hold a password
     quiet: bool = False
 
     def stored(self) -> dict[str, Any]:
-        return {"settings": self.settings, "steps": self.steps, "budget": self.budget}
+        return {name: getattr(self, name) for name in STORED}
+
+
+def placeholders_of(programs: Iterable[Program]) -> list[str]:
+    return list(dict.fromkeys(name for program in programs for name in program.placeholders))
 
 
 def check_count(name: str, value: object, least: int, most: int = 10**12) -> None:
@@ -41,14 +55,17 @@ def check_count(name: str, value: object, least: int, most: int = 10**12) -> Non
         raise UsageError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
 
 
-def check(given: Shared, *, default_budget: float | None = None, restarts: bool = False) -> Options:
+def check(
+    given: Shared, programs: Iterable[Program], *, default_budget: float | None = None, restarts: bool = False
+) -> Options:
     if unknown := set(given) - set(Shared.__annotations__):
         raise UsageError(f"Unknown option {min(unknown)!r}. The shared ones are: {', '.join(Shared.__annotations__)}.")
     check_count("steps", given.get("steps"), 1)
-    budget = given.get("budget")
-    if budget is not None and not (isinstance(budget, (int, float)) and 0 < budget < math.inf):
-        raise UsageError(f"budget must be a number of seconds above 0, not {budget!r}.")
-    settings = settings_module.parse(given.get("settings"))
+    budget, hang_after, memory = given.get("budget"), given.get("hang_after"), given.get("max_memory")
+    for name, seconds in (("budget", budget), ("hang_after", hang_after)):
+        if seconds is not None and not (isinstance(seconds, (int, float)) and 0 < seconds < math.inf):
+            raise UsageError(f"{name} must be a number of seconds above 0, not {seconds!r}.")
+    settings = settings_module.parse(given.get("settings"), own=placeholders_of(programs))
     if "restart_every" in settings and not restarts:
         raise UsageError("restart_every applies where Paceline drives the retraining: use `paceline retrain`.")
     return Options(
@@ -57,5 +74,7 @@ def check(given: Shared, *, default_budget: float | None = None, restarts: bool 
         budget=default_budget if budget is None else budget,
         home=given.get("home") or DEFAULT_HOME,
         address=given.get("address"),
+        max_memory=None if memory is None else settings_module.parse_size("max_memory", memory),
+        hang_after=hang_after or HANG_SECONDS,
         quiet=given.get("quiet", False),
     )

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from paceline.analysis import findings, tracing
+from paceline.analysis.evidence import Evidence
+from paceline.analysis.findings import Suspect
 from paceline.analysis.profile import LineTime
-from paceline.analysis.verdict import Verdict, telling_lines
+from paceline.analysis.verdict import Verdict, contrasted_steps, telling_lines
 from paceline.errors import WorkloadError
+from paceline.outcome import Arm, Outcome
 from paceline.recording import Recording
 from paceline.report.terminal import NO_STEPS
 from paceline.tracking.study import Study
 
-_NO_EFFECT = {
+_OTHER_CORES = 0.5
+NO_EFFECT = {
     "batch_size": "it needs a training DataLoader that makes the batches",
     "workers": "it needs a training DataLoader whose dataset can be split",
     "dtype": "it needs an nn.Module with float32 weights",
@@ -24,7 +33,7 @@ def insist_on_steps(recording: Recording) -> None:
     info = recording.info
     if info["status"] == "failed":
         after = f" after {len(recording.steps):,} steps" if len(recording.steps) else ""
-        tail = recording.stderr_tail()
+        tail = "\n".join(filter(None, [recording.stderr_tail(), recording.stack()]))
         raise WorkloadError(
             f"{info['workload']} {info['reason']}{after} (run {recording.folder.name}, {recording.arm}). "
             + (f"The end of its stderr:\n\n{tail}\n\n" if tail else "It wrote nothing to stderr. ")
@@ -44,26 +53,89 @@ def probe_failures(recording: Recording) -> list[str]:
     ]
 
 
+def without_effect(info: dict[str, Any], effect: dict[str, Any]) -> list[str]:
+    return [
+        f"{name}={asked} had no effect: {NO_EFFECT[name]}."
+        for name, asked in info["settings"].items()
+        if name in NO_EFFECT and name not in info.get("placeholders", ())
+        if not f"{effect.get(name)}:".startswith(f"{asked}:")
+    ]
+
+
 def notes_on(recording: Recording, verdict: Verdict) -> list[str]:
     notes = probe_failures(recording)
-    effect = recording.last("effect")
-    for name, asked in recording.info["settings"].items():
-        taken = effect.get(name)
-        if name in _NO_EFFECT and verdict.steps and not f"{taken}:".startswith(f"{asked}:"):
-            notes.append(f"{name}={asked} had no effect: {_NO_EFFECT[name]}.")
+    notes += without_effect(recording.info, recording.last("effect")) if verdict.steps else []
     if verdict.stolen_share >= 0.1:
         effect_on_shape = "the shape is judged without it" if verdict.steal_discounted else "the shape includes it"
         notes.append(
             f"This virtual machine's host took about {verdict.stolen_share:.0%} of the time; {effect_on_shape}."
         )
+    if imposed := recording.info.get("imposed"):
+        notes.append(f"Imposed: {imposed}.")
+    notes += recording.damage()
     if verdict.overlapped_steps:
         notes.append(f"{verdict.overlapped_steps:,} steps ran beside Paceline's own work and were not judged.")
     return notes
 
 
+def study_notes(study: Study) -> list[str]:
+    """What the study said of its cluster, and its failures by arm."""
+    notes: list[str] = list(study.decided().get("cluster notes", []))
+    failed: dict[str, list[Path]] = defaultdict(list)
+    for folder, info in study.infos().items():
+        if info["status"] == "failed" and study.plan["command"] != "run":
+            failed[info["arm"]].append(folder)
+    for arm, folders in failed.items():
+        first = Recording(folders[0])
+        count = f"{len(folders)} run{'s' * (len(folders) > 1)}"
+        note = f"{count} of {arm!r} failed. Run {first.folder.name} {first.info['reason']}"
+        notes.append(note + (f": {last}" if (last := first.last_words()) else "."))
+    if study.damaged:
+        notes.append(
+            f"Left out, since their run.json is damaged: runs {', '.join(sorted(f.name for f in study.damaged))}."
+        )
+    busy = [info for info in study.infos().values() if (info.get("other_cores") or 0) >= _OTHER_CORES]
+    if len(busy) > len(study.infos()) / 10:
+        cores = max(info["other_cores"] for info in busy)
+        notes.append(f"Other programs used up to {cores:.1f} cores during {len(busy)} of the runs.")
+    return notes
+
+
+def with_failures(study: Study, arms: list[Arm]) -> tuple[Arm, ...]:
+    failed = Counter(info["arm"] for info in study.infos().values() if info["status"] == "failed")
+    counted = [replace(arm, failed=failed.pop(arm.name, 0)) for arm in arms]
+    return (*counted, *(Arm(name=name, runs=0, failed=n, verdict="Every run failed.") for name, n in failed.items()))
+
+
 def main_lines(recording: Recording, verdict: Verdict) -> tuple[LineTime, ...]:
-    lines = [line for line in telling_lines(recording, verdict) if line.share >= 0.05]
+    among = contrasted_steps(verdict)[0] if verdict.changes else verdict.judged
+    lines = [
+        line for line in tracing.corrected(recording, telling_lines(recording, verdict), among) if line.share >= 0.05
+    ]
     return tuple(line for line in lines if line.sure or not verdict.changes)[:5]
+
+
+def outcome_of(
+    study: Study, evidence: Evidence, suspects: Sequence[Suspect], notes: list[str], inspected: Evidence | None = None
+) -> Outcome:
+    """For a study about one script. `inspected` is a closer look than `evidence`, if there was one."""
+    recording, verdict = evidence.recording, evidence.verdict
+    clear, unmeasured, undecided = findings.closing_words(suspects, inspected or evidence)
+    return Outcome(
+        command=study.plan["command"],
+        workload=study.plan["title"],
+        runs=study.count_runs(),
+        verdict=verdict,
+        recording=recording,
+        lines=main_lines(recording, verdict),
+        findings=tuple(findings.ranked(suspects)),
+        no_sign_of=tuple(clear),
+        not_measured=tuple(unmeasured),
+        asked=study.plan["options"]["settings"],
+        in_effect=recording.last("effect"),
+        environment=environment_of(study, recording),
+        notes=(*undecided, *notes, *notes_on(recording, verdict), *study_notes(study)),
+    )
 
 
 def environment_of(study: Study, recording: Recording) -> dict[str, Any]:

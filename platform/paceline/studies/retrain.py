@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 import os
 import random
-import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Unpack
 
 from paceline.errors import UsageError
 from paceline.runner.request import Request
 from paceline.studies import options as shared
-from paceline.studies.lab import Lab, conduct
+from paceline.studies.conduct import conduct
+from paceline.studies.lab import Lab
 from paceline.workload import Program, WorkloadLike, prepare
 
 if TYPE_CHECKING:
@@ -44,25 +43,24 @@ def retrain(
         result = paceline.retrain(train, times=50)
         print(result.arms[["name", "shape", "slowdown"]])
     """
-    checked = shared.check(options, restarts=True)
     shared.check_count("times", times, 2, MOST_RETRAININGS)
     shared.check_count("repeats", repeats, 1, 100)
     named = workload if isinstance(workload, Mapping) else {"": workload}
     if not named:
         raise UsageError("Give at least one workload.")
     programs = {label: prepare(one) for label, one in named.items()}
+    checked = shared.check(options, programs.values(), restarts=True)
     first = next(iter(programs.values()))
-    if any(program.python != first.python for program in programs.values()):
-        raise UsageError("The workloads of one study must use the same Python.")
     title = name or (first.name if len(programs) == 1 else os.path.basename(first.source or first.name))
 
-    experiment = functools.partial(_experiment, programs=programs, times=times, repeats=repeats)
-    return conduct("retrain", title, list(programs.values()), checked, {"times": times}, experiment)
+    plan = {"times": times, "repeats": repeats, "names": list(programs)}
+    return conduct("retrain", title, list(programs.values()), checked, plan)
 
 
-def _experiment(lab: Lab, programs: dict[str, Program], times: int, repeats: int | None) -> None:
-    for position, (label, program) in enumerate(programs.items()):
-        _Sequence(lab, label, program, times, share=1 / (len(programs) - position)).run(repeats)
+def experiment(lab: Lab) -> None:
+    for position, (label, program) in enumerate(zip(lab.plan["names"], lab.programs, strict=True)):
+        share = 1 / (len(lab.programs) - position)
+        _Sequence(lab, label, program, lab.plan["times"], share).run(lab.plan["repeats"])
 
 
 class _Sequence:
@@ -70,10 +68,10 @@ class _Sequence:
 
     def __init__(self, lab: Lab, label: str, program: Program, times: int, share: float) -> None:
         self._lab, self._label, self._program, self._times = lab, label, program, times
-        self._deadline = time.monotonic() + lab.seconds_left() * share
+        self._kept_back = lab.seconds_left() * (1 - share) if lab.options.budget else 0.0
 
     def _left(self) -> float:
-        return self._deadline - time.monotonic()
+        return self._lab.seconds_left() - self._kept_back
 
     def _request(self, way: str, repeat: int, first: int, rounds: int, every: int | None = None) -> Request:
         arm = f"restart every {every}" if every else way
@@ -94,28 +92,25 @@ class _Sequence:
         )
 
     def _run(self, blocks: list[list[Request]], doing: str) -> None:
-        from paceline.studies.reading import insist_on_steps
-
-        for recordings in self._lab.run_blocks(blocks, f"{self._label}, {doing}" if self._label else doing):
-            for recording in recordings:
-                if recording.info["status"] != "out_of_time" or recording.folder.name == "0001":
-                    insist_on_steps(recording)
+        for _ in self._lab.run_blocks(self._lab.undone(blocks), f"{self._label}, {doing}" if self._label else doing):
             if self._left() < 0:
                 break
 
     def run(self, repeats: int | None) -> None:
         from paceline.studies import retrainings
+        from paceline.studies.reading import insist_on_steps
 
-        started = time.monotonic()
         opening = self._request(ONE_PROCESS, 0, 0, self._times)
         if self._left() < math.inf:  # leave time for the fresh processes to answer it
             opening = dataclasses.replace(opening, seconds=max(0.4 * self._left(), 0.1))
         self._run([[opening]], ONE_PROCESS)
-        took = time.monotonic() - started
+        first = next(one for one in self._lab.study.recordings() if one.labels["workload"] == self._label)
+        insist_on_steps(first)
+        took = first.info["seconds"]
         self._times = min(self._times, max(1, retrainings.completed(self._lab.study, self._label)))
         if repeats is None:
             repeats = _REPEATS if took < _CHEAP_SECONDS else 1
-        repeats = max(1, int(min(repeats, self._left() / took / 2)))
+        repeats = self._lab.study.decide(f"repeats {self._label}", max(1, int(min(repeats, self._left() / took / 2))))
 
         # Repeats alternate with the fresh processes, so that both meet the same moods of the machine.
         # Those run in random order, so that a drift of the machine cannot pass for a trend.
@@ -128,6 +123,7 @@ class _Sequence:
 
         every = self._lab.options.settings.get("restart_every")
         every = int(every or retrainings.interval_to_try(self._lab.study, self._label) or 0)
+        every = self._lab.study.decide(f"restart {self._label}", every)
         if every and self._left() > took:
             blocks = [
                 [

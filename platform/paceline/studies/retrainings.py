@@ -46,8 +46,8 @@ def _measure(study: Study) -> dict[str, dict[str, _Measured]]:
     grouped: dict[tuple[str, str], list[Recording]] = defaultdict(list)
     tables: dict[tuple[str, str], dict[int, list[pd.DataFrame]]] = defaultdict(lambda: defaultdict(list))
     worsened: dict[tuple[str, str], list[bool]] = defaultdict(list)
-    for folder in study.run_folders():
-        recording = study.recording(folder)
+    for folder in study.usable_folders():
+        recording = Recording(folder)
         labels = recording.labels
         key = labels["workload"], labels["way"]
         if len(recording.steps) and (recording.finished or labels["way"] == ONE_PROCESS):
@@ -179,7 +179,6 @@ def read(study: Study) -> Outcome:
     )
     recording = worst.runs[0]
     verdict = judge(recording)
-    statuses = [Recording(folder).info["status"] for folder in study.run_folders()]
     notes = reading.notes_on(recording, verdict)
     asked = study.plan["options"]["times"]
     if (done := min(len(ways[ONE_PROCESS].repeats[0]) for ways in measured.values())) < asked:
@@ -187,16 +186,15 @@ def read(study: Study) -> Outcome:
     return Outcome(
         command="retrain",
         workload=study.plan["title"],
-        planned=len(statuses),
-        finished=statuses.count("finished"),
-        failed=statuses.count("failed"),
+        runs=study.count_runs(),
+        recording=recording,
         verdict=verdict,
         headline=worst.name,
         lines=reading.main_lines(recording, verdict) if verdict.changes else (),
         asked=study.plan["options"]["settings"],
         in_effect=recording.last("effect"),
         environment=reading.environment_of(study, recording),
-        arms=tuple(_arm(way, ways) for ways in measured.values() for way in ways),
+        arms=reading.with_failures(study, [_arm(way, ways) for ways in measured.values() for way in ways]),
         restarts=tuple(one for workload, ways in measured.items() for one in _restarts(workload, ways)),
-        notes=tuple(notes),
+        notes=(*notes, *reading.study_notes(study)),
     )

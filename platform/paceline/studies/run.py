@@ -8,6 +8,7 @@ import threading
 from typing import TYPE_CHECKING, Unpack
 
 from paceline.errors import UsageError
+from paceline.runner import neighbours
 from paceline.runner.foreground import run_in_foreground
 from paceline.runner.request import Request
 from paceline.studies import options as shared
@@ -59,10 +60,12 @@ def run(workload: WorkloadLike, **options: Unpack[shared.Shared]) -> Result:
         result = paceline.run("train.py", settings={"threads": 1})
         print(result.shape, result.slowdown)
     """
-    checked = shared.check(options)
+    program = prepare(workload)
+    checked = shared.check(options, [program])
     if checked.address:
         raise UsageError("`run` trains on this machine and uses no Ray. Leave out --address.")
-    program = prepare(workload)
+    if options.get("max_memory") or options.get("hang_after"):
+        raise UsageError("`run` never ends a real training. Leave out --max-memory and --hang-after.")
     _check_device(str(checked.settings.get("device", "cpu")))
     plan = {"workloads": [program.describe()], "options": checked.stored()}
     study = Study.create(checked.home, "run", program.name, plan)
@@ -76,13 +79,14 @@ def run(workload: WorkloadLike, **options: Unpack[shared.Shared]) -> Result:
         seconds=checked.budget,
     )
     background = _Background(study)
-    run_in_foreground(request, folder, background)
+    with neighbours.beside(request):
+        run_in_foreground(request, folder, background)
     background.imports.join()
 
     from paceline.studies import ending, single
 
     assert background.writer is not None
-    status = study.recording(folder).info["status"]
+    status = study.infos()[folder]["status"]
     return ending.conclude(study, single.read(study), background.writer, None if checked.quiet else sys.stderr, status)
 
 

@@ -7,8 +7,9 @@ import re
 import socket
 import time
 import uuid
+from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from paceline import files
 from paceline.errors import UsageError
@@ -17,13 +18,16 @@ if TYPE_CHECKING:
     from paceline.recording import Recording
 
 DEFAULT_HOME = ".paceline"
+LOST = "lost"
+T = TypeVar("T")
 
 
 class Study:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.plan = files.read_json(folder / "study.json")
-        self._ended: dict[Path, Recording] = {}
+        self._ended: dict[Path, dict[str, Any]] = {}
+        self.damaged: set[Path] = set()
 
     @property
     def name(self) -> str:
@@ -59,7 +63,7 @@ class Study:
                 "title": title,
                 "created": time.time(),
             }
-            identity["driver"] = {"host": socket.gethostname(), "pid": os.getpid()}
+            identity["driver"] = _this_driver()
             files.write_json(folder / "study.json", identity | plan)
         except OSError as error:
             raise UsageError(
@@ -82,6 +86,31 @@ class Study:
             raise UsageError(f"No study named {os.fspath(name)} in {os.fspath(home)}. The latest are: {latest}.")
         return cls(known[-1].parent)
 
+    def take_over(self, **options: Any) -> None:
+        """Become its driver, and set aside what the last one left half done."""
+        whole = set(self.usable_folders())
+        for folder, info in self.infos().items():
+            if info["status"] == "running" or (folder not in whole and info["status"] != LOST):
+                files.write_json(
+                    folder / "run.json", info | {"status": LOST, "reason": "was part of an unfinished block"}
+                )
+        self._ended.clear()
+        self.plan |= {"driver": _this_driver(), "options": self.plan["options"] | options}
+        files.write_json(self.folder / "study.json", self.plan)
+        (self.folder / "result.json").unlink(missing_ok=True)
+
+    def decided(self) -> dict[str, Any]:
+        path = self.folder / "decisions.json"
+        return files.read_json(path)["decisions"] if path.exists() else {}
+
+    def decide(self, key: str, value: T, *, anew: bool = False) -> T:
+        """Store a choice that depends on the clock or the cluster. A resumed study gets the first one."""
+        decisions = self.decided()
+        if anew or key not in decisions:
+            decisions[key] = value
+            files.write_json(self.folder / "decisions.json", {"decisions": decisions})
+        return decisions[key]  # type: ignore[no-any-return]
+
     def in_progress(self) -> bool:
         import psutil
 
@@ -92,26 +121,55 @@ class Study:
             return True  # there is no telling, so leave it alone
         try:
             process = psutil.Process(driver["pid"])
-            return bool(process.create_time() < self.plan["created"] + 2 and process.status() != psutil.STATUS_ZOMBIE)
+            return bool(process.create_time() < driver["since"] + 2 and process.status() != psutil.STATUS_ZOMBIE)
         except psutil.Error:
             return False
 
     def run_folders(self) -> list[Path]:
-        return sorted(path.parent for path in self.folder.glob("runs/[!.]*/run.json"))
+        runs = self.folder / "runs"
+        names = [name for name in os.listdir(runs) if name.isdigit()] if runs.is_dir() else []
+        return [runs / name for name in sorted(names, key=int)]
 
-    def recording(self, folder: Path) -> Recording:
-        from paceline.recording import Recording  # pandas: not before the user's script has started
+    def info(self, folder: Path) -> dict[str, Any] | None:
+        """A run's run.json; None if the run has not begun, or the file is damaged."""
+        if folder in self._ended or not (folder / "run.json").exists():
+            return self._ended.get(folder)
+        try:
+            info = files.read_json(folder / "run.json")
+        except files.Damaged:
+            self.damaged.add(folder)
+            return None
+        if info["status"] != "running":
+            self._ended[folder] = info
+        return info
 
-        recording = self._ended.get(folder) or Recording(folder)
-        if recording.info["status"] != "running":
-            self._ended[folder] = recording
-            if len(self._ended) > 64:
-                del self._ended[next(iter(self._ended))]
-        return recording
+    def infos(self) -> dict[Path, dict[str, Any]]:
+        return {folder: info for folder in self.run_folders() if (info := self.info(folder)) is not None}
+
+    def usable_folders(self) -> list[Path]:
+        """Half a block is never used: its runs lack the partners that they were to be compared with."""
+        infos = {folder: info for folder, info in self.infos().items() if info["status"] != LOST}
+        ended = Counter(info["labels"].get("block") for info in infos.values() if info["status"] != "running")
+        return [
+            folder
+            for folder, info in infos.items()
+            if (size := info["labels"].get("block_size", 1)) == 1 or ended[info["labels"]["block"]] == size
+        ]
 
     def recordings(self) -> list[Recording]:
-        return [self.recording(folder) for folder in self.run_folders()]
+        from paceline.recording import Recording  # pandas: not before the user's script has started
+
+        return [Recording(folder) for folder in self.usable_folders()]
+
+    def count_runs(self) -> dict[str, int]:
+        infos = self.infos()
+        statuses = [infos[folder]["status"] for folder in self.usable_folders()]
+        return {"planned": len(statuses), "finished": statuses.count("finished"), "failed": statuses.count("failed")}
 
     def result(self) -> dict[str, Any] | None:
         path = self.folder / "result.json"
         return files.read_json(path) if path.exists() else None
+
+
+def _this_driver() -> dict[str, Any]:
+    return {"host": socket.gethostname(), "pid": os.getpid(), "since": time.time()}

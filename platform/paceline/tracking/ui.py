@@ -1,8 +1,10 @@
-"""`paceline ui`: MLflow's own server, on this home's store and on loopback."""
+"""`paceline ui`: MLflow's own server or Optuna's dashboard, on this home's store and on loopback."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib.util
 import json
 import os
 import signal
@@ -14,16 +16,19 @@ import time
 import urllib.error
 import urllib.request
 import webbrowser
+from collections.abc import Callable
 from urllib.parse import quote
 
 import psutil
 
 from paceline.errors import PacelineError, UsageError
+from paceline.redaction import redact
 from paceline.tracking import store
 from paceline.tracking.study import Study
 
 _FIRST_PORT = 5000
 _START_SECONDS = 120
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def _free_port(wanted: int | None) -> int:
@@ -37,10 +42,9 @@ def _free_port(wanted: int | None) -> int:
 
 def _runs_page(base: str, title: str) -> str | None:
     """The table of the study's runs; None while the server is still starting."""
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     address = f"{base}/api/2.0/mlflow/experiments/get-by-name?experiment_name={quote(title, safe='')}"
     try:
-        with direct.open(address, timeout=10) as answer:
+        with _DIRECT.open(address, timeout=10) as answer:
             number = json.load(answer)["experiment"]["experiment_id"]
     except urllib.error.HTTPError:
         return f"{base}/#/experiments?workflowType=machine_learning"
@@ -49,10 +53,19 @@ def _runs_page(base: str, title: str) -> str | None:
     return f"{base}/#/experiments/{number}/runs?workflowType=machine_learning"
 
 
-def serve(study: Study, port: int | None, *, browser: bool) -> None:
+def _answers(base: str) -> str | None:
+    with contextlib.suppress(OSError), _DIRECT.open(f"{base}/api/studies", timeout=10):
+        return f"{base}/dashboard"
+    return None
+
+
+def serve(study: Study, port: int | None, *, optuna: bool, storage: str | None, browser: bool) -> None:
+    if optuna:
+        _serve_dashboard(study, port, storage, browser)
+        return
     uri = store.tracking_uri(study.home)
     if uri.startswith(("http://", "https://")):
-        print("The runs are on the MLflow server that MLFLOW_TRACKING_URI names. Open that address.")
+        print(f"The runs are on the MLflow server at {redact(uri)}")
         return
     own = store.own_store(study.home)
     if own is not None and not own.exists():
@@ -60,29 +73,52 @@ def serve(study: Study, port: int | None, *, browser: bool) -> None:
     port = _free_port(port)
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     options += ["--default-artifact-root", (study.home / "artifacts").as_uri()]
-    environment = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **store.OFFLINE}
+    page = functools.partial(_runs_page, f"http://127.0.0.1:{port}", study.plan["title"])
+    _keep_serving("MLflow", ["-m", "mlflow", "server", *options], environment, study, page, browser)
+
+
+def _serve_dashboard(study: Study, port: int | None, storage: str | None, browser: bool) -> None:
+    from paceline.studies.search import storage_for
+
+    if importlib.util.find_spec("optuna_dashboard") is None:
+        raise UsageError("The Optuna dashboard is not installed. Run: pip install optuna-dashboard")
+    if study.plan["command"] != "tune" and not (study.home / "optuna.db").exists():
+        raise UsageError(f"{study.home} holds no Optuna study. `paceline tune SCRIPT` makes one.")
+    url = storage_for(study, storage) if study.plan["command"] == "tune" else store.sqlite_uri(study.home / "optuna.db")
+    port = _free_port(port)
+    # By the environment: other users can read a command line.
+    code = f"import os, optuna_dashboard as d; d.run_server(os.environ['STORAGE'], host='127.0.0.1', port={port})"
+    page = functools.partial(_answers, f"http://127.0.0.1:{port}")
+    _keep_serving("The Optuna dashboard", ["-c", code], {"STORAGE": url}, study, page, browser)
+
+
+def _keep_serving(
+    name: str,
+    words: list[str],
+    environment: dict[str, str],
+    study: Study,
+    find_page: Callable[[], str | None],
+    browser: bool,
+) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryFile() as log:
         server = psutil.Popen(
-            [sys.executable, "-m", "mlflow", "server", *options],
-            env={**os.environ, **store.OFFLINE, **environment},
-            cwd=study.home,
-            stdout=log,
-            stderr=subprocess.STDOUT,
+            [sys.executable, *words], env=os.environ | environment, cwd=study.home, stdout=log, stderr=subprocess.STDOUT
         )
         try:
             deadline, page = time.monotonic() + _START_SECONDS, None
             while page is None and server.poll() is None and time.monotonic() < deadline:
                 time.sleep(0.3)
-                page = _runs_page(f"http://127.0.0.1:{port}", study.plan["title"])
+                page = find_page()
             if page is not None:
-                print(f"MLflow is at {page}\nCtrl+C stops it.", flush=True)
+                print(f"{name} is at {page}\nCtrl+C stops it.", flush=True)
                 if browser:
                     webbrowser.open(page)
                 server.wait()
             log.seek(0)
             end = "\n".join(log.read().decode(errors="replace").splitlines()[-8:])
-            raise PacelineError(f"MLflow's server stopped. The end of its output:\n{end}")
+            raise PacelineError(f"{name} stopped. The end of its output:\n{end}")
         except KeyboardInterrupt:
             return
         finally:

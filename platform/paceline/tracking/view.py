@@ -13,7 +13,6 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
-from paceline import files
 from paceline.analysis.verdict import judge
 from paceline.recording import Recording
 from paceline.report import terminal
@@ -106,7 +105,9 @@ class View:
             self._conclude(result)
 
     def _sync_run(self, folder: Path, *, over: bool) -> None:
-        name, info = folder.name, files.read_json(folder / "run.json")
+        name, info = folder.name, self._study.info(folder)
+        if info is None:
+            return
         if name not in self._ids:
             title = self._study.name if self._study.plan["command"] == "run" else f"{info['arm']} {name}"
             tags = {"mlflow.parentRunId": self._ids[""], "paceline.run": name, "arm": info["arm"]}
@@ -131,7 +132,7 @@ class View:
         machine = info.get("machine", {})
         description = terminal.describe_shape(info["workload"], verdict)
         if info.get("reason"):
-            description += f"\nIt {info['reason']}.\n{recording.stderr_tail()}"
+            description += f"\nIt {info['reason']}.\n{recording.stderr_tail()}\n{recording.stack()}"
         self._log(
             name,
             points=points,
@@ -144,6 +145,10 @@ class View:
                 "shape": verdict.shape,
                 "onset_step": verdict.onset_step,
                 "start": info["start"],
+                "role": info["labels"].get("role"),
+                "trial": info["labels"].get("trial"),
+                "node": info["labels"].get("node"),
+                "imposed": info.get("imposed"),
                 "host": machine.get("host"),
                 "cpu": machine.get("cpu"),
                 "gpu": ", ".join(str(gpu["name"]) for gpu in process.get("gpus", [])) or None,
@@ -160,8 +165,13 @@ class View:
     def _conclude(self, result: dict[str, Any]) -> None:
         at = int(1000 * self._study.plan["created"])
         points = [Point(key, result[key], at, 0) for key in ("slowdown",) if result.get(key) is not None]
+        if gain := result.get("speedup") or next((one["speedup"] for one in result.get("findings", [])), None):
+            points += [Point(f"speedup/{part}", value, at, 0) for part, value in gain.items() if value is not None]
         tags = {"shape": result.get("shape"), "onset_step": result.get("onset_step")}
         tags["verdict"] = result["text"].partition("\n")[0]
+        for finding in result.get("findings", [])[:1]:
+            tags |= {"cause": finding["cause"], "cause.status": finding["status"]}
+        tags |= {f"best.{name}": value for name, value in result.get("best", {}).items()}
         for arm in result.get("arms", []):
             key = re.sub(r"[^\w -]+", "", arm["name"])[:200]
             tags[f"shape.{key}"] = arm["shape"]

@@ -13,6 +13,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -21,7 +22,7 @@ from paceline.runner.request import dying_with_parent
 from paceline.tracking import store
 
 _DONE = "done"
-_STALLED_SECONDS = 45
+_IDLE_SECONDS, _STALLED_SECONDS = 2, 15
 
 
 class Writer:
@@ -90,6 +91,21 @@ class Writer:
             self.error = None if answer == _DONE else answer or "its writer stopped"
         return True
 
+    def wait_while_working(self, seconds: float) -> bool:
+        """Like `wait`, but it gives up as soon as the process sits idle, waiting for a server or a lock."""
+        deadline, used = time.monotonic() + seconds, self._cpu_seconds()
+        while not self.wait(0 if self._paused else min(_IDLE_SECONDS, max(0.0, deadline - time.monotonic()))):
+            before, used = used, self._cpu_seconds()
+            if self._paused or used - before < _IDLE_SECONDS / 20 or time.monotonic() >= deadline:
+                return False
+        return True
+
+    def _cpu_seconds(self) -> float:
+        try:
+            return float(sum(self._handle.cpu_times()[:2]))
+        except psutil.Error:
+            return 0.0
+
     def pause(self) -> None:
         if not self._paused and not self.wait(0):
             with contextlib.suppress(psutil.Error):
@@ -102,7 +118,7 @@ class Writer:
             with contextlib.suppress(psutil.Error):
                 self._handle.resume()
 
-    def finish(self) -> str | None:
+    def finish(self, seconds: float) -> str | None:
         """Send what is left and end the process. Returns what went wrong, if anything did."""
         try:
             # Only a privileged user may raise a priority again; on a busy machine, start afresh.
@@ -110,10 +126,12 @@ class Writer:
                 self.kill()
                 self._start(idle=False)
             self.request()
-            used = -1.0
-            while not self.wait(_STALLED_SECONDS):
-                before, used = used, sum(self._handle.cpu_times()[:2])
-                if used - before < 0.5:
+            used = self._cpu_seconds()
+            while not self.wait(min(_STALLED_SECONDS, seconds)):
+                if seconds < _STALLED_SECONDS:
+                    return "there was no time"
+                before, used = used, self._cpu_seconds()
+                if used - before < 0.1:
                     return "it does not answer"
             return self.error
         finally:

@@ -8,6 +8,7 @@ import torch
 
 from paceline.probe import facts
 from paceline.probe.overrides import device, loaders, precision, threads
+from paceline.probe.patching import wrap
 
 if TYPE_CHECKING:
     from paceline.probe.session import Probe
@@ -32,6 +33,8 @@ def install_outer(probe: Probe) -> None:
         precision.install(settings["dtype"])
     if "device" in settings:
         device.install(settings["device"])
+    if offset := probe.spec.seed_offset:
+        wrap(torch, "manual_seed")(lambda original: lambda seed: original(int(seed) + offset))
 
 
 def at_first_step(probe: Probe) -> None:

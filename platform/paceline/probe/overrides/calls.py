@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from paceline.probe.patching import uncompiled, wrap
+from paceline.probe.patching import uncompiled, wrap, wrap_operator
 
 _FACTORIES = (
     *("tensor", "as_tensor", "empty", "zeros", "ones", "full", "eye", "arange", "linspace", "rand"),
@@ -58,11 +58,6 @@ def rewrite_requests(keyword: str, change: Callable[[Any], Any]) -> None:
         return to
 
     for name in _FACTORIES:
-        builtin = getattr(torch, name)
-        wrap(torch, name)(by_keyword)
-        # TorchScript knows its operators by identity.
-        operator = torch.jit._builtins._find_builtin(builtin)
-        if operator is not None:
-            torch.jit._builtins._register_builtin(getattr(torch, name), operator)
+        wrap_operator(name, by_keyword)
     wrap(torch.Tensor, "to")(by_position_too)
     wrap(torch.nn.Module, "to")(by_position_too)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from paceline.probe import frames
 from paceline.probe.overrides.calls import around_models, map_tensors, rewrite_requests
-from paceline.probe.patching import wrap
+from paceline.probe.patching import wrap, wrap_operator
 
 if TYPE_CHECKING:
     from paceline.probe.session import Probe
@@ -35,13 +36,15 @@ def watch_autocast(probe: Probe, name: str | None) -> None:
                 original(self, *args, **kwargs)
             if getattr(self, "_enabled", False) and self.fast_dtype in _LOW and torch.is_grad_enabled():
                 probe.autocast = self.fast_dtype
+                if probe.autocast_site is None and not torch.compiler.is_compiling():
+                    probe.autocast_site = frames.caller()
 
         return init
 
 
 def install(name: str) -> None:
     if name == "float32":
-        _raise_to_float32()
+        _keep_to_float32()
         return
     dtype = getattr(torch, name)
 
@@ -57,11 +60,24 @@ def install(name: str) -> None:
     around_models(autocast)
 
 
-def _raise_to_float32() -> None:
-    rewrite_requests("dtype", lambda value: torch.float32 if any(value is low for low in _LOW) else value)
-    for method in ("half", "bfloat16"):
+def _keep_to_float32() -> None:
+    def change(value: Any) -> Any:
+        return torch.float32 if any(value is other for other in (*_LOW, torch.float64)) else value
+
+    def narrowed(original: Any) -> Any:
+        def make(*args: Any, **kwargs: Any) -> Any:
+            tensor = original(*args, **kwargs)
+            return tensor.float() if tensor.dtype == torch.float64 else tensor
+
+        return make
+
+    rewrite_requests("dtype", change)
+    # NumPy's default type is the usual way in for float64.
+    for name in ("from_numpy", "tensor", "as_tensor"):
+        wrap_operator(name, narrowed)
+    for method in ("half", "bfloat16", "double"):
         wrap(torch.Tensor, method)(lambda original: lambda self, **kwargs: self.float(**kwargs))
-    wrap(torch, "set_default_dtype")(lambda original: lambda dtype: original(torch.float32 if dtype in _LOW else dtype))
+    wrap(torch, "set_default_dtype")(lambda original: lambda dtype: original(change(dtype)))
 
 
 def _leaves(loss: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,9 +15,17 @@ from paceline.probe.spec import Spec
 set_torch_threads = torch.set_num_threads
 
 
-def resize_pools(spec: Spec, count: int) -> None:
+def resize_pools(spec: Spec, count: int) -> Callable[[], None]:
+    """Returns what undoes it."""
+    before = torch.get_num_threads()
+    limits = borrow("threadpoolctl", spec.libraries).threadpool_limits(count)
     set_torch_threads(count)
-    borrow("threadpoolctl", spec.libraries).threadpool_limits(count)
+
+    def undo() -> None:
+        limits.restore_original_limits()
+        set_torch_threads(before)
+
+    return undo
 
 
 def limit_pools(spec: Spec) -> None:

@@ -1,0 +1,96 @@
+"""Does `paceline diagnose` get each case right, and how long does it take against `python SCRIPT`?
+
+    python benchmarks/diagnoses.py [NAME ...] [--cases FOLDER] [--healthy-repeats 3] [--no-twins]
+
+A faulty script must get its cause, line and status as the top finding. Its repaired twin must not
+get that cause, and a healthy script no proven or located finding at all.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import corpus
+
+STRENGTH = {"ruled_out": -1, "suspected": 0, "located": 1, "proven": 2}
+
+
+def timed(command, folder):
+    started = time.perf_counter()
+    done = subprocess.run([sys.executable, *map(str, command)], cwd=folder, capture_output=True, text=True)
+    return done, time.perf_counter() - started
+
+
+def diagnose(script, folder):
+    Path(folder, "result.json").unlink(missing_ok=True)
+    done, seconds = timed(["-m", "paceline", "diagnose", "--json", "result.json", script], folder)
+    if done.returncode:
+        return {"findings": [], "shape": "failed", "text": done.stderr}, seconds
+    return json.loads(Path(folder, "result.json").read_text()) | {"text": done.stdout}, seconds
+
+
+def measured(result):
+    return [finding["cause"] for finding in result["findings"] if STRENGTH[finding["status"]] > 0]
+
+
+def is_right(case, result):
+    if not result["findings"] or result["shape"] not in case.shape:
+        return False
+    top, where = result["findings"][0], result["findings"][0]["where"]
+    text = Path(where["file"]).read_text().splitlines()[where["line"] - 1] if where else ""
+    return (
+        top["cause"] in case.cause
+        and STRENGTH[top["status"]] >= STRENGTH[case.status]
+        and (not case.lines or any(line in text for line in case.lines))
+        and set(case.also) <= set(measured(result))
+    )
+
+
+def show(right, name, result, note, verbose):
+    top = result["findings"][0] if result["findings"] else {"cause": "-", "status": "", "speedup": None}
+    gain = f"{top['speedup']['value']:.1f}x" if top["speedup"] else ""
+    mark = "ok" if right else "WRONG"
+    print(f"{mark:6}{name:32}{result['shape']:13}{top['cause']:25}{top['status']:10}{gain:8}{note}", flush=True)
+    if verbose or not right:
+        print(result["text"], flush=True)
+    return right
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--cases", type=Path, action="append", help="a folder with an expected.toml")
+    parser.add_argument("--healthy-repeats", type=int, default=3)
+    parser.add_argument("--no-twins", action="store_true")
+    parser.add_argument("--verbose", action="store_true", help="print every diagnosis")
+    parser.add_argument("--keep", type=Path, help="keep the studies in this folder")
+    options = parser.parse_args()
+    verdicts, ratios = [], []
+    with tempfile.TemporaryDirectory() as scratch:
+        for case in corpus.load(options.cases, options.names):
+            folder = (options.keep or Path(scratch)).resolve() / case.name
+            shutil.copytree(case.script.parent, folder, dirs_exist_ok=True)  # with the modules it imports
+            script = folder / case.script.name
+            plain = timed([script], folder)[1]
+            for _ in range(1 if case.cause else options.healthy_repeats):
+                result, seconds = diagnose(script, folder)
+                ratios.append(seconds / plain)
+                right = is_right(case, result) if case.cause else result["shape"] != "failed" and not measured(result)
+                note = f"{seconds:4.0f} s, {seconds / plain:.1f}x python"
+                verdicts.append(show(right, case.name, result, note, options.verbose))
+            if case.repair and not options.no_twins:
+                result, _ = diagnose(case.write_twin(folder), folder)
+                right = result["shape"] != "failed" and case.cause[0] not in measured(result)
+                verdicts.append(show(right, f"{case.name}, repaired", result, "", options.verbose))
+    print(f"{sum(verdicts)} of {len(verdicts)} right; median time {statistics.median(ratios):.1f}x python")
+    sys.exit(not all(verdicts))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""What limits a normal step: waiting for input, the fixed cost of each call, or arithmetic."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from paceline.analysis.shape import Floats, Mask
+from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER
+from paceline.recording import Recording
+
+# The fixed cost of one node of the autograd graph, forward, backward and update together, lies
+# between these on today's CPUs.
+_NODE_SECONDS = 8e-6, 50e-6
+
+
+def bound_of(recording: Recording, phases: Floats, normal: Mask) -> str | None:
+    if not normal.any():
+        return None
+    mean = phases[normal].mean(axis=0)
+    if mean[DATA] >= mean.sum() / 2:
+        return "input"
+    share = _arithmetic_share(recording, mean, normal)
+    if share is not None:
+        return "compute" if share >= 0.5 else "overhead"
+    # A user's real run is never inspected. The size of its graph still settles the clear cases.
+    nodes = [reading["nodes"] for reading in recording.gauges("graph_growth")]
+    if not nodes or recording.last("effect").get("device", "cpu") != "cpu":
+        return None
+    per_node = mean[[FORWARD, BACKWARD, OPTIMIZER]].sum() / max(min(nodes), 1)
+    if per_node > 2 * _NODE_SECONDS[1] and mean[[FORWARD, BACKWARD, OPTIMIZER]].sum() >= mean.sum() / 2:
+        return "compute"
+    return "overhead" if per_node < _NODE_SECONDS[1] else None
+
+
+def _arithmetic_share(recording: Recording, mean: Floats, normal: Mask) -> float | None:
+    """Of the time that is not spent waiting for data."""
+    ends = recording.steps["end"].to_numpy()
+    if "gpu_busy" in recording.steps and (busy := recording.steps["gpu_busy"][normal].median()) > 0:
+        return float(busy / (mean.sum() - mean[DATA]))
+    seen = [
+        event["arithmetic"]
+        for event in recording.events("inspected")
+        if "arithmetic" in event
+        and normal[max(0, (at := int(np.searchsorted(ends, event["start"]))) - 2) : at + 2].any()
+    ]
+    if not seen or not mean[FORWARD] or recording.last("effect").get("device", "cpu") != "cpu":
+        return None
+    forward, optimizer, other = (
+        np.median([one.get(p, 0.0) for one in seen]) for p in ("forward", "optimizer", "other")
+    )
+    # The backward pass runs in C++, unseen; it mirrors the forward.
+    passes = min(1.0, forward / mean[FORWARD]) * (mean[FORWARD] + mean[BACKWARD])
+    return float((passes + min(optimizer, mean[OPTIMIZER]) + other) / (mean.sum() - mean[DATA]))

@@ -1,0 +1,197 @@
+"""One recording, as the causes question it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from paceline.analysis import tracing
+from paceline.analysis.profile import LineTime, line_times
+from paceline.analysis.trend import SmallTrend, small_trend
+from paceline.analysis.verdict import contrasted_steps, judge, phase_seconds
+from paceline.recording import Event, Line, Recording
+
+_CULPRIT_SHARE = 0.12
+# A slower machine slows every line alike. A culprit has grown this much more than the rest.
+_CONCENTRATED = 1.5
+_NEARBY_LINES = 6
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    length: int
+    where: Line | None
+
+
+class Evidence:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.verdict = judge(recording)
+        self.worsens = self.verdict.worsens
+        self.gauges = recording.gauges
+
+    @staticmethod
+    def line(site: Sequence[Any] | None) -> Line | None:
+        return Line(*site) if site else None
+
+    @property
+    def slow_excess(self) -> float:
+        """The share of a slow step that a fast one does without."""
+        return 1 - 1 / max(self.verdict.slowdown or 1, 1) if self.verdict.changes else 0.0
+
+    @property
+    def gauged_seconds(self) -> float:
+        """The training time that the gauges cover."""
+        return max(float(self.recording.steps["seconds"][1:].sum()), 1e-9)
+
+    @cached_property
+    def hardware_table(self) -> pd.DataFrame:
+        """The samples taken while it trained."""
+        table = self.recording.hardware
+        return table[(table["step"] > 0) & (table["step"] < self.verdict.steps)]
+
+    def hardware(self, column: str, *, fast: bool = False) -> float | None:
+        """A metric's mean over the slow steps, or over all where nothing changes; None if not measured."""
+        table, verdict = self.hardware_table, self.verdict
+        if table.empty:  # a very short training: the samples around it are all there is
+            table = self.recording.hardware[-1:]
+        elif verdict.changes and verdict.shape != "spikes":
+            stretch = contrasted_steps(verdict)[fast][table["step"]]
+            table = table[stretch] if stretch.any() or fast else table
+        mean = table[column].mean() if column in table else np.nan
+        return None if np.isnan(mean) else float(mean)
+
+    @property
+    def waits_more_when_slow(self) -> bool:
+        """Whether waiting for a core came with the slowdown."""
+        columns = ("run_queue_cores", "throttled_cores", *(() if self.verdict.steal_discounted else ("steal_cores",)))
+        slow, fast = (sum(self.hardware(name, fast=side) or 0 for name in columns) for side in (False, True))
+        return self.verdict.changes and slow >= 0.3 and slow >= 2 * fast
+
+    @cached_property
+    def steady_lines(self) -> list[LineTime]:
+        """Lines by their time in the steps that are not slow."""
+        normal = contrasted_steps(self.verdict)[1] & ~self.verdict.stalls
+        if not normal.any():
+            return []
+        return tracing.corrected(self.recording, line_times(self.recording, self.verdict.seconds, normal), normal)
+
+    @cached_property
+    def changed_lines(self) -> list[LineTime]:
+        """Lines by the time they gained in the slow steps."""
+        if not self.verdict.changes:
+            return []
+        slow, fast = contrasted_steps(self.verdict)
+        return tracing.corrected(self.recording, line_times(self.recording, self.verdict.seconds, slow, fast), slow)
+
+    @cached_property
+    def stall_lines(self) -> tuple[list[LineTime], float]:
+        """Lines by the time they gained in stalls or slow stretches, and those steps' share of the time."""
+        verdict = self.verdict
+        stalls = verdict.slow if verdict.shape == "intermittent" else verdict.stalls
+        if not stalls.any():
+            return [], 0.0
+        weight = float(verdict.seconds[stalls].sum() / verdict.seconds[verdict.judged].sum())
+        return line_times(self.recording, verdict.seconds, stalls, verdict.judged & ~stalls), weight
+
+    @cached_property
+    def _whole_run_lines(self) -> list[LineTime]:
+        verdict = self.verdict
+        among = contrasted_steps(verdict)[0] if self.worsens else verdict.judged
+        return line_times(self.recording, verdict.seconds, among) if among.any() else []
+
+    @cached_property
+    def trend(self) -> SmallTrend | None:
+        """Only for a run that was cut short: one that reached its end has no future."""
+        ended = self.recording.finished and not self.recording.events("stopped")
+        if ended or self.verdict.shape != "steady":
+            return None
+        work = self.recording.steps["elements"][self.verdict.judged].dropna().to_numpy()
+        if len(work) >= 10 and work[-len(work) // 5 :].mean() > 1.03 * work[: len(work) // 5].mean():
+            return None
+        return small_trend(phase_seconds(self.recording)[0], self.verdict.judged)
+
+    def trending_line(self) -> LineTime | None:
+        """The line whose share of the step grew most from the first third to the last."""
+        verdict = self.verdict
+        position = np.arange(verdict.steps) / verdict.steps
+        level = np.ones(verdict.steps)  # shares, so that the machine's speed cancels
+        lines = line_times(
+            self.recording, level, verdict.judged & (position > 2 / 3), verdict.judged & (position < 1 / 3)
+        )
+        return next((entry for entry in lines if entry.sure), None)
+
+    @staticmethod
+    def culprits(entries: list[LineTime]) -> list[LineTime]:
+        """The lines that account for a change. The training only waits at a line if the work is elsewhere."""
+        main = [entry for entry in entries if entry.place == "main"]
+        large = [entry for entry in entries if entry.sure and entry.share >= _CULPRIT_SHARE]
+        found = []
+        for entry in large:
+            grown = entry.slow_ms / max(entry.fast_ms, 1e-9)
+            # Against the steadier half of the step's other lines, since there may be a second culprit.
+            others = sorted((e for e in main if e is not entry and e.fast_ms), key=lambda e: e.slow_ms / e.fast_ms)
+            usual = np.cumsum([e.fast_ms for e in others])
+            rest = others[int(np.searchsorted(usual, usual[-1] / 2))] if others else None
+            if rest is None or grown >= _CONCENTRATED * max(1.0, rest.slow_ms / rest.fast_ms):
+                found.append(entry)
+        if any(entry.place == "worker" for entry in found):
+            found = [entry for entry in found if entry.place != "main" or entry.phase != "data"]
+        if threads := [entry for entry in found if entry.place == "thread"]:
+            # A busy thread makes every line of the training's wait for the GIL.
+            found = threads + [entry for entry in found if entry.place == "worker"]
+        return found[:3]
+
+    def top_line(self) -> Line | None:
+        lines = self.changed_lines or self._whole_run_lines
+        return lines[0].where if lines else None
+
+    def share_of(self, lines: Collection[Line | None]) -> float:
+        """Of the slow steps' time. Time in workers counts as far as the training waits for them."""
+        entries = self._whole_run_lines
+        in_workers = sum(entry.share for entry in entries if entry.place == "worker")
+        weights = {"main": 1.0, "thread": 1.0, "worker": (self.verdict.phases["data"] or 0) / max(in_workers, 1e-9)}
+        return min(1.0, sum(entry.share * weights[entry.place] for entry in entries if entry.where in lines))
+
+    def lines_near(self, line: Line | None) -> set[Line]:
+        """A line, and those that follow it in the same function."""
+        return {
+            entry.where
+            for entry in self._whole_run_lines
+            if line is not None
+            and (entry.where.file, entry.where.function) == (line.file, line.function)
+            and 0 <= entry.where.line - line.line <= (0 if line.function == "<module>" else _NEARBY_LINES)
+        }
+
+    def hottest_in_dataset(self) -> LineTime | None:
+        """The user's line that takes most of the time in which batches are made, if their code does."""
+        lines = [entry for entry in self.steady_lines if entry.phase == "data"]
+        workers = [entry for entry in lines if entry.place == "worker"]
+        inside = workers or [entry for entry in lines if not (entry.call or "").startswith(_ITERATING)]
+        if not inside or sum(entry.share for entry in inside) < 0.4 * sum(e.share for e in workers or lines):
+            return None
+        return inside[0]
+
+    def growing_container(self) -> Container | None:
+        readings: list[Event] = self.gauges("memory_pressure")
+        return (
+            Container(readings[-1]["name"], readings[-1]["length"], self.line(readings[-1]["site"]))
+            if readings
+            else None
+        )
+
+
+_ITERATING = (
+    "torch.utils.data.dataloader",
+    "tqdm",
+    "lightning",
+    "pytorch_lightning",
+    "transformers.trainer",
+    "accelerate",
+)

@@ -1,0 +1,66 @@
+"""The part of a training that a test has to repeat, and what is measured on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from paceline.analysis.shape import Mask
+from paceline.analysis.verdict import Verdict, judged_steps, phase_seconds
+from paceline.recording import Recording
+
+_ENOUGH_SECONDS, _ENOUGH_STEPS, _ENOUGH_STALLS = 0.6, 14, 5
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Mean seconds a step."""
+
+    slow: float
+    fast: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stretch:
+    steps: int  # a rerun is cut here
+    start: int  # and measured from here
+    fast: tuple[int, int] | None = None  # the steps before a decay or a cliff
+    with_warm_up: bool = False
+
+    def pace(self, recording: Recording) -> Pace | None:
+        """None if the run did not get there."""
+        seconds, at = phase_seconds(recording)[0].sum(axis=1), np.arange(len(recording.steps))
+        judged: Mask = at > 0 if self.with_warm_up else judged_steps(recording.steps)
+        slow = seconds[judged & (at >= self.start) & (at < self.steps)]
+        if not len(slow) or len(at) < (self.start + self.steps) / 2:
+            return None
+        if self.fast is None:
+            return Pace(float(slow.mean()), float(np.median(slow)))
+        fast = seconds[judged & (at >= self.fast[0]) & (at < self.fast[1])]
+        return Pace(float(slow.mean()), float(fast.mean() if len(fast) else seconds[judged][0]))
+
+
+def stretch_for(verdict: Verdict, *, grows: bool, from_first_step: bool) -> Stretch:
+    """The shortest rerun that still shows the symptom."""
+    count = verdict.steps
+    if from_first_step:
+        return Stretch(steps=count, start=1, with_warm_up=True)
+    if verdict.worsens:
+        slow, fast = np.flatnonzero(verdict.slow), np.flatnonzero(verdict.fast)
+        if verdict.shape == "decay":
+            start, steps = min(int(slow[0]), count * 7 // 8), count
+        else:
+            start = int(slow[0])
+            steps = start + max(_ENOUGH_STEPS, start // 20, int(2000 * _ENOUGH_SECONDS / (verdict.slow_ms or 1)))
+        return Stretch(steps=min(steps, count), start=start, fast=(int(fast[0]), min(int(fast[-1]) + 1, start)))
+    if verdict.shape == "intermittent":
+        return Stretch(steps=count, start=0)
+    if grows:
+        return Stretch(steps=count, start=count * 3 // 4)
+    seconds = np.where(verdict.judged, verdict.seconds, 0)
+    spent, done = np.cumsum(seconds), np.cumsum(verdict.judged)
+    enough = (spent >= _ENOUGH_SECONDS) & (done >= _ENOUGH_STEPS)
+    if verdict.shape == "spikes":  # as many stalls, and as costly, as in the whole run
+        enough &= (np.cumsum(verdict.slow) >= _ENOUGH_STALLS) & (spent >= 0.85 * done * spent[-1] / done[-1])
+    return Stretch(steps=int(enough.argmax()) + 1 if enough.any() else count, start=0)

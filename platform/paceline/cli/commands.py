@@ -1,0 +1,106 @@
+"""Carry out what the command line asks, and end as it should."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+import paceline
+from paceline.cli import arguments
+from paceline.errors import PacelineError, UsageError
+from paceline.files import check_writable
+from paceline.redaction import redact
+
+if TYPE_CHECKING:
+    from paceline.result import Result
+
+_READ_HERE = (
+    "command",
+    "json",
+    "markdown",
+    "set",
+    "settings",
+    "impose",
+    "python",
+    "module",
+    "script",
+    "scripts",
+    "script_args",
+)
+
+
+def _study(given: argparse.Namespace) -> Result:
+    from paceline import conditions, settings
+    from paceline.workload import PLACEHOLDER
+
+    own = PLACEHOLDER.findall(" ".join(given.script_args))
+    chosen = settings.parse(given.settings, own=own) | settings.parse_pairs(given.set, own)
+    options = {name: value for name, value in vars(given).items() if name not in _READ_HERE}
+    scripts = [given.script, *given.scripts]
+    if given.command == "compare":
+        pairs = [settings.split_pair(pair, "--vary", "threads=1,2") for pair in given.vary]
+        options["vary"] = dict(pairs)
+        if len(options["vary"]) < len(pairs):
+            raise UsageError("Give --vary once for each name, with all of its values: threads=1,2,4.")
+    shared = {"args": given.script_args, "python": given.python, "conditions": conditions.parse_pairs(given.impose)}
+    workloads = [paceline.Workload(**{"module" if given.module else "script": one}, **shared) for one in scripts]
+    command = getattr(paceline, given.command)
+    return command(workloads if given.scripts else workloads[0], settings=chosen, quiet=given.markdown, **options)  # type: ignore[no-any-return]
+
+
+def _dispatch(words: list[str]) -> int:
+    given = arguments.parse(words)
+    if given.command in ("init", "gpu-check"):
+        module = {"init": "cli.init", "gpu-check": "studies.gpu_check"}[given.command]
+        return int(importlib.import_module(f"paceline.{module}").main(given.folder))
+    if given.command == "ui":
+        from paceline.tracking import ui
+        from paceline.tracking.study import DEFAULT_HOME, Study
+
+        study = Study.find(given.home or DEFAULT_HOME, given.study)
+        ui.serve(study, given.port, optuna=given.optuna, storage=given.storage, browser=not given.no_browser)
+        return 0
+    check_writable(given.json)
+    if given.command == "report":
+        from paceline.studies.load import report
+
+        result = report(given.study, given.home, None if given.markdown else sys.stdout)
+    elif given.command == "resume":
+        options = {name: getattr(given, name) for name in ("home", "address", "budget", "trials", "storage")}
+        result = paceline.resume(given.study, quiet=given.markdown, **options)
+    else:
+        result = _study(given)
+    if given.markdown:
+        print(result.to_markdown(), file=sys.stderr if given.command == "run" else sys.stdout)
+    if given.json:
+        result.save_json(given.json)
+    return 0 if given.command == "report" else int(getattr(result, "exit_code", None) or 0)
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    try:
+        code = _dispatch(list(sys.argv[1:] if argv is None else argv) or ["--help"])
+    except PacelineError as error:
+        print(f"paceline: {redact(str(error))}", file=sys.stderr)
+        code = error.exit_code
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    if code < 0:
+        _end_by_signal(-code)
+    sys.exit(code)
+
+
+def _end_by_signal(number: int) -> None:
+    """As the script did, so that a shell loop or a scheduler sees what it would have seen."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.stdout.flush()
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)

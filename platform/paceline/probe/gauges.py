@@ -1,0 +1,29 @@
+"""Read each cause's gauge between steps: the costlier a gauge, the more rarely."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+
+from paceline.causes import Cause
+from paceline.probe.stream import Stream, clock
+
+# The share of the time that one gauge may take, and the longest wait for its next reading.
+_RUN = 0.0002, 120.0
+_TRIAL = 0.004, 3.0
+
+
+class Gauges:
+    def __init__(self, stream: Stream, causes: Mapping[str, Cause], *, trial: bool) -> None:
+        self._stream, self._causes = stream, causes
+        self._duty, self._longest = _TRIAL if trial else _RUN
+        self._due: dict[str, float] = {}
+
+    def read(self, step: int, *, everything: bool = False) -> None:
+        for name, cause in self._causes.items():
+            if everything or clock() >= self._due.get(name, 0.0):
+                started = time.thread_time()
+                reading = cause.worker_gauge() if self._stream.in_worker else cause.gauge()
+                if reading is not None:
+                    self._stream.emit("gauge", cause=name, step=step, **reading)
+                self._due[name] = clock() + min((time.thread_time() - started) / self._duty, self._longest)

@@ -1,0 +1,110 @@
+"""What `compare` and `tune` found, in words and tables. Every kind of report uses these."""
+
+from __future__ import annotations
+
+from paceline import settings
+from paceline.analysis.headroom import Headroom
+from paceline.outcome import Arm, Outcome, Tuning
+from paceline.report.words import listed, ms, number, phase_name, ratio
+
+_SHOWN_TRIALS = 8
+
+
+def rate_of(arm: Arm) -> str:
+    return f"{number(arm.rate)} samples/s" if arm.rate else f"{ms(arm.step_ms)} a step" if arm.step_ms else "-"
+
+
+def shape_of(arm: Arm) -> str:
+    sized = arm.shape not in ("steady", "too_short", None) and arm.slowdown
+    return f"{arm.shape} {number(arm.slowdown or 0)}x" if sized else arm.shape or "-"
+
+
+def _answer(arm: Arm, baseline: Arm) -> str:
+    if arm.speedup is None:
+        return f"{arm.name} is undecided: it has too few runs." if arm.runs else f"{arm.name} failed."
+    link = {"the same": "the same as", "undecided": "undecided against"}.get(arm.answer or "", f"{arm.answer} than")
+    text = f"{arm.name} is {link} {baseline.name}: {ratio(arm.speedup)} the speed."
+    if arm.explained_by:
+        text += f" The {phase_name(arm.explained_by)} phase makes {arm.explained_share:.0%} of the difference."
+    return text
+
+
+def describe_headroom(found: Headroom) -> str:
+    pays = "Compute is under half the step at every batch size"
+    if (size := found.pays_from_batch_size) is not None:
+        pays = "Compute is over half the step " + (
+            f"from a batch of about {size:,}" if size > 1 else "at any batch size"
+        )
+    return (
+        f"A step of {found.batch_size:,} samples is {ms(found.fixed_ms)} of fixed overhead, {ms(found.input_ms)} of "
+        f"input and {ms(found.compute_ms)} of compute. An infinitely fast device could gain at most "
+        f"{number(found.most_gain)}x. {pays}."
+    )
+
+
+def compare_verdict(outcome: Outcome) -> list[str]:
+    baseline, *others = outcome.arms
+    # The largest clear difference leads.
+    others.sort(key=lambda arm: -max(arm.speedup.low, 1 / arm.speedup.high) if arm.speedup else 0)
+    lines = [_answer(arm, baseline) for arm in others[:4]]
+    if not others and outcome.verdict is not None:
+        lines = [
+            f"{outcome.workload} runs at {rate_of(baseline)}, and is {outcome.verdict.bound or 'not clearly'}-bound."
+        ]
+    return [describe_headroom(outcome.headroom), *lines] if outcome.headroom else lines
+
+
+def arm_rows(arms: tuple[Arm, ...]) -> list[list[str]]:
+    rows = [["arm", "runs", "rate", "against the first", "", "shape", "time"]]
+    for arm in arms:
+        phases = [f"{phase_name(p)} {share:.0%}" for p, share in (arm.phases or {}).items() if share and share >= 0.05]
+        runs = f"{arm.runs}" + f" (+{arm.failed} failed)" * bool(arm.failed)
+        against = ratio(arm.speedup) if arm.speedup else ""
+        rows.append([arm.name, runs, rate_of(arm), against, arm.answer or "", shape_of(arm), ", ".join(phases)])
+    filled = [any(row[column] for row in rows[1:]) for column in range(len(rows[0]))]
+    return [[cell for cell, used in zip(row, filled, strict=True) if used] for row in rows]
+
+
+def tune_verdict(outcome: Outcome, tuning: Tuning) -> list[str]:
+    if tuning.best and tuning.speedup is not None:
+        before, after = outcome.arms
+        gain = ratio(tuning.speedup).replace("x ", "x faster ", 1)
+        lines = [
+            f"{outcome.workload} is {gain} with {settings.show(tuning.best)}.",
+            f"Confirmed on {tuning.pairs} fresh pairs of runs: {rate_of(before)} ({shape_of(before)}) as it is, "
+            f"{rate_of(after)} ({shape_of(after)}) tuned, both as sustained to the end.",
+        ]
+        if marked := [name for name in tuning.best if name in tuning.changes_arithmetic]:
+            lines.append(f"Changes the arithmetic: {listed(marked)}. --same-result leaves such settings out.")
+        return lines
+    if not tuning.space:
+        return [f"No setting applies to {outcome.workload} here, so nothing is recommended."]
+    lines = [f"Nothing beats {outcome.workload} as it is, so nothing is recommended."]
+    if tuning.speedup is not None:
+        lines.append(f"The best trial, {settings.show(tuning.candidate)}, gave {ratio(tuning.speedup)} on fresh runs.")
+    elif tuning.candidate:
+        lines = [f"The study ended before {settings.show(tuning.candidate)} was confirmed, so nothing is recommended."]
+    return lines
+
+
+def tune_details(tuning: Tuning) -> list[str]:
+    lines = []
+    if mattered := [f"{name} {share:.0%}" for name, share in tuning.importance.items() if share >= 0.05]:
+        lines.append(f"What mattered: {', '.join(mattered)} of the differences between trials.")
+    if tuning.trials and tuning.loss_tolerance is not None:
+        lines.append(
+            f"A trial's loss had to be within {tuning.loss_tolerance:.0%} of the script's after the same samples."
+        )
+    elif tuning.trials:
+        lines.append("No loss was seen, so the trials' losses were not checked.")
+    return lines + [f"Left out: {name}, since {why}." for name, why in tuning.left_out.items()]
+
+
+def trial_rows(tuning: Tuning, most: int = _SHOWN_TRIALS) -> list[list[str]]:
+    rows = [["trial", "one run", "settings", ""]]
+    for trial in sorted(tuning.trials, key=lambda one: -(one.speedup or 0))[:most]:
+        marked = {name + "*" * (name in tuning.changes_arithmetic): value for name, value in trial.settings.items()}
+        state = "" if trial.state == "complete" else f"{trial.state}: {trial.reason}"
+        gain = f"{number(trial.speedup)}x" if trial.speedup else "-"
+        rows.append([str(trial.number), gain, settings.show(marked) or "as it is", state[:90]])
+    return rows

@@ -1,0 +1,50 @@
+"""A short result to paste into a forum or a bug report."""
+
+from __future__ import annotations
+
+import re
+
+from paceline import __version__
+from paceline.outcome import Outcome
+from paceline.report import comparing, terminal
+from paceline.report.words import printable
+
+
+def _text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|#&~@$])", r"\\\1", printable(text).replace("\n", " "))
+
+
+def _code(lines: list[str], indent: str = "") -> list[str]:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", " ".join(lines)))])
+    return [indent + printable(line).replace("\n", " ") for line in (fence, *lines, fence)]
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    lines = ["| " + " | ".join(map(_text, row)) + " |" for row in rows]
+    return [lines[0], "|" + " --- |" * len(rows[0]), *lines[1:]]
+
+
+def render(outcome: Outcome) -> str:
+    first, *rest = terminal.headline(outcome)
+    lines = [f"**{_text(first)}**", *(["", _text(" ".join(rest))] if rest else [])]
+    for finding in outcome.findings:
+        lines += ["", f"- **{finding.status.replace('_', ' ').capitalize()}:** {_text(finding.evidence)}"]
+        if finding.status != "ruled_out":
+            lines += _code([f"{finding.where}  {finding.where.text}"], "  ") if finding.where else []
+            lines.append(f"  Fix: {_text(finding.fix)}")
+    if outcome.tuning is not None and outcome.tuning.code:
+        lines += ["", *_code(list(outcome.tuning.code))]
+    elif outcome.arms:
+        lines += ["", *_table(comparing.arm_rows(outcome.arms))]
+    if notes := terminal.notes(outcome):
+        lines += ["", _text(" ".join(notes))]
+    return "\n".join([*lines, "", _text(f"{describe_environment(outcome)}; Paceline {__version__}."), ""])
+
+
+def describe_environment(outcome: Outcome) -> str:
+    known = outcome.environment
+    parts = [f"{known['cpu']}, {known['cpus']} CPUs"] if known.get("cpu") else []
+    parts += [str(gpu["name"]) for gpu in known.get("gpus") or []]
+    versions = known.get("versions") or {}
+    parts += [f"{name} {versions[name]}" for name in ("python", "torch") if name in versions]
+    return "; ".join([*parts, *filter(None, [known.get("system")])])

@@ -1,0 +1,62 @@
+"""Watch a trial run from outside, and say when it has to be ended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import psutil
+
+from paceline.probe.spec import STACK_SIGNAL
+from paceline.probe.stream import clock
+from paceline.runner.request import Request
+
+# With less than this share free the machine thrashes, or the kernel kills something, perhaps Ray.
+_RESERVE = 0.03
+
+
+class Watch:
+    def __init__(self, request: Request, folder: Path, pid: int) -> None:
+        self._request, self._folder, self._pid = request, folder, pid
+        self._started = self._advanced = clock()
+        self._recorded = 0
+        self._memory_bytes = psutil.virtual_memory().total
+        self._others: list[float] = []
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
+
+    @property
+    def other_cores(self) -> float | None:
+        """What other programs used meanwhile."""
+        imposed = self._request.program.conditions.get("neighbours")
+        return None if imposed or len(self._others) < 2 else sorted(self._others)[(len(self._others) - 1) // 2]
+
+    def objection(self, sample: Mapping[str, float | None]) -> tuple[str, str] | None:
+        """A status and a reason, if the run must end now."""
+        request, now = self._request, clock()
+        if (everyone := sample.get("machine_cores")) is not None and len(self._others) < 10_000:
+            self._others.append(everyone - (sample.get("cpu_cores") or 0) - (sample.get("paceline_cores") or 0))
+        used, free = sample.get("rss_bytes") or 0, sample.get("available_bytes") or self._memory_bytes
+        if request.max_memory and used > request.max_memory:
+            return "failed", f"used {used / 2**20:,.0f} MB, over the cap of {request.max_memory / 2**20:,.0f} MB"
+        if free < _RESERVE * self._memory_bytes and used > self._memory_bytes / 4:
+            return "failed", f"ran out of memory: it used {used / 2**30:.1f} GB, and the machine had no more"
+        if request.timeout and now - self._started > request.timeout:
+            return "out_of_time", f"was still running when its {request.timeout:.0f} s were up"
+        if request.hang_after and now - self._advanced > min(2.0, request.hang_after / 4):
+            recorded = sum(path.stat().st_size for path in self._folder.glob("process-*/rows.bin"))
+            if recorded != self._recorded:
+                self._recorded, self._advanced = recorded, now
+            elif now - self._advanced > request.hang_after:
+                self._ask_for_stack()
+                return "failed", f"hung: it made no step for {request.hang_after:g} s (see --hang-after)"
+        return None
+
+    def _ask_for_stack(self) -> None:
+        if STACK_SIGNAL is not None:
+            with contextlib.suppress(OSError):
+                os.kill(self._pid, STACK_SIGNAL)
+                time.sleep(0.3)

@@ -1,0 +1,200 @@
+"""The account of a `tune`, kept from its recordings alone: each trial's worth, and the winner's."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from paceline.analysis import statistics
+from paceline.analysis.measurement import Measurement, measure
+from paceline.analysis.statistics import LOOKS, Interval
+from paceline.outcome import Trial
+from paceline.recording import Recording
+from paceline.settings import Settings
+from paceline.studies.tune import BASELINE, CONFIRM, LOOK, SELECT, SPREAD, TRIAL
+from paceline.tracking.study import Study
+
+LOSS_TOLERANCE = 0.05
+# A smaller gain would not survive a change of the machine's mood.
+_WINNING, _SURELY = 1.12, 1.04
+# A further setting has to earn this much, since the simpler change is the safer one.
+_PRICE_OF_A_SETTING = 1.04
+_LEADERS = 3
+
+
+class Ledger:
+    def __init__(self, study: Study) -> None:
+        self._study, self._plan = study, study.plan["options"]
+        self._seen: set[str] = set()
+        self.by_role: dict[str, list[Measurement]] = defaultdict(list)
+        self.by_trial: dict[int, Measurement | Recording] = {}  # the recording, if it gave no measurement
+        self._rounds: dict[int, set[int]] = defaultdict(set)
+        self.update()
+
+    def update(self) -> None:
+        for folder in self._study.usable_folders():
+            if folder.name not in self._seen:
+                self._seen.add(folder.name)
+                recording = Recording(folder)
+                labels, found = recording.labels, measure(recording)
+                if found is not None:
+                    self.by_role[labels["role"]].append(found)
+                if labels["role"] == TRIAL:
+                    self.by_trial[labels["trial"]] = found or Recording(folder)
+                elif labels["role"] == CONFIRM:
+                    self._rounds[labels["after"]].add(labels["round"])
+
+    @property
+    def look(self) -> Measurement | None:
+        return next(iter(self.by_role[LOOK]), None)
+
+    def steps_for(self, change: Settings) -> int | None:
+        """Every trial covers the samples of the first look."""
+        if (look := self.look) is None or self._plan["times"]:
+            return None
+        ratio = look.batch / int(change["batch_size"]) if "batch_size" in change and look.counted else 1
+        whole = not look.cut and not self._plan["steps"]
+        # A script that counts epochs ends by itself, a little later for its short last batches.
+        return None if whole and ratio >= 1 else max(16, math.ceil(look.steps * ratio * (1.2 if whole else 1)))
+
+    def rate(self, run: Measurement) -> float:
+        if not self._plan["times"]:
+            return run.sustained
+        # A restart costs a cold start, which a forked trial was spared.
+        seconds = run.info["seconds"] + (run.info.get("cold_start_seconds") or 0)
+        return float(run.steps * run.batch / seconds)
+
+    def baselines(self, node: str | None = None) -> list[Measurement]:
+        plain = [*self.by_role[BASELINE], *self.by_role[SPREAD], *self.by_role[TRIAL], *self.by_role[LOOK]]
+        plain = [one for one in plain if not one.labels["change"]]
+        return [one for one in plain if one.labels.get("node") == node] or plain
+
+    def _baseline_rate(self, node: str | None) -> float:
+        return float(np.median([self.rate(one) for one in self.baselines(node)]))
+
+    def _loss_gap(self, run: Measurement) -> tuple[float, float] | None:
+        """How much higher its loss is than the baseline's after the same samples, and how much is allowed."""
+        assert self.look is not None
+        samples = min(run.samples, self.look.samples)
+        theirs, ours = self.look.loss_at(samples), run.loss_at(samples)
+        if theirs is None or not math.isfinite(theirs[0]):
+            return None
+        if ours is None or not math.isfinite(ours[0]):
+            return math.inf, 0.0
+        seeds = [found[0] for one in [self.look, *self.by_role[SPREAD]] if (found := one.loss_at(samples))]
+        # Near zero a share of the loss means little, so a hundredth of its whole fall is allowed too.
+        fall = abs(self.look.curve[3, 0] - theirs[0]) / 100
+        allowed = max(LOSS_TOLERANCE * abs(theirs[0]), fall, 2 * math.hypot(theirs[1], ours[1]), 2 * np.nanstd(seeds))
+        return ours[0] - theirs[0], float(allowed)
+
+    def loss_tolerance(self) -> float | None:
+        """As a share of the baseline's loss."""
+        gap = self._loss_gap(self.look) if self.look else None
+        loss = self.look.loss_at(self.look.samples) if self.look else None
+        return gap[1] / abs(loss[0]) if gap and loss and loss[0] else None
+
+    def needs_spread(self) -> bool:
+        gaps = (self._loss_gap(one) for one in self.by_role[TRIAL][-64:] if not one.cut)
+        return not self.by_role[SPREAD] and any(gap and math.inf > gap[0] > gap[1] for gap in gaps)
+
+    def judged(self, number: int) -> tuple[Trial, str, dict[str, float]]:
+        """A trial, its run, and by how much it exceeds each constraint."""
+        run = self.by_trial[number]
+        change, node = run.labels["change"], run.labels.get("node")
+        if isinstance(run, Recording):
+            failed = run.info["status"] == "failed"
+            reason = f"{run.info['reason']}: {run.last_words()}".rstrip(": ") if failed else "too slow to finish a step"
+            state = "failed" if failed else "pruned"
+            return Trial(number=number, settings=change, state=state, reason=reason, node=node), run.folder.name, {}
+        assert self.look is not None
+        speedup = self.rate(run) / self._baseline_rate(node)
+        excess, reasons = {}, []
+        if (gap := self._loss_gap(run)) is not None:
+            excess["loss"] = min(gap[0] - gap[1], 1e30)
+            if excess["loss"] > 0:
+                reasons.append("its loss is not a number" if gap[0] == math.inf else f"its loss is {gap[0]:.3g} higher")
+        if self._plan["max_memory"] and run.peak_bytes:
+            excess["memory"] = run.peak_bytes - self._plan["max_memory"]
+            if excess["memory"] > 0:
+                reasons.append(f"it used {run.peak_bytes / 2**20:,.0f} MB")
+        state = "pruned" if run.cut else "infeasible" if reasons else "complete"
+        # In the first node's terms, so that trials on unlike nodes can be ranked.
+        rate = speedup * self._baseline_rate(self.look.labels.get("node"))
+        why = "it could no longer beat the best" if run.cut else " and ".join(reasons) or None
+        trial = Trial(number=number, settings=change, state=state, rate=rate, speedup=speedup, reason=why, node=node)
+        return trial, run.run, {} if run.cut else excess
+
+    def trials(self) -> list[Trial]:
+        return [self.judged(number)[0] for number in sorted(self.by_trial)]
+
+    def seconds_for_best(self) -> float:
+        """What the best trial so far needs for the samples, on the slowest node."""
+        assert self.look is not None
+        slowest = min(self._baseline_rate(one.labels.get("node")) for one in self.baselines())
+        best = max([1.0, *(one.speedup or 0 for one in self.trials() if one.state == "complete")])
+        warm_up = max(0.0, self.look.seconds - self.look.samples / self.look.rate)
+        return self.look.samples / (slowest * best) + warm_up
+
+    def seconds_to_conclude(self) -> float:
+        assert self.look is not None
+        start = self.look.info["seconds"] - self.look.seconds + 0.3
+        best = start + min(self.seconds_for_best(), self.look.seconds)
+        return float(LOOKS[1] * (self.look.info["seconds"] + best) + (2 * _LEADERS + 2) * best)
+
+    def leaders(self) -> list[Settings]:
+        """The trials worth measuring again: the fastest, and the simplest that is nearly as fast."""
+        gains = [
+            one for one in self.trials() if one.state == "complete" and one.settings and (one.speedup or 0) > _SURELY
+        ]
+        gains.sort(key=lambda one: -_worth(one.speedup or 0, one.settings))
+        near = [one for one in gains if (one.speedup or 0) > 0.7 * (gains[0].speedup or 0)]
+        chosen = [*near[:_LEADERS], *sorted(near, key=lambda one: len(one.settings))[:1]]
+        return [one.settings for one in {one.number: one for one in chosen}.values()]
+
+    def _stage(self, role: str, change: Settings) -> list[Measurement]:
+        runs = (one for one in self.by_role[role] if one.labels["after"] == len(self.by_trial) and not one.cut)
+        return [one for one in runs if one.labels["change"] == change]
+
+    def candidate(self) -> Settings:
+        first = {str(one.settings): one.speedup or 0 for one in self.trials()}
+
+        def worth(change: Settings) -> float:
+            again = [
+                self.rate(one) / self._baseline_rate(one.labels.get("node")) for one in self._stage(SELECT, change)
+            ]
+            return _worth(float(np.exp(np.log([first[str(change)], *again]).mean())), change)
+
+        return max(self.leaders(), key=worth, default={})
+
+    def pairs(self) -> list[tuple[Measurement, Measurement]]:
+        before = {one.labels["round"]: one for one in self._stage(CONFIRM, {})}
+        after = self._stage(CONFIRM, self.candidate()) if self.candidate() else []
+        return [(before[one.labels["round"]], one) for one in after if one.labels["round"] in before]
+
+    def speedup(self) -> Interval | None:
+        pairs = self.pairs()
+        return statistics.sequential_speedup(*([1 / self.rate(pair[side]) for pair in pairs] for side in (0, 1)))  # type: ignore[arg-type]
+
+    def wins(self) -> bool:
+        speedup = self.speedup()
+        return speedup is not None and speedup.value >= _WINNING and speedup.low > _SURELY
+
+    def rounds_to_confirm(self, seconds_left: float) -> range:
+        assert self.look is not None
+        pairs, speedup, begun = self.pairs(), self.speedup(), len(self._rounds[len(self.by_trial)])
+        spent = sum(one.info["seconds"] for pair in pairs for one in pair)
+        if speedup is not None:
+            precise = speedup.high < 1.5 * speedup.low or spent > 30
+            futile = speedup.high < _WINNING or (speedup.value < _WINNING and len(pairs) >= LOOKS[2])
+            if futile or (self.wins() and precise):
+                return range(0)
+        wanted = min((look - len(pairs) for look in LOOKS if look > len(pairs)), default=0)
+        cost = spent / len(pairs) if pairs else self.look.info["seconds"]
+        possible = self.candidate() and wanted * cost < seconds_left and begun - len(pairs) < 3
+        return range(begun, begun + wanted if possible else 0)
+
+
+def _worth(speedup: float, change: Settings) -> float:
+    return speedup / _PRICE_OF_A_SETTING ** len(change)

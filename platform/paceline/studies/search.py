@@ -1,0 +1,143 @@
+"""The Optuna study behind a `tune`."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from paceline.errors import UsageError
+from paceline.outcome import Trial
+from paceline.redaction import MARK, redact
+from paceline.settings import Settings
+from paceline.studies.space import Space
+from paceline.tracking.store import sqlite_uri
+from paceline.tracking.study import Study
+
+_RANDOM_TRIALS = 6
+_MOST_REPEATED_PROPOSALS = 40
+
+
+def open_storage(url: str) -> optuna.storages.BaseStorage:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        options = {"connect_args": {"timeout": 60}} if url.startswith("sqlite") else {"pool_pre_ping": True}
+        return optuna.storages.RDBStorage(url, engine_kwargs=options)
+    except Exception as error:  # SQLAlchemy, its drivers and Optuna each have their own kinds
+        cause = " ".join(str(error.__cause__ or error).split())[:300]
+        raise UsageError(
+            redact(
+                f"Cannot open the Optuna storage {url}: {cause} Check the URL and its driver, or leave out --storage."
+            )
+        ) from None
+
+
+def storage_for(study: Study, given: str | None) -> str:
+    stored = study.plan["options"]["storage"]
+    if given is None and stored is not None and MARK in stored:
+        raise UsageError(f"{study.name} keeps its trials in {stored}, whose password is not stored. Give --storage.")
+    if given is not None and redact(given) != stored:
+        raise UsageError(f"{study.name} keeps its trials in {stored or 'its home'}, not in {redact(given)}.")
+    return given or stored or sqlite_uri(study.home / "optuna.db")
+
+
+def _distribution(values: Any) -> BaseDistribution:
+    if isinstance(values, list):
+        return CategoricalDistribution(values)
+    whole = isinstance(values["low"], int) and isinstance(values["high"], int)
+    kind = IntDistribution if whole else FloatDistribution
+    return kind(values["low"], values["high"], log=values["log"])
+
+
+class Search:
+    def __init__(self, url: str, name: str, space: Space, identity: Callable[[Settings], Settings]) -> None:
+        """`identity` makes points equal that would measure the same thing."""
+        self._distributions = {key: _distribution(values) for key, values in space.items()}
+        self._identity = identity
+        self.study = optuna.create_study(
+            storage=open_storage(url), study_name=name, direction="maximize", load_if_exists=True
+        )
+
+    def allows(self, point: Settings) -> bool:
+        def holds(distribution: Any, value: Any) -> bool:
+            listed = isinstance(distribution, CategoricalDistribution)
+            return bool(value in distribution.choices if listed else distribution.low <= value <= distribution.high)
+
+        return all(key in self._distributions and holds(self._distributions[key], point[key]) for key in point)
+
+    def unfinished(self) -> list[int]:
+        return [trial.number for trial in self.study.get_trials(False, (TrialState.RUNNING,))]
+
+    def point_of(self, number: int) -> Settings:
+        return dict(self.study.get_trials(False)[number].params)
+
+    def count(self) -> int:
+        return len(self.study.get_trials(False)) - len(self.study.get_trials(False, (TrialState.WAITING,)))
+
+    def ask(self, first: Sequence[Settings]) -> tuple[int, Settings] | None:
+        """The next trial: one that the user has queued, one of `first`, or Optuna's. None if all are tried."""
+        trials = self.study.get_trials(False)
+        if not any(trial.state == TrialState.WAITING for trial in trials):
+            tried = {
+                str(self._identity(one.params)): one for one in trials if len(one.params) == len(self._distributions)
+            }
+            fresh = (point for point in first if str(self._identity(point)) not in tried and self.allows(point))
+            if (point := next(fresh, None) or self._propose(trials, tried)) is None:
+                return None
+            self.study.enqueue_trial(point)
+        trial = self.study.ask(self._distributions)
+        return trial.number, dict(trial.params)
+
+    def _propose(self, trials: list[optuna.trial.FrozenTrial], tried: dict[str, Any]) -> Settings | None:
+        """Samplers repeat themselves in a small space. A copy of the study absorbs the repeats."""
+        samplers = (
+            optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=len(trials)),
+            optuna.samplers.RandomSampler(seed=len(trials)),
+        )
+        size = math.prod(len(getattr(one, "choices", range(30))) for one in self._distributions.values())
+        for sampler, attempts in zip(samplers, (_MOST_REPEATED_PROPOSALS, min(8 * size, 2000)), strict=True):
+            copy = optuna.create_study(direction="maximize", sampler=sampler)
+            copy.add_trials(trials if sampler is samplers[0] else [])
+            for _ in range(attempts):
+                trial = copy.ask(self._distributions)
+                if str(self._identity(trial.params)) not in tried:
+                    return dict(trial.params)
+                # Left running, it counts as a poor point, which steers the next proposal away.
+        return None
+
+    def tell(self, result: Trial, run: str, excess: dict[str, float]) -> None:
+        """`excess` is how far each constraint is exceeded; 0 or less meets it."""
+        frozen = self.study.get_trials(False)[result.number]
+        trial = optuna.Trial(self.study, frozen._trial_id)
+        trial.set_user_attr("run", run)
+        if result.reason:
+            trial.set_user_attr("reason", result.reason)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # after a resume, some of this has been said before
+            for name, value in excess.items():
+                trial.set_constraint(name, value)
+            if result.state == "pruned" and result.rate is not None:
+                trial.report(result.rate, 0)
+        state = {"failed": TrialState.FAIL, "pruned": TrialState.PRUNED}.get(result.state, TrialState.COMPLETE)
+        self.study.tell(trial, result.rate if state == TrialState.COMPLETE else None, state)
+
+    def importance(self) -> dict[str, float]:
+        """On log rates, with the trials that were cut short: those are what shows a harmful setting."""
+        copy = optuna.create_study(direction="maximize")
+        for trial in self.study.get_trials(False, (TrialState.COMPLETE, TrialState.PRUNED)):
+            if trial.value and len(trial.params) == len(self._distributions):
+                value = math.log(trial.value)
+                copy.add_trial(
+                    optuna.trial.create_trial(params=trial.params, distributions=trial.distributions, value=value)
+                )
+        if len(copy.trials) < max(4, len(self._distributions) + 2):
+            return {}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=16, seed=0)
+            return {k: float(v) for k, v in optuna.importance.get_param_importances(copy, evaluator=evaluator).items()}

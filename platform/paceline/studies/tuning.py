@@ -1,0 +1,92 @@
+"""Read the recordings of a `tune` into its trials and its confirmed winner."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+
+import numpy as np
+
+from paceline.analysis.measurement import Measurement
+from paceline.analysis.statistics import LOOKS, Interval
+from paceline.analysis.verdict import judge
+from paceline.errors import PacelineError
+from paceline.outcome import Arm, Outcome, Tuning
+from paceline.recording import Recording
+from paceline.settings import show
+from paceline.studies import ending, reading
+from paceline.studies import space as spaces
+from paceline.studies.ledger import Ledger
+from paceline.tracking.study import Study
+
+
+def _arm(ledger: Ledger, runs: list[Measurement], speedup: Interval | None) -> Arm:
+    shape = Counter(one.shape for one in runs).most_common(1)[0][0]
+    typical = next(one for one in runs if one.shape == shape)
+    return Arm(
+        name=show(typical.labels["change"]) or "as it is",
+        runs=len(runs),
+        shape=shape,
+        slowdown=typical.slowdown,
+        rate=float(np.exp(np.log([ledger.rate(one) for one in runs]).mean())) if typical.counted else None,
+        step_ms=float(np.median([sum(filter(None, one.phase_ms.values())) for one in runs])),
+        speedup=speedup,
+        settings=typical.labels["change"],
+        step_curve=tuple(map(tuple, typical.curve[:2].tolist())),
+    )
+
+
+def _command(study: Study, path: str) -> str | None:
+    workload, times = study.plan["workloads"][0], study.plan["options"]["times"]
+    if workload["kind"] == "function":
+        return None
+    verb = ["retrain", "--times", str(times)] if times else ["run"]
+    target = [*(["-m"] if workload["kind"] == "module" else []), workload["target"], *workload["args"]]
+    return shlex.join(["paceline", *verb, "--settings", path, *target])
+
+
+def read(study: Study) -> Outcome:
+    ledger, decided, plan = Ledger(study), study.decided(), study.plan["options"]
+    if (look := ledger.look) is None or "search" not in decided:
+        raise PacelineError(f"{study.name} ended before its first trial. `paceline resume` goes on with it.")
+    recording, search = Recording(study.folder / "runs" / look.run), decided["search"]
+    own, pairs, speedup = look.info["placeholders"], ledger.pairs(), ledger.speedup()
+    best = ledger.candidate() if ledger.wins() else {}
+    path = study.folder / "settings.toml"
+    trials, notes = ledger.trials(), []
+    if look.cut:
+        notes.append(f"Trials cover its first {look.steps:,} steps. If it slows down later, give --steps beyond that.")
+    if search["space"] and len(trials) < plan["trials"]:
+        why = "every point was tried" if decided.get("exhausted") else "`paceline resume` with more --budget goes on"
+        notes.append(f"It made {len(trials)} of the {plan['trials']} trials; {why}.")
+    tuning = Tuning(
+        trials=tuple(trials),
+        best=best,
+        candidate=ledger.candidate(),
+        speedup=speedup,
+        pairs=max((count for count in LOOKS if count <= len(pairs)), default=0),
+        space=search["space"],
+        left_out=search["left_out"],
+        importance=decided.get("importance", {}),
+        changes_arithmetic=tuple(name for name in search["space"] if spaces.changes_arithmetic(name, own)),
+        code=tuple(spaces.equivalent_code(best, own, str(look.effect.get("device", "cpu")).partition(":")[0])),
+        loss_tolerance=ledger.loss_tolerance(),
+        settings_file=str(path) if best else None,
+        apply_with=_command(study, ending.shown(path)) if best else None,
+        optuna_study=search["name"],
+    )
+    sides = [[pair[side] for pair in pairs] for side in (0, 1)] if pairs else [ledger.baselines()]
+    verdict = judge(recording)
+    return Outcome(
+        command="tune",
+        workload=study.plan["title"],
+        runs=study.count_runs(),
+        verdict=verdict,
+        recording=recording,
+        asked=plan["settings"],
+        in_effect=look.effect,
+        environment=reading.environment_of(study, recording),
+        arms=tuple(_arm(ledger, runs, speedup if side else None) for side, runs in enumerate(sides)),
+        tuning=tuning,
+        notes=(*notes, *reading.notes_on(recording, verdict), *reading.study_notes(study)),
+    )
