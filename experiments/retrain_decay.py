@@ -5,23 +5,24 @@ retraining until the program was restarted. That was another framework, so plain
 stay flat. The clean arms show what it does here. The others have a leak imposed on purpose, to show
 what such a fault looks like and that a restart resets it.
 
-    ray submit cluster.yaml experiments/retrain_decay.py            # about a minute
+    ray submit cluster.yaml experiments/retrain_decay.py            # two minutes
     ray submit cluster.yaml experiments/retrain_decay.py -- --full  # the reported size: hours
 """
 
-import argparse
 import sys
 from functools import partial
 
 import paceline
 
 
-def train(rounds: int, leak: bool) -> None:
+def train(rounds: int, leak: bool = False, switch_after: int = 0) -> None:
     # Imported here, so that only the measured processes load torch.
     import torch
     from torch import nn
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    devices = [*(f"cuda:{index}" for index in range(torch.cuda.device_count())), "cpu"]
+    sys.retrainings = getattr(sys, "retrainings", 0) + 1  # counted in the process that trains
+    device = devices[1 % len(devices) if 0 < switch_after < sys.retrainings else 0]
     rows = nn.functional.normalize(torch.randn(10_000, 5, device=device))
     labels = torch.randint(4, (10_000,), device=device)
     net = nn.Sequential(nn.Linear(5, 16), nn.ReLU(), nn.Linear(16, 12), nn.ReLU(), nn.Linear(12, 4))
@@ -42,29 +43,31 @@ def check_finite(module, inputs, output) -> None:
         raise FloatingPointError(type(module).__name__)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--home", help="where the study is kept (./.paceline)")
-    parser.add_argument("--json", help="also write the result there")
-    parser.add_argument("--full", action="store_true", help="600 retrainings of 4,000 rounds")
-    options = parser.parse_args()
-    times, rounds = (600, 4000) if options.full else (30, 20)
-
-    result = paceline.retrain(
-        {"clean": partial(train, rounds, leak=False), "imposed leak": partial(train, rounds, leak=True)},
-        times=times,
-        budget=None if options.full else 160,
-        home=options.home,
+def main(home, full):
+    times, rounds = (600, 4000) if full else (30, 20)
+    clean, leaking = partial(train, rounds), partial(train, rounds, leak=True)
+    arms = paceline.retrain(
+        {"clean": clean, "imposed leak": leaking}, times=times, budget=None if full else 100, home=home
     )
-    if options.json:
-        result.save_json(options.json)
+    results, switch = [arms], ["- The device switch was not run: there is no GPU here, so there is one device."]
+    if arms.environment["gpus"]:
+        switching = {"clean, device switch half-way": partial(clean, switch_after=times // 2)}
+        results.append(paceline.retrain(switching, times=times, repeats=1, budget=None if full else 30, home=home))
+        switch = []
+    space = {"restart_every": [times // 6, times // 2, times], "dedupe_hooks": [False, True]}
+    tuned = paceline.tune(
+        leaking, times=times, space=space, name="imposed leak", budget=None if full else 55, home=home
+    )
+
+    answer = [
+        "What retraining the same net does here:",
+        *(f"- {arm.name}: {arm.verdict}" for result in results for arm in result.arms.itertuples()),
+        *switch,
+        f"What to change if something does pile up: {tuned.verdict}",
+        "The leak was imposed; this says nothing about what piled up in the reported program.",
+    ]
+    return "\n".join(answer), [*results, tuned]
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except paceline.PacelineError as error:
-        print(f"paceline: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    paceline.experiment(main)

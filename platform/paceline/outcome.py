@@ -8,6 +8,7 @@ from typing import Any
 from paceline.analysis.findings import Finding
 from paceline.analysis.headroom import Headroom
 from paceline.analysis.profile import LineTime
+from paceline.analysis.ranks import Rank
 from paceline.analysis.statistics import Interval
 from paceline.analysis.verdict import Verdict
 from paceline.recording import Recording
@@ -96,6 +97,7 @@ class Outcome:
     environment: dict[str, Any] = field(default_factory=dict)
     arms: tuple[Arm, ...] = ()
     restarts: tuple[Restart, ...] = ()
+    ranks: tuple[Rank, ...] = ()
     headroom: Headroom | None = None
     tuning: Tuning | None = None
     notes: tuple[str, ...] = ()

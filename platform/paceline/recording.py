@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from paceline import files
-from paceline.analysis.steps import ROW_TYPE, Rows, assemble
+from paceline.analysis.steps import DEVICE_TYPE, ROW_TYPE, Rows, assemble, on_device_clock
 from paceline.probe.stream import PHASES
 
 Event = dict[str, Any]
@@ -78,6 +78,7 @@ def public_steps(steps: pd.DataFrame, info: Event, first: int = 0) -> pd.DataFra
             "samples": steps["samples"],
             "loss": steps["loss"],
             **{f"{phase}_ms": 1000 * steps[phase] for phase in PHASES},
+            **({"gpu_busy_ms": 1000 * steps["gpu_busy"]} if "gpu_busy" in steps else {}),
         }
     )
 
@@ -136,6 +137,30 @@ class Recording:
         """Whether the training calls an nn.Module that has weights."""
         return any(event["parameters"] and "same_weights" not in event for event in self.events("source"))
 
+    @property
+    def gpu(self) -> Event | None:
+        """What NVML says of the GPU that it trained on."""
+        uuid = next((event["uuid"] for event in reversed(self.events("gpu")) if event["uuid"]), None)
+        known = self.info.get("machine", {}).get("gpus", [])
+        return next((gpu for gpu in known if uuid and str(gpu["uuid"]).endswith(uuid)), None)
+
+    def gpu_summary(self) -> dict[str, Any] | None:
+        """None unless it trained on one."""
+        if not self.events("gpu"):
+            return None
+        timed = self.steps.dropna(subset="gpu_busy") if "gpu_busy" in self.steps else self.steps[:0]
+        busy = float(timed["gpu_busy"].sum() / timed["seconds"].sum()) if len(timed) else None
+        reads = [reading for reading in self.gauges("host_sync") if reading["steps"]]
+        count, steps = sum(site[1] for r in reads for site in r["sites"]), sum(r["steps"] for r in reads)
+        memory = [reading["gpu"] for reading in self.gauges("memory_pressure") if "gpu" in reading]
+        return {
+            "name": (self.gpu or {}).get("name"),
+            "busy_share": busy,
+            "idle_share": None if busy is None else 1 - busy,
+            "read_backs_per_step": count / steps if steps else None,
+            **{name: memory[-1][name] if memory else None for name in ("allocated_bytes", "reserved_bytes", "retries")},
+        }
+
     def ranks(self) -> dict[int, Recording]:
         everyone = (Recording(self.folder, process) for process in sorted(self.folder.glob("process-*")))
         return {rank: one for one in everyone if (rank := one.last("process").get("rank")) is not None}
@@ -147,7 +172,12 @@ class Recording:
             late = np.array(event["rows"])
             rows["loss"][late[late < len(rows)]] = np.array(event["values"])[late < len(rows)]
         sources = {event["serial"]: event for event in self.events("source")}
+        device = self._process / "device.bin" if self._process else None
+        busy = on_device_clock(rows, np.fromfile(device, DEVICE_TYPE)) if device and device.exists() else None
         steps = assemble(rows, sources)
+        if busy is not None and len(steps):
+            ends = steps["rows"].to_numpy()
+            steps["gpu_busy"] = np.add.reduceat(busy[: ends[-1]], np.r_[0, ends[:-1]])
         steps["parameters"] = steps["source"].map({key: s["parameters"] for key, s in sources.items()})
         begun = [event["time"] for event in self.events("round") if event["number"]]
         steps["round"] = np.searchsorted(begun, steps["end"])

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +96,8 @@ def prepare(workload: WorkloadLike) -> Program:
         if not callable(workload):
             raise UsageError(f"A workload is a script's path, a function or a Workload, not {workload!r}.")
         workload = Workload(function=workload)
+    if workload.script == "torchrun" and not os.path.exists("torchrun"):
+        workload = replace(workload, script=None, module="torch.distributed.run")
     python = _interpreter(workload.python)
     args, keywords = tuple(map(str, workload.args)), _keywords(workload.function)
     program = functools.partial(

@@ -19,7 +19,7 @@ def bound_of(recording: Recording, phases: Floats, normal: Mask) -> str | None:
     mean = phases[normal].mean(axis=0)
     if mean[DATA] >= mean.sum() / 2:
         return "input"
-    share = _arithmetic_share(recording, mean, normal)
+    share = arithmetic_share(recording, mean, normal)
     if share is not None:
         return "compute" if share >= 0.5 else "overhead"
     # A user's real run is never inspected. The size of its graph still settles the clear cases.
@@ -32,10 +32,10 @@ def bound_of(recording: Recording, phases: Floats, normal: Mask) -> str | None:
     return "overhead" if per_node < _NODE_SECONDS[1] else None
 
 
-def _arithmetic_share(recording: Recording, mean: Floats, normal: Mask) -> float | None:
+def arithmetic_share(recording: Recording, mean: Floats, normal: Mask) -> float | None:
     """Of the time that is not spent waiting for data."""
     ends = recording.steps["end"].to_numpy()
-    if "gpu_busy" in recording.steps and (busy := recording.steps["gpu_busy"][normal].median()) > 0:
+    if "gpu_busy" in recording.steps and (busy := recording.steps["gpu_busy"][normal].mean()) >= 0:
         return float(busy / (mean.sum() - mean[DATA]))
     seen = [
         event["arithmetic"]

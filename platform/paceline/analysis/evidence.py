@@ -46,6 +46,12 @@ class Evidence:
         return 1 - 1 / max(self.verdict.slowdown or 1, 1) if self.verdict.changes else 0.0
 
     @property
+    def wait_grows(self) -> bool:
+        """Whether it slows down mostly in waiting for data."""
+        growth = self.verdict.phase_growth_ms
+        return self.worsens and not self.verdict.more_work and growth["data"] > sum(growth.values()) / 2
+
+    @property
     def gauged_seconds(self) -> float:
         """The training time that the gauges cover."""
         return max(float(self.recording.steps["seconds"][1:].sum()), 1e-9)
@@ -56,14 +62,19 @@ class Evidence:
         table = self.recording.hardware
         return table[(table["step"] > 0) & (table["step"] < self.verdict.steps)]
 
-    def hardware(self, column: str, *, fast: bool = False) -> float | None:
-        """A metric's mean over the slow steps, or over all where nothing changes; None if not measured."""
+    def hardware_in_stretch(self, *, fast: bool = False) -> pd.DataFrame:
+        """The samples over the slow steps, or the fast; or over all, where nothing changes."""
         table, verdict = self.hardware_table, self.verdict
         if table.empty:  # a very short training: the samples around it are all there is
-            table = self.recording.hardware[-1:]
-        elif verdict.changes and verdict.shape != "spikes":
-            stretch = contrasted_steps(verdict)[fast][table["step"]]
-            table = table[stretch] if stretch.any() or fast else table
+            return self.recording.hardware[-1:]
+        if not verdict.changes or verdict.shape == "spikes":
+            return table
+        stretch = contrasted_steps(verdict)[fast][table["step"]]
+        return table[stretch] if stretch.any() or fast else table
+
+    def hardware(self, column: str, *, fast: bool = False) -> float | None:
+        """A metric's mean over those samples; None if it was not measured."""
+        table = self.hardware_in_stretch(fast=fast)
         mean = table[column].mean() if column in table else np.nan
         return None if np.isnan(mean) else float(mean)
 
@@ -179,7 +190,7 @@ class Evidence:
         return inside[0]
 
     def growing_container(self) -> Container | None:
-        readings: list[Event] = self.gauges("memory_pressure")
+        readings: list[Event] = [reading for reading in self.gauges("memory_pressure") if "name" in reading]
         return (
             Container(readings[-1]["name"], readings[-1]["length"], self.line(readings[-1]["site"]))
             if readings

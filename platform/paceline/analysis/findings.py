@@ -11,7 +11,7 @@ from paceline.analysis.statistics import Interval
 from paceline.causes import all_causes
 from paceline.causes._base import Remedy, Suspicion
 from paceline.recording import Line
-from paceline.report.words import number, ratio
+from paceline.report.words import listed, number, ratio
 
 PROVEN, LOCATED, SUSPECTED, RULED_OUT = "proven", "located", "suspected", "ruled_out"
 LOCATING_SHARE = 0.2
@@ -76,7 +76,8 @@ class Suspect:
     @property
     def lost_share(self) -> float | None:
         if self.proof is not None and (self.gains or self.suspicion.share is None):
-            return self.scale * max(0.0, 1 - 1 / self.proof.speedup.value)
+            of_a_slow_step = 1 / (self.evidence.verdict.slowdown or 1) if self.proof.early else 1
+            return self.scale * of_a_slow_step * max(0.0, 1 - 1 / self.proof.speedup.value)
         return None if self.suspicion.share is None else self.scale * min(self.suspicion.share, 1.0)
 
     @property
@@ -112,6 +113,8 @@ def describe_test(suspect: Suspect) -> str:
     symptom = {"decay": "decay", "cliff": "cliff"}.get(verdict.shape, "stalling")
     if not proof.recurred:
         parts.append(f"but the {symptom} did not recur in the test")
+    elif proof.early:
+        parts.append(f"measured before the {symptom}, which has another cause")
     elif proof.cured is not None and proof.gains:
         share = f"{1 - proof.cured:.0%} of the {symptom} stays"
         parts.append(f"no {symptom}" if proof.cured >= 0.85 else share if proof.proves else f"but the {symptom} stays")
@@ -188,10 +191,11 @@ def ranked(suspects: Sequence[Suspect]) -> list[Finding]:
 def closing_words(suspects: Sequence[Suspect], evidence: Evidence) -> tuple[list[str], list[str], list[str]]:
     """Causes of which there is no sign; those that could not be measured; and tests that settled nothing."""
     raised = {one.cause for one in suspects}
-    clear, unmeasured = [], []
+    clear: list[str] = []
+    unseen: dict[str, list[str]] = {}
     for name, cause in all_causes().items() if evidence.verdict.judged.any() else ():
         if name not in raised and (why := cause.unmeasured(evidence)) is not None:
-            unmeasured.append(f"{cause.title} ({why})")
+            unseen.setdefault(why, []).append(cause.title)
         elif name not in raised and not any(name in all_causes()[other].within for other in raised):
             clear.append(cause.title)
     undecided = [
@@ -200,4 +204,4 @@ def closing_words(suspects: Sequence[Suspect], evidence: Evidence) -> tuple[list
         for one in suspects
         if one.no_gain_seen and one.proof is not None
     ]
-    return clear, unmeasured, undecided
+    return clear, [f"{listed(titles)} ({why})" for why, titles in unseen.items()], undecided

@@ -7,7 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paceline.analysis.bound import arithmetic_share
 from paceline.analysis.measurement import Measurement
+from paceline.analysis.verdict import judge, phase_seconds
+from paceline.probe.stream import DATA
+from paceline.recording import Recording
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,4 +48,24 @@ def headroom(arms: Sequence[Sequence[Measurement]], own: int, update_ms: float =
         compute_ms=float(rest[own] - fixed),
         most_gain=float(whole[own] / (fixed + waits[own])),
         pays_from_batch_size=max(1, int(float(f"{(fixed - update_ms) / margin:.2g}"))) if margin > 0 else None,
+    )
+
+
+def from_inspection(recording: Recording) -> Headroom | None:
+    """Where the batch size cannot be varied: from the time spent inside torch's calls, which is rougher."""
+    verdict, phases = judge(recording), phase_seconds(recording)[0]
+    mean = phases[verdict.fast].mean(axis=0)
+    share, size = arithmetic_share(recording, mean, verdict.fast), recording.steps["samples"].median()
+    if share is None or np.isnan(size):
+        return None
+    waits, rest = 1000 * float(mean[DATA]), 1000 * float(mean.sum() - mean[DATA])
+    compute = min(share, 0.98) * rest
+    pays = max(1, int(float(f"{size * (rest - compute) / (compute - waits):.2g}"))) if compute > waits else None
+    return Headroom(
+        batch_size=int(size),
+        fixed_ms=rest - compute,
+        input_ms=waits,
+        compute_ms=compute,
+        most_gain=(rest + waits) / (rest - compute + waits),
+        pays_from_batch_size=pays,
     )

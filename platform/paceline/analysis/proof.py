@@ -29,6 +29,7 @@ class Proof:
     in_process: bool
     recurred: bool  # without the switch, the reruns were as slow as the recording
     cured: float | None  # the share of the decay, cliff or stalls that went; None if there was none
+    early: bool = False  # measured before the slowdown
     loss_change: float | None = None
     same_result: bool | None = None
 
@@ -60,14 +61,19 @@ def _symptom(off: Sequence[Pace], on: Sequence[Pace], verdict: Verdict) -> tuple
 
 
 def from_runs(
-    paces: Sequence[tuple[Pace, Pace]], losses: Sequence[tuple[Floats, Floats]], verdict: Verdict, family: int
+    paces: Sequence[tuple[Pace, Pace]],
+    losses: Sequence[tuple[Floats, Floats]],
+    verdict: Verdict,
+    family: int,
+    *,
+    early: bool = False,
 ) -> Proof | None:
     """Each pair is the script as it is, and with the switch."""
     off, on = [pair[0] for pair in paces], [pair[1] for pair in paces]
     speedup = statistics.sequential_speedup([pace.slow for pace in off], [pace.slow for pace in on], family)
     if speedup is None:
         return None
-    recurred, cured = _symptom(off, on, verdict)
+    recurred, cured = (True, 0.0) if early else _symptom(off, on, verdict)
     changes = [change for pair in losses if (change := loss_difference(*pair)) is not None]
     change = float(np.median(changes)) if changes else None
     # A script that does not repeat itself sets its own tolerance.
@@ -76,6 +82,7 @@ def from_runs(
         speedup=speedup,
         pairs=max(look for look in statistics.LOOKS if look <= len(paces)),
         in_process=False,
+        early=early,
         recurred=recurred,
         cured=cured,
         loss_change=change,

@@ -10,13 +10,26 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from paceline.probe.stream import MANUAL, PASS, PHASES, ROW_FIELDS, UPDATE
+from paceline.probe.stream import DEVICE_FIELDS, MANUAL, PASS, PHASES, ROW_FIELDS, UPDATE
 
 ROW_TYPE = np.dtype([(name, "<" + code) for name, code in ROW_FIELDS])
+DEVICE_TYPE = np.dtype([(name, "<" + code) for name, code in DEVICE_FIELDS])
 Rows = NDArray[Any]
 Indices = NDArray[np.intp]
 # More backward passes than this before one update are steps of their own, not accumulation.
 _LONGEST_ACCUMULATION = 1024
+
+
+def on_device_clock(rows: Rows, device: Rows) -> NDArray[np.float64]:
+    """Give the rows the GPU's times where it has them. Returns how long it was busy in each."""
+    device = device[(device["row"] >= 0) & (device["row"] < len(rows))]
+    # Only the host can tell the loading for an evaluation from the loading for training.
+    device = device[rows["evaluation"][device["row"]] == 0]
+    for phase in PHASES:
+        rows[phase][device["row"]] = device[phase]
+    busy = np.full(len(rows), np.nan)
+    busy[device["row"]] = device["busy"]
+    return busy
 
 
 def assemble(rows: Rows, sources: Mapping[int, Mapping[str, Any]]) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import numpy as np
 
 from paceline.analysis.shape import Mask
 from paceline.analysis.verdict import Verdict, judged_steps, phase_seconds
+from paceline.causes._base import Suspicion
 from paceline.recording import Recording
 
 _ENOUGH_SECONDS, _ENOUGH_STEPS, _ENOUGH_STALLS = 0.6, 14, 5
@@ -27,6 +28,7 @@ class Stretch:
     start: int  # and measured from here
     fast: tuple[int, int] | None = None  # the steps before a decay or a cliff
     with_warm_up: bool = False
+    early: bool = False  # it ends before the slowdown, with which the suspect has nothing to do
 
     def pace(self, recording: Recording) -> Pace | None:
         """None if the run did not get there."""
@@ -41,11 +43,14 @@ class Stretch:
         return Pace(float(slow.mean()), float(fast.mean() if len(fast) else seconds[judged][0]))
 
 
-def stretch_for(verdict: Verdict, *, grows: bool, from_first_step: bool) -> Stretch:
+def stretch_for(verdict: Verdict, suspicion: Suspicion) -> Stretch:
     """The shortest rerun that still shows the symptom."""
     count = verdict.steps
-    if from_first_step:
+    if suspicion.from_first_step:
         return Stretch(steps=count, start=1, with_warm_up=True)
+    if verdict.worsens and suspicion.constant:
+        steps = min(int(np.flatnonzero(verdict.fast)[-1]) + 1, _enough(verdict))
+        return Stretch(steps=min(count, max(steps, _ENOUGH_STEPS)), start=0, early=True)
     if verdict.worsens:
         slow, fast = np.flatnonzero(verdict.slow), np.flatnonzero(verdict.fast)
         if verdict.shape == "decay":
@@ -56,11 +61,15 @@ def stretch_for(verdict: Verdict, *, grows: bool, from_first_step: bool) -> Stre
         return Stretch(steps=min(steps, count), start=start, fast=(int(fast[0]), min(int(fast[-1]) + 1, start)))
     if verdict.shape == "intermittent":
         return Stretch(steps=count, start=0)
-    if grows:
+    if suspicion.grows:
         return Stretch(steps=count, start=count * 3 // 4)
+    return Stretch(steps=_enough(verdict), start=0)
+
+
+def _enough(verdict: Verdict) -> int:
     seconds = np.where(verdict.judged, verdict.seconds, 0)
     spent, done = np.cumsum(seconds), np.cumsum(verdict.judged)
     enough = (spent >= _ENOUGH_SECONDS) & (done >= _ENOUGH_STEPS)
     if verdict.shape == "spikes":  # as many stalls, and as costly, as in the whole run
         enough &= (np.cumsum(verdict.slow) >= _ENOUGH_STALLS) & (spent >= 0.85 * done * spent[-1] / done[-1])
-    return Stretch(steps=int(enough.argmax()) + 1 if enough.any() else count, start=0)
+    return int(enough.argmax()) + 1 if enough.any() else verdict.steps

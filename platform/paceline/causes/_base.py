@@ -51,6 +51,8 @@ class Suspicion:
     # For a cause in the machine rather than the code: whether its gauge moves with the slowdown.
     # If so it stands in place of the lines where the time shows; if not it says nothing about them.
     explains: bool | None = None
+    # It costs the same from start to end, so it cannot be what makes a run slow down.
+    constant: bool = False
     # It strikes during the steps that otherwise count as warm-up.
     from_first_step: bool = False
 

@@ -71,5 +71,6 @@ class AnomalyMode(Cause):
                 where=evidence.line(readings[-1]["site"]),
                 fix=fix,
                 remedies=(Remedy(settings={"anomaly_off": True}, label="With it off", fix=fix),),
+                constant=readings[0]["step"] <= 2,
             )
         ]

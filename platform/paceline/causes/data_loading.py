@@ -103,7 +103,7 @@ class DataLoading(Cause):
         usual = steps["data"][normal].sum() / steps["seconds"][normal].sum()
         share = steps["data"][verdict.judged].sum() / steps["seconds"][verdict.judged].sum()
         readings = evidence.gauges("data_loading")
-        if not min(usual, share) >= _WAITING or not readings:
+        if not min(usual, share) >= _WAITING or not readings or evidence.wait_grows:
             return []
         loader, workers = readings[-1], evidence.recording.last("effect").get("workers") or 0
         summary = f"Waiting for data takes {1000 * steps['data'][verdict.judged].mean():.1f} ms a step, {share:.0%}."
@@ -129,7 +129,9 @@ class DataLoading(Cause):
             label = "Replaying one batch, which gives the most that faster loading could gain"
             remedies.append(Remedy(settings={"replay_batch": True}, label=label, fix=fix, representative=False))
         located = float(share) if share >= _LIMITING else None
-        return [Suspicion(summary=summary, where=where, fix=fix, remedies=tuple(remedies), share=located)]
+        return [
+            Suspicion(summary=summary, where=where, fix=fix, remedies=tuple(remedies), share=located, constant=True)
+        ]
 
     @staticmethod
     def unmeasured(evidence: Evidence) -> str | None:

@@ -155,6 +155,7 @@ class FileReopen(Cause):
                 fix=fix,
                 remedies=(remedy,),
                 share=share,
+                constant=not evidence.wait_grows,
             )
         ]
 

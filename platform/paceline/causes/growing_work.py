@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from paceline.causes._base import Cause, Suspicion
@@ -14,7 +15,10 @@ _USUAL_ADVICE = "bound or reset whatever it goes through."
 _ADVICE = (
     (("cat(", "concat", "stack(", "np.append", "vstack"), "append to a list, and join it once at the end."),
     ((" in ",), "test membership in a set, not a list."),
-    (("sum(", "mean(", "max(", "min(", "sorted(", ".sort("), "keep a running value, or use only the latest entries."),
+    (
+        ("sum(", "mean(", "median(", "max(", "min(", "sorted(", ".sort("),
+        "keep a running value, or use only the latest entries.",
+    ),
     (("dump", "save", "to_csv", "write"), "append the new entries to the file, not all of them again."),
 )
 
@@ -34,12 +38,13 @@ class GrowingWork(Cause):
             return []
         found = []
         for entry in evidence.culprits(evidence.changed_lines):
-            advice = next((words for marks, words in _ADVICE if any(mark in entry.where.text for mark in marks)), None)
+            code = re.sub(r"\bfor\b.*?\bin\b", "", entry.where.text)
+            advice = next((words for marks, words in _ADVICE if any(mark in code for mark in marks)), None)
             found.append(
                 Suspicion(
                     summary=(
                         f"This line's time grows from {entry.fast_ms:.2f} to {entry.slow_ms:.2f} ms a step"
-                        f"{entry.setting()}: {entry.share:.0%} of a slow step."
+                        f"{entry.setting()}: {min(entry.share, 1):.0%} of a slow step."
                     ),
                     where=entry.where,
                     key=str(entry.where),

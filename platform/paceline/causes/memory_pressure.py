@@ -1,4 +1,4 @@
-"""Memory that grows until the system has to page."""
+"""Memory that grows until the system has to page, or the GPU's allocator has to retry."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 _GROWTH_BYTES = 256 << 20
 _PAGING_FAULTS_PER_S = 50
 _M_MMAP_THRESHOLD = -3
+_SEGMENTS = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+_FEW_RETRIES = 3
 _DAY_SECONDS = 86_400
 
 
@@ -25,7 +27,7 @@ def _size(count: float) -> str:
 
 class MemoryPressure(Cause):
     title = "memory pressure"
-    switches = (Switch("release_memory", "start with MALLOC_MMAP_THRESHOLD_=65536 in the environment"),)
+    switches = (Switch("release_memory", "in the environment: MALLOC_MMAP_THRESHOLD_=65536 " + _SEGMENTS),)
     within = ("growing_work",)
 
     def __init__(self, probe: Probe) -> None:
@@ -36,6 +38,19 @@ class MemoryPressure(Cause):
             ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 65536)
 
     def gauge(self) -> dict[str, Any] | None:
+        import torch
+
+        reading = self._container() or {}
+        if self.probe.gpu is not None:
+            stats = torch.cuda.memory_stats(self.probe.gpu)
+            reading["gpu"] = {
+                "allocated_bytes": stats.get("allocated_bytes.all.current"),
+                "reserved_bytes": stats.get("reserved_bytes.all.current"),
+                "retries": stats.get("num_alloc_retries"),
+            }
+        return reading or None
+
+    def _container(self) -> dict[str, Any] | None:
         """The user's container that has grown most, which also serves other causes."""
         grown = []
         for variable in variables.of_user():
@@ -55,6 +70,10 @@ class MemoryPressure(Cause):
 
     @staticmethod
     def suspect(evidence: Evidence) -> list[Suspicion]:
+        return [*_on_gpu(evidence), *MemoryPressure._on_host(evidence)]
+
+    @staticmethod
+    def _on_host(evidence: Evidence) -> list[Suspicion]:
         table = evidence.hardware_table
         if len(table) < 6 or "rss_bytes" not in table:
             return []
@@ -100,3 +119,36 @@ class MemoryPressure(Cause):
     @staticmethod
     def unmeasured(evidence: Evidence) -> str | None:
         return "the run was too short" if len(evidence.hardware_table) < 6 else None
+
+
+def _on_gpu(evidence: Evidence) -> list[Suspicion]:
+    readings = [one["gpu"] for one in evidence.gauges("memory_pressure") if one.get("gpu", {}).get("reserved_bytes")]
+    if len(readings) < 3:
+        return []
+    first, middle, last = (readings[at]["allocated_bytes"] for at in (0, len(readings) // 2, -1))
+    retries = (readings[-1]["retries"] or 0) - (readings[0]["retries"] or 0)
+    reserved = _size(readings[-1]["reserved_bytes"])
+    leaks = last - first >= _GROWTH_BYTES and min(middle - first, last - middle) > (last - first) / 5
+    if retries < _FEW_RETRIES and (not leaks or evidence.verdict.more_work):
+        return []
+    summary = f"GPU memory in use goes from {_size(first)} to {_size(last)}, of {reserved} reserved."
+    fix, remedies = f"Start with {_SEGMENTS} in the environment, or use a smaller batch.", []
+    if retries >= _FEW_RETRIES:
+        summary += f" The allocator has to empty its cache and retry {retries:,} times."
+        remedies.append(
+            Remedy(settings={"release_memory": True}, label="With expandable segments", fix=fix, decisive=False)
+        )
+    growing = evidence.growing_container() if leaks else None
+    if leaks:
+        fix = "Keep less on the GPU: store .item() or .detach().cpu() in place of tensors."
+    where = growing.where if growing else None
+    return [
+        Suspicion(
+            summary=summary,
+            where=where,
+            fix=fix,
+            key="gpu",
+            remedies=tuple(remedies),
+            explains=None if remedies else False,
+        )
+    ]

@@ -60,5 +60,6 @@ class SlowDtype(Cause):
                 where=evidence.line(readings[-1]["site"]) if readings else evidence.top_line(),
                 fix=fix,
                 remedies=(Remedy(settings={"dtype": "float32"}, label="In float32", fix=fix),),
+                constant=len({event.get("dtype") for event in evidence.recording.events("effect")}) == 1,
             )
         ]

@@ -74,5 +74,6 @@ class WorkerRestart(Cause):
                 fix=fix,
                 remedies=tuple(remedies[1:] if remade else remedies[:1]),
                 share=float(share),
+                constant=not evidence.wait_grows,
             )
         ]

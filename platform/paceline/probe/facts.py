@@ -19,7 +19,10 @@ def of_process(spec: Spec) -> dict[str, Any]:
     for name in _LIBRARIES:
         if version := getattr(sys.modules.get(name), "__version__", None):
             versions[name] = str(version)
-    pools = borrow("threadpoolctl", spec.libraries).threadpool_info()
+    try:
+        pools = borrow("threadpoolctl", spec.libraries).threadpool_info()
+    except ImportError:
+        pools = []
     gpus = []
     if torch.cuda.is_initialized():  # asking any earlier would create a CUDA context
         versions["cuda"] = str(torch.version.cuda)
@@ -34,6 +37,12 @@ def of_process(spec: Spec) -> dict[str, Any]:
         "niceness": os.nice(0) if hasattr(os, "nice") else None,
         "gpus": gpus,
     }
+
+
+def of_gpu(device: Any) -> dict[str, Any]:
+    """CUDA numbers devices in its own order, so only the UUID tells which of NVML's this is."""
+    uuid = None if device is None else getattr(torch.cuda.get_device_properties(device), "uuid", None)
+    return {"uuid": uuid and str(uuid)}
 
 
 def peak_rss_bytes() -> int | None:

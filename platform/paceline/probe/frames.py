@@ -52,6 +52,8 @@ def describe(frame: FrameType | None) -> Stack:
     while frame is not None and len(user) < _DEEPEST:
         code = frame.f_code
         owner = owner_of(code.co_filename)
+        if code.co_name == "_worker_loop":
+            break  # a forked loader worker still has its parent's frames beneath its own
         if owner == USER:
             user.append((code.co_filename, frame.f_lineno or 0, code.co_name))
         elif owner == LIBRARY and not user and code.co_name not in _PLUMBING:

@@ -61,7 +61,8 @@ def borrow(name: str, libraries: dict[str, str]) -> ModuleType:
     """Import a pure-Python helper from the script's environment, or else from Paceline's."""
     if name in sys.modules or importlib.util.find_spec(name) is not None:
         return importlib.import_module(name)
-    path = libraries[name]
+    if (path := libraries.get(name)) is None:
+        raise ImportError(f"{name} is not installed")
     package = [os.path.dirname(path)] if path.endswith("__init__.py") else None
     spec = importlib.util.spec_from_file_location(name, path, submodule_search_locations=package)
     assert spec is not None and spec.loader is not None

@@ -18,6 +18,7 @@ import torch
 
 from paceline.causes import Cause, all_causes
 from paceline.probe import facts, frames, hardships, hooks, overrides
+from paceline.probe.cuda import DeviceClock
 from paceline.probe.flips import Flips
 from paceline.probe.gauges import Gauges
 from paceline.probe.inspector import Inspector
@@ -56,6 +57,7 @@ class Probe:
         self._deadline = math.inf
         self._fetching: int | None = None
         self._next_chores = 0.0
+        self.gpu: Any = None  # the device that it trains on
         self.busy = False  # with the probe's own chores, which no gauge may count
         self._gauges = Gauges(self.stream, self.causes, trial=self.spec.inspect)
         self._flips: Flips | None = None
@@ -213,6 +215,7 @@ class Probe:
 
     def _chores(self) -> None:
         self.tracker.late.collect()
+        self._follow_device()
         if self._flips is not None and self._flips.active:
             return  # a reading taken with a switch on would not be the script's
         self._gauges.read(self.tracker.steps)
@@ -221,12 +224,27 @@ class Probe:
             self._effect = effect
             self.stream.emit("effect", **effect)
 
+    def _follow_device(self) -> None:
+        tracker = self.tracker
+        if tracker.device is not None:
+            tracker.device.collect()
+        if torch.cuda.is_initialized():
+            source = tracker.optimizer() or tracker.model()
+            weight = next(iter(facts.parameters_of(source)), None) if source is not None else None
+            device = weight.device if weight is not None and weight.is_cuda else None
+            if device != self.gpu:
+                self.gpu = device
+                tracker.device = None if device is None else DeviceClock(self.stream, device)
+                self.stream.emit("gpu", **facts.of_gpu(device))
+
     def _last_chores(self) -> None:
         self.inspector.end()
         self.busy = True
         if not self._introduced and not self.stream.in_worker:
             self._introduce()
         self.tracker.late.collect(wait=True)
+        if self.tracker.device is not None:
+            self.tracker.device.collect(wait=True)
         if not self.stream.in_worker:
             self.stream.emit("peak", rss_bytes=facts.peak_rss_bytes())
         if self._flips is None or not self._flips.active:

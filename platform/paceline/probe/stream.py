@@ -24,6 +24,9 @@ ROW_FIELDS = (
     ("loader", "b"),
 )
 ROW = struct.Struct("<" + "".join(code for _, code in ROW_FIELDS))
+# For a row, by its number: its phases as the GPU went through them, and how long the GPU was busy.
+DEVICE_FIELDS = (("row", "q"), *((phase, "f") for phase in PHASES), ("busy", "f"))
+DEVICE_ROW = struct.Struct("<" + "".join(code for _, code in DEVICE_FIELDS))
 
 # System-wide on every supported platform, so the runner's samples align with the steps.
 clock = time.perf_counter
@@ -43,6 +46,7 @@ class Stream:
     def __init__(self, root: str) -> None:
         self.root = root
         self.rows: list[bytes] = []
+        self.device_rows: list[bytes] = []
         self.events: list[dict[str, Any]] = []
         self.in_worker = False
         self.broken = False
@@ -51,6 +55,7 @@ class Stream:
     def reset(self) -> None:
         """Forget what a forked child inherited."""
         self.rows.clear()
+        self.device_rows.clear()
         self.events.clear()
         self._folder = None
 
@@ -58,8 +63,8 @@ class Stream:
         self.events.append({"kind": kind, "time": clock(), **fields})
 
     def flush(self) -> None:
-        rows, events = _take(self.rows), _take(self.events)
-        if self.broken or not (rows or events):
+        rows, device_rows, events = _take(self.rows), _take(self.device_rows), _take(self.events)
+        if self.broken or not (rows or device_rows or events):
             return
         if self.in_worker:
             events = [{**event, "pid": os.getpid()} for event in events]
@@ -70,6 +75,7 @@ class Stream:
             else:
                 _append(os.path.join(self._own_folder(), "events.jsonl"), lines.encode())
                 _append(os.path.join(self._own_folder(), "rows.bin"), b"".join(rows))
+                _append(os.path.join(self._own_folder(), "device.bin"), b"".join(device_rows))
         except OSError as error:
             # After a partial write later rows would be misaligned, so stop for good.
             self.broken = True

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from paceline.probe.cuda import DeviceClock
 from paceline.probe.losses import LateLosses
 from paceline.probe.stream import (
     BACKWARD,
@@ -79,6 +80,7 @@ class Tracker:
         # `on_step` is called at the first step boundary after this time.
         self.due = 0.0
         self.late = LateLosses(self.stream)
+        self.device: DeviceClock | None = None
         # The next module call is a top-level one.
         self.waiting = True
         self.manual = False
@@ -105,6 +107,8 @@ class Tracker:
     def enter(self, phase: int) -> None:
         now = clock()
         self.spent[self.phase] += now - self.mark
+        if self.device is not None:
+            self.device.mark(self.phase)
         self.mark, self.phase = now, phase
 
     def restart_clock(self) -> None:
@@ -112,6 +116,8 @@ class Tracker:
         self.spent = [0.0] * 6
         self.mark = clock()
         self.held = self.evaluated = None
+        if self.device is not None:
+            self.device.mark(None)
 
     def begin_fetch(self) -> bool:
         if self.phase in (DATA, BACKWARD, EVALUATION) or get_ident() != self.thread:
@@ -293,6 +299,8 @@ class Tracker:
         self.stream.rows.append(
             _pack(now, *spent, self.loss, self.samples, self.elements, source, kind, self.from_loader)
         )
+        if self.device is not None:
+            self.device.mark(self.phase, self.row_count)
         self.row_count += 1
         self.spent = [0.0] * 6
         self.mark, self.phase = now, phase
@@ -307,4 +315,6 @@ class Tracker:
         if self.mark >= self.due:
             self.on_step()
             # The probe's own chores belong to no step.
+            if self.device is not None:
+                self.device.mark(None)
             self.mark = clock()

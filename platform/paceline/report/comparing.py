@@ -19,7 +19,7 @@ def shape_of(arm: Arm) -> str:
     return f"{arm.shape} {number(arm.slowdown or 0)}x" if sized else arm.shape or "-"
 
 
-def _answer(arm: Arm, baseline: Arm) -> str:
+def describe_answer(arm: Arm, baseline: Arm) -> str:
     if arm.speedup is None:
         return f"{arm.name} is undecided: it has too few runs." if arm.runs else f"{arm.name} failed."
     link = {"the same": "the same as", "undecided": "undecided against"}.get(arm.answer or "", f"{arm.answer} than")
@@ -46,7 +46,7 @@ def compare_verdict(outcome: Outcome) -> list[str]:
     baseline, *others = outcome.arms
     # The largest clear difference leads.
     others.sort(key=lambda arm: -max(arm.speedup.low, 1 / arm.speedup.high) if arm.speedup else 0)
-    lines = [_answer(arm, baseline) for arm in others[:4]]
+    lines = [arm.verdict for arm in others[:4]]
     if not others and outcome.verdict is not None:
         lines = [
             f"{outcome.workload} runs at {rate_of(baseline)}, and is {outcome.verdict.bound or 'not clearly'}-bound."

@@ -12,6 +12,7 @@ from paceline.analysis.findings import Finding
 from paceline.analysis.profile import LineTime
 from paceline.outcome import Arm, Outcome
 from paceline.recording import Line
+from paceline.report import terminal
 
 SCHEMA = 1
 _FROM_VERDICT = (
@@ -34,12 +35,14 @@ def build(outcome: Outcome, study: str) -> dict[str, Any]:
         "command": outcome.command,
         "study": study,
         "workload": outcome.workload,
+        "verdict": terminal.headline(outcome)[0],
         **{name: getattr(verdict, name, None) for name in (*_FROM_VERDICT, "more_work")},
         "lines": [_line_time(line, compared=bool(verdict and verdict.changes)) for line in outcome.lines],
         "findings": [_finding(finding) for finding in outcome.findings],
         "no_sign_of": outcome.no_sign_of,
         "not_measured": outcome.not_measured,
         "arms": [_arm(arm) for arm in outcome.arms],
+        "gpu": outcome.recording.gpu_summary() if outcome.recording else None,
         "runs": outcome.runs,
         "settings": {"asked": outcome.asked, "in_effect": outcome.in_effect},
         "environment": outcome.environment,
@@ -47,6 +50,9 @@ def build(outcome: Outcome, study: str) -> dict[str, Any]:
     }
     if outcome.command in ("run", "compare"):
         document["exit_code"] = outcome.exit_code
+    if outcome.command == "run":
+        document["ranks"] = outcome.ranks
+        document["straggler"] = next((one.rank for one in outcome.ranks if one.straggles), None)
     if outcome.command == "compare":
         document["headroom"] = outcome.headroom
     if (tuning := outcome.tuning) is not None:

@@ -176,7 +176,27 @@ def headline(outcome: Outcome) -> list[str]:
     first = describe_shape(outcome.workload, verdict)
     if outcome.command == "diagnose" and verdict.shape != "too_short":
         first += " No fault found." * all(finding.status == RULED_OUT for finding in outcome.findings)
-    return [first, *summary(verdict)]
+    return [*_stragglers(outcome), first, *summary(verdict), *_gpu(outcome)]
+
+
+def _stragglers(outcome: Outcome) -> list[str]:
+    return [
+        f"Rank {one.rank} straggles: the others wait {ms(one.late_ms)} for it in a step of {ms(one.step_ms)}, "
+        f"mostly for its {phase_name(one.phase)} phase."
+        for one in outcome.ranks
+        if one.straggles
+    ]
+
+
+def _gpu(outcome: Outcome) -> list[str]:
+    gpu = outcome.recording.gpu_summary() if outcome.recording else None
+    words = {
+        "busy_share": "busy {:.0%} of the time",
+        "read_backs_per_step": "{:.1f} read-backs a step",
+        "retries": "{:,} allocator retries",
+    }
+    parts = [text.format(gpu[name]) for name, text in words.items() if gpu and gpu[name] is not None]
+    return [f"GPU: {', '.join(parts)}."] if parts else []
 
 
 def closing(outcome: Outcome) -> list[str]:

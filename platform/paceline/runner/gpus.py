@@ -40,6 +40,7 @@ def _describe(device: Any) -> dict[str, Any]:
         "name": _first(lambda: pynvml.nvmlDeviceGetName(device)),
         "uuid": _first(lambda: pynvml.nvmlDeviceGetUUID(device)),
         "memory_bytes": _first(lambda: pynvml.nvmlDeviceGetMemoryInfo(device).total),
+        "max_clock_mhz": _first(lambda: pynvml.nvmlDeviceGetMaxClockInfo(device, pynvml.NVML_CLOCK_SM)),
         "driver": _first(pynvml.nvmlSystemGetDriverVersion),
     }
 

@@ -99,6 +99,8 @@ def with_settings(environment: Mapping[str, str], settings: Settings) -> dict[st
         changed.update(dict.fromkeys(THREAD_VARIABLES, str(settings["threads"])))
     if settings.get("device") == "cpu":
         changed["CUDA_VISIBLE_DEVICES"] = ""
+    if settings.get("release_memory"):
+        changed.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     return changed
 
 

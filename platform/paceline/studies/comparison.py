@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from paceline.analysis import statistics
-from paceline.analysis.headroom import Headroom, headroom
+from paceline.analysis.headroom import Headroom, from_inspection, headroom
 from paceline.analysis.measurement import Measurement, measure
 from paceline.analysis.statistics import Interval
 from paceline.analysis.verdict import judge
@@ -16,6 +17,7 @@ from paceline.errors import PacelineError
 from paceline.outcome import Arm, Outcome
 from paceline.probe.stream import PHASES
 from paceline.recording import Recording
+from paceline.report.comparing import describe_answer
 from paceline.studies import reading
 from paceline.studies.compare import PILOT
 from paceline.tracking.study import Study
@@ -175,15 +177,18 @@ def _headroom(comparison: Comparison, pilot: Recording | None) -> Headroom | Non
     def others(arm: dict[str, Any]) -> Any:
         return arm["program"], arm["node"], {k: v for k, v in arm["settings"].items() if k != "batch_size"}
 
-    first = others(comparison.arms[0])
-    sweep = [
-        list(runs.values())
-        for arm, runs in zip(comparison.arms, comparison.runs, strict=True)
-        if runs and others(arm) == first
-    ]
+    def but_for_device(arm: dict[str, Any]) -> Any:
+        return arm["program"], {k: v for k, v in arm["settings"].items() if k != "device"}
+
+    # The question is what lies beyond the best device there is.
+    measured = [(arm, runs) for arm, runs in zip(comparison.arms, comparison.runs, strict=True) if runs]
+    rivals = [pair for pair in measured if but_for_device(pair[0]) == but_for_device(comparison.arms[0])]
+    first = others(max(rivals, key=lambda pair: np.median([one.rate for one in pair[1].values()]))[0])
+    sweep = [list(runs.values()) for arm, runs in measured if others(arm) == first]
     events = pilot.events("inspected") if pilot else []
     updates = [event["arithmetic"].get("optimizer", 0.0) for event in events if "arithmetic" in event]
-    return headroom(sweep, 0, 1000 * float(np.median(updates)) if updates else 0.0)
+    swept = headroom(sweep, 0, 1000 * float(np.median(updates)) if updates else 0.0)
+    return swept or (from_inspection(pilot) if pilot else None)
 
 
 def _notes(study: Study, comparison: Comparison, arms: list[Arm]) -> list[str]:
@@ -198,7 +203,10 @@ def _notes(study: Study, comparison: Comparison, arms: list[Arm]) -> list[str]:
     if any(arm.answer == UNDECIDED for arm in arms):
         notes.append("More runs would narrow what is undecided: see `paceline resume --budget`.")
     if len(comparison.arms) == 1:
-        notes.append("Its batch size could not be varied: that needs a DataLoader, or {batch_size} in its arguments.")
+        notes.append(
+            "The split is a rough one, from timing single calls. A sweep of batch sizes is better: "
+            "it needs a DataLoader, or {batch_size} in the arguments with --set batch_size=N."
+        )
     if "device" in study.plan["options"]["vary"] and all(a["settings"].get("device") == "cpu" for a in comparison.arms):
         notes.append("No GPU took part, so all of this was measured on the CPU.")
     return list(dict.fromkeys(notes))
@@ -212,6 +220,7 @@ def read(study: Study) -> Outcome:
             + " With more time, `paceline resume --budget SECONDS` goes on."
         )
     arms = [_arm(comparison, index) for index, runs in enumerate(comparison.runs) if runs]
+    arms[1:] = [replace(arm, verdict=describe_answer(arm, arms[0])) for arm in arms[1:]]
     first = Recording(study.usable_folders()[0])
     pilot = first if first.labels["round"] == PILOT else None
     typical = next(one for one in comparison.runs[0].values() if one.shape == arms[0].shape)

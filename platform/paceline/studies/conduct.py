@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from paceline.cluster import local
+from paceline.cluster import direct, local
 from paceline.cluster.pool import Pool
 from paceline.errors import PacelineError, UsageError
 from paceline.report.progress import Progress
@@ -46,7 +46,7 @@ def conduct(command: str, title: str, programs: Sequence[Program], options: Opti
 
 def carry_on(study: Study, programs: Sequence[Program], options: Options) -> Result:
     started, progress = time.monotonic(), Progress(quiet=options.quiet)
-    private = local.is_private(options.address)
+    private = options.address == direct.ADDRESS or local.is_private(options.address)
     progress.note(f"{study.name}: starting. {guarding.announce(guarding.choose(os.environ) if private else None)}")
     with contextlib.ExitStack() as outer:
         outer.enter_context(_terminating_politely())
@@ -59,7 +59,8 @@ def carry_on(study: Study, programs: Sequence[Program], options: Options) -> Res
         try:
             with contextlib.ExitStack() as stack, _disk_errors(study):
                 stack.callback(progress.end)
-                pool = Pool(programs, options.address, stack)
+                with_ray = options.address != direct.ADDRESS
+                pool = Pool(programs, options.address, stack) if with_ray else direct.Direct(programs, stack)
                 pool.nodes_for([Request(program=programs[0], arm="", settings=options.settings)])
                 lab = Lab(
                     study=study,

@@ -74,7 +74,7 @@ def experiment(lab: Lab) -> None:
 
 
 def _requests(lab: Lab, step: Step) -> list[Request]:
-    from paceline.studies.inquiry import LOOK, TEST
+    from paceline.studies.switch_test import LOOK, TEST
 
     labels = {"role": step.role, "layer": step.layer}
     steps = min(filter(None, [step.steps, lab.options.steps]), default=None)

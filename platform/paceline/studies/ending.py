@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import math
 import os
 import shlex
@@ -49,7 +50,7 @@ def conclude(study: Study, outcome: Outcome, writer: Writer, out: TextIO | None,
         if outcome.tuning is not None and outcome.tuning.settings_file:
             text = settings.to_toml(outcome.asked | outcome.tuning.best)
             Path(outcome.tuning.settings_file).write_text(text, encoding="utf-8")
-        if any(arm.curves or arm.step_curve for arm in outcome.arms):
+        if any(arm.curves or arm.step_curve for arm in outcome.arms) and importlib.util.find_spec("matplotlib"):
             from paceline.report.plots import plot
 
             plot(outcome, study.folder / "rate.png")

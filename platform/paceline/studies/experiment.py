@@ -39,6 +39,12 @@ def experiment(main: Callable[..., tuple[str, Sequence[Result]]]) -> NoReturn:
     except PacelineError as error:
         print(f"paceline: {redact(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
+    except OSError as error:
+        print(
+            f"paceline: Cannot use {error.filename}: {error.strerror}. Give --home a folder that you can write to.",
+            file=sys.stderr,
+        )
+        sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
     answer = "\n".join(

@@ -6,36 +6,25 @@ on for the next layer, where a second fault no longer hides behind the first.
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from paceline import settings as settings_module
-from paceline.analysis import proof as proofs
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.findings import LOCATED, RULED_OUT, Suspect, suspects_in
-from paceline.analysis.proof import PROVING_GAIN, Proof
-from paceline.analysis.statistics import LOOKS
-from paceline.analysis.stretch import Stretch, stretch_for
+from paceline.analysis.stretch import Stretch
 from paceline.causes import all_causes
 from paceline.causes._base import Remedy
 from paceline.recording import Recording
 from paceline.settings import Settings
+from paceline.studies.switch_test import FLIP, LOOK, TEST, SwitchTest, seconds_to_reach
 
-LOOK, FLIP, TEST = "look", "flip", "test"
 _MOST_LAYERS, _MOST_LOOKS = 3, 3
 _CHEAP_LOOK_SECONDS = 25
-# Fresh runs also tell whether the loss stays the same, so they are preferred up to this cost.
-_CHEAP_TEST_SECONDS = 90
-# How long a test that can no longer prove anything goes on, in the hope of ruling the suspect out.
-_PATIENCE_SECONDS = 12
 _OBVIOUS_SLOWDOWN = 4
-_VAGUE = 3  # an interval this many times as high as it is low is worth one more pair
+_EARLIEST_FLIP = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,9 +62,9 @@ class Inquiry:
             if step is not None or not fixed:
                 return step
             for one in fixed:
-                assert one.remedy is not None and one.proof is not None
+                assert one.remedy is not None
                 base = base | one.remedy.settings
-                scale /= one.proof.speedup.value
+                scale *= 1 - (one.lost_share or 0) / one.scale
         return None
 
     def suspects(self) -> list[Suspect]:
@@ -149,13 +138,13 @@ class Layer:
             return Step(role=LOOK, layer=self.number, base=self.base, doing=doing, **more)
 
         if not self._attempts and self._earlier is not None:
-            flips = [(one, r) for one in self.suspects for r in one.suspicion.remedies[:1] if _reversible(one, r)]
-            stretch = self._stretch()
-            variants = tuple(remedy.settings for _, remedy in flips)
-            if variants:
-                return look("going to where it was slow", flip_at=max(stretch.start, 20), variants=variants)
-            reachable = self._cost(stretch.steps) < left / 8
-            return look("inspecting it", steps=stretch.steps if reachable else min(stretch.steps, 200))
+            tests = [self._test_of(one, remedy) for one in self.suspects for remedy in one.suspicion.remedies[:1]]
+            if flips := [test for test in tests if test.reversible]:
+                at = max(_EARLIEST_FLIP, *(test.stretch.start for test in flips))
+                return look("going to where it was slow", flip_at=at, variants=tuple(t.remedy.settings for t in flips))
+            steps = self._earlier.verdict.steps
+            reachable = seconds_to_reach(self._earlier.recording, steps) < left / 8
+            return look("inspecting it", steps=steps if reachable else min(steps, 200))
         if not self._attempts and self.number == 0:
             return look("recording it")
         if not self._attempts:
@@ -166,7 +155,7 @@ class Layer:
             return look("looking for a second fault", steps=steps) if left > 5 else None
         if self.evidence is None or self._earlier is not None or len(self._attempts) >= _MOST_LOOKS:
             return None
-        verdict, cost = self.evidence.verdict, self._cost(self.evidence.verdict.steps)
+        verdict, cost = self.evidence.verdict, seconds_to_reach(self.evidence.recording, self.evidence.verdict.steps)
         if cost > min(_CHEAP_LOOK_SECONDS, left / 6):
             return None
         if len(self.looks) == 1:
@@ -180,126 +169,61 @@ class Layer:
         steps = verdict.steps if self.evidence.recording.events("stopped") else None
         return look("recording it again", steps=steps) if again else None
 
-    def _stretch(self) -> Stretch:
-        assert self.evidence is not None
-        testable = [one.suspicion for one in self.suspects if one.suspicion.remedies]
-        return stretch_for(
-            self.evidence.verdict,
-            grows=any(one.grows for one in testable),
-            from_first_step=any(one.from_first_step for one in testable),
-        )
+    def _test_of(self, suspect: Suspect, remedy: Remedy) -> SwitchTest:
+        family = sum(bool(one.suspicion.remedies) for one in self.suspects)
+        return SwitchTest(suspect, remedy, self._recordings, family, self._inquiry.pace)
 
-    def _cost(self, steps: int) -> float:
-        """Seconds that a rerun takes to get so far."""
-        assert self.evidence is not None
-        recording = self.evidence.recording
-        return float(recording.steps["end"].iloc[min(steps, len(recording.steps)) - 1] - recording.info["clock"]) + 0.2
-
-    def _next_test(self, left: float) -> Step | None:
+    def _open_tests(self) -> list[SwitchTest]:
         """Give each suspect its proof so far. General causes wait for the specific ones inside them."""
         everyone = [*(one for layer in self._inquiry.layers for one in layer.suspects), *self.suspects]
-        family = sum(bool(one.suspicion.remedies) for one in self.suspects)
-        pending: list[tuple[Suspect, Remedy]] = []
+        tests: list[SwitchTest] = []
         for one in sorted(self.suspects, key=lambda one: all_causes()[one.cause].general):
             inner = [other for other in everyone if other.contains(one) and all_causes()[one.cause].general]
-            if any(other.gains or any(other is waiting for waiting, _ in pending) for other in inner):
-                continue
-            if (remedy := self._settle(one, family)) is not None:
-                pending.append((one, remedy))
-        if any(_dwarfs_the_rest(one) and all(one is not other for other, _ in pending) for one in self.suspects):
-            return None  # the others are tested more cheaply and more clearly in the next layer
-        stretch, variants = self._stretch(), []
-        whole_test = LOOKS[0] * 1.5 * self._cost(stretch.steps)
-        for one, remedy in pending:
-            done = len(self._pairs(remedy.settings))
-            needed = (min(look for look in LOOKS if look > done) - done) * self._block_cost(remedy, stretch)
-            flip_cost = self._cost(stretch.start + 1) + 10
-            may_flip = _reversible(one, remedy) and not self._flipped(remedy) and flip_cost < left
-            if may_flip and (needed > left or whole_test > _CHEAP_TEST_SECONDS):
-                doing = f"testing {all_causes()[one.cause].title} inside the slow process"
-                at = max(stretch.start, 20)
-                return Step(
-                    role=FLIP, layer=self.number, base=self.base, variants=(remedy.settings,), flip_at=at, doing=doing
-                )
-            if needed <= left:
-                variants.append((one, remedy))
-                left -= needed / 2  # they share the baseline
-            elif not one.gains:
-                seconds = self._cost(stretch.steps) + (flip_cost if _reversible(one, remedy) else 2 * whole_test)
-                budget = math.ceil((1.7 * seconds + 30) / 60) * 60
-                one.remarks.append(f"The budget ended before a test settled it: try --budget {budget} or more.")
-        if not variants:
-            return None
-        return Step(
-            role=TEST,
-            layer=self.number,
-            base=self.base,
-            variants=tuple(remedy.settings for _, remedy in variants),
-            steps=stretch.steps,
-            doing="testing " + ", ".join(dict.fromkeys(all_causes()[one.cause].title for one, _ in variants)),
-        )
+            if not any(other.gains or any(other is test.suspect for test in tests) for other in inner):
+                tests += filter(None, [self._settle(one)])
+        settled = [one for one in self.suspects if all(one is not test.suspect for test in tests)]
+        # Beside a fault that large, the others are tested more cheaply and more clearly in the next layer.
+        return [] if any(map(_dwarfs_the_rest, settled)) else tests
 
-    def _settle(self, suspect: Suspect, family: int) -> Remedy | None:
-        """Try its remedies in order. Returns the one that needs more runs, if any does."""
+    def _settle(self, suspect: Suspect) -> SwitchTest | None:
+        """Try its remedies in order. Returns the test that needs more runs, if any does."""
         for remedy in suspect.suspicion.remedies:
-            proof, settled = self._proof(remedy, family)
+            test = self._test_of(suspect, remedy)
+            proof, settled = test.state
             if proof is not None and (suspect.proof is None or proof.gains or remedy.decisive):
                 suspect.remedy, suspect.proof = remedy, proof
             if not settled:
-                return remedy
+                return test
             if proof is None:
                 suspect.remarks.append(f"It could not be tested with {settings_module.show(remedy.settings)}.")
             elif proof.gains:
                 break
         return None
 
-    def _runs_with(self, settings: Settings) -> list[Recording]:
-        return [one for one in self._recordings if one.labels["role"] == TEST and one.labels["variant"] == settings]
+    def _next_test(self, left: float) -> Step | None:
+        def step(role: str, tests: list[SwitchTest], **more: Any) -> Step:
+            titles = ", ".join(dict.fromkeys(all_causes()[test.suspect.cause].title for test in tests))
+            variants = tuple(test.remedy.settings for test in tests)
+            doing = f"testing for {titles}" + " inside the slow process" * (role == FLIP)
+            return Step(role=role, layer=self.number, base=self.base, variants=variants, doing=doing, **more)
 
-    def _pairs(self, settings: Settings) -> list[tuple[Recording, Recording]]:
-        stretch, blocks = self._stretch(), defaultdict(list)
-        for one in [*self._runs_with({}), *self._runs_with(settings)]:
-            if one.finished and self._inquiry.pace(stretch, one) is not None:
-                blocks[one.labels["block"]].append(one)
-        return [(pair[0], pair[1]) for pair in blocks.values() if len(pair) == 2]
-
-    def _block_cost(self, remedy: Remedy, stretch: Stretch) -> float:
-        pairs = self._pairs(remedy.settings)
-        taken = [sum(one.info["seconds"] for one in pair) for pair in pairs]
-        return float(np.mean(taken)) + 0.2 if taken else 1.5 * self._cost(stretch.steps)
-
-    def _flipped(self, remedy: Remedy) -> bool:
-        return any(remedy.settings in one.labels.get("flips", []) for one in self._recordings)
-
-    def _proof(self, remedy: Remedy, family: int) -> tuple[Proof | None, bool]:
-        """The best proof so far, and whether more runs would be wasted."""
-        assert self.evidence is not None
-        verdict, stretch, pairs = self.evidence.verdict, self._stretch(), self._pairs(remedy.settings)
-        paces: Any = [tuple(self._inquiry.pace(stretch, one) for one in pair) for pair in pairs]
-        losses: Any = [tuple(one.steps["loss"].to_numpy() for one in pair) for pair in pairs]
-        fresh = proofs.from_runs(paces, losses, verdict, family)
-        inside = (proofs.from_blocks(one, remedy.settings, verdict, family) for one in reversed(self._recordings))
-        flipped = next(filter(None, inside), None)
-        spent = sum(one.info["seconds"] for pair in pairs for one in pair)
-        if fresh is not None and (fresh.gains or fresh.rules_out):
-            vague = fresh.speedup.high > _VAGUE * fresh.speedup.low and fresh.pairs == LOOKS[0]
-            return fresh, not (vague and spent < 2 * _PATIENCE_SECONDS)
-        failures = len(self._runs_with(remedy.settings)) - len(pairs)
-        if flipped is not None and LOOKS[0] * 1.5 * self._cost(stretch.steps) > _CHEAP_TEST_SECONDS:
-            return flipped, flipped.recurred or self._flipped(remedy)
-        if fresh is None:
-            return flipped, failures >= 2
-        # Without a gain in sight, only ruling it out is left, and a remedy that is not decisive cannot.
-        hopeless = fresh.speedup.high < PROVING_GAIN or (fresh.speedup.value < 1.15 and fresh.pairs >= LOOKS[1])
-        tired = spent > _PATIENCE_SECONDS or not remedy.decisive or not fresh.recurred
-        small = fresh.speedup.value < PROVING_GAIN and spent > 3 * _PATIENCE_SECONDS
-        return fresh, (hopeless and tired) or small or fresh.pairs == LOOKS[-1] or failures >= 3
+        affordable = []
+        for test in self._open_tests():
+            may_flip = test.reversible and not test.was_flipped and test.seconds_to_flip < left
+            if may_flip and (test.seconds_to_next_look > left or test.fresh_is_costly):
+                return step(FLIP, [test], flip_at=max(test.stretch.start, _EARLIEST_FLIP))
+            if test.seconds_to_next_look <= left:
+                affordable.append(test)
+                left -= test.seconds_to_next_look / 2  # they share the baseline
+            elif not test.suspect.gains:
+                advice = f"The budget ended before a test settled it: try --budget {test.budget_to_settle()} or more."
+                test.suspect.remarks.append(advice)
+        if not affordable:
+            return None
+        steps = min(test.stretch.steps for test in affordable)
+        return step(TEST, [test for test in affordable if test.stretch.steps == steps], steps=steps)
 
 
 def _dwarfs_the_rest(suspect: Suspect) -> bool:
-    large = suspect.proof is not None and suspect.proof.gains and suspect.proof.speedup.value >= 2
+    large = suspect.gains and (suspect.lost_share or 0) >= suspect.scale / 2
     return large and suspect.remedy is not None and suspect.remedy.representative
-
-
-def _reversible(suspect: Suspect, remedy: Remedy) -> bool:
-    return list(remedy.settings) == [all_causes()[suspect.cause].reversible]

@@ -186,7 +186,7 @@ class Ledger:
         pairs, speedup, begun = self.pairs(), self.speedup(), len(self._rounds[len(self.by_trial)])
         spent = sum(one.info["seconds"] for pair in pairs for one in pair)
         if speedup is not None:
-            precise = speedup.high < 1.5 * speedup.low or spent > 30
+            precise = speedup.high < 1.7 * speedup.low or spent > 15
             futile = speedup.high < _WINNING or (speedup.value < _WINNING and len(pairs) >= LOOKS[2])
             if futile or (self.wins() and precise):
                 return range(0)

@@ -104,7 +104,10 @@ def study_notes(study: Study) -> list[str]:
 def with_failures(study: Study, arms: list[Arm]) -> tuple[Arm, ...]:
     failed = Counter(info["arm"] for info in study.infos().values() if info["status"] == "failed")
     counted = [replace(arm, failed=failed.pop(arm.name, 0)) for arm in arms]
-    return (*counted, *(Arm(name=name, runs=0, failed=n, verdict="Every run failed.") for name, n in failed.items()))
+    return (
+        *counted,
+        *(Arm(name=name, runs=0, failed=n, verdict=f"Every run of {name} failed.") for name, n in failed.items()),
+    )
 
 
 def main_lines(recording: Recording, verdict: Verdict) -> tuple[LineTime, ...]:

@@ -7,6 +7,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from paceline import files, sources
 from paceline.errors import UsageError
@@ -35,9 +36,12 @@ def restore(study: Study) -> list[Program]:
     if not (study.folder / "programs.json").exists():
         raise UsageError(f"{study.name} ended before its first run. Start it anew.")
     for number, entry in enumerate(files.read_json(study.folder / "programs.json")["programs"]):
-        fields = {key: tuple(value) if isinstance(value, list) else value for key, value in entry["program"].items()}
+        fields: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in entry["program"].items()
+        }
         pickle = study.folder / f"function-{number}.pickle"
-        program = Program(**fields | {"pickled": pickle.read_bytes() if pickle.exists() else None})
+        fields["pickled"] = pickle.read_bytes() if pickle.exists() else None
+        program = Program(**fields)
         if entry["redacted"]:
             raise UsageError(
                 f"The arguments of {program.name} held a secret, which was stored as {MARK}. "

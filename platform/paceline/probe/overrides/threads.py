@@ -18,11 +18,15 @@ set_torch_threads = torch.set_num_threads
 def resize_pools(spec: Spec, count: int) -> Callable[[], None]:
     """Returns what undoes it."""
     before = torch.get_num_threads()
-    limits = borrow("threadpoolctl", spec.libraries).threadpool_limits(count)
+    try:
+        limits = borrow("threadpoolctl", spec.libraries).threadpool_limits(count)
+    except ImportError:  # the thread variables still hold for those pools
+        limits = None
     set_torch_threads(count)
 
     def undo() -> None:
-        limits.restore_original_limits()
+        if limits is not None:
+            limits.restore_original_limits()
         set_torch_threads(before)
 
     return undo

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+from paceline.analysis import findings, proof
+from paceline.analysis.evidence import Evidence
+from paceline.analysis.findings import Suspect
+from paceline.analysis.headroom import headroom
+from paceline.analysis.measurement import measure
+from paceline.analysis.stretch import Pace, stretch_for
+from paceline.causes._base import Remedy, Suspicion
+from paceline.recording import Line
+from support import machine_noise, synthetic_recording
+
+LINE = Line("/work/train.py", 7, "<module>", "work()")
+REMEDY = Remedy(settings={"dedupe_hooks": True}, label="Without them", fix="Remove them.")
+STOPPED = {"kind": "stopped", "time": 0, "reason": "time"}
+
+
+@pytest.fixture
+def decay(tmp_path):
+    return Evidence(synthetic_recording(tmp_path, {"forward": np.linspace(0.001, 0.01, 600)}))
+
+
+def suspect(evidence, cause="hook_leak", paces=None, **fields):
+    found = Suspect(cause=cause, evidence=evidence, suspicion=Suspicion(summary="s", fix="f", where=LINE, **fields))
+    if paces:
+        pairs = [(Pace(paces[0] * wobble, paces[1]), Pace(*paces[2:])) for wobble in (0.999, 1, 1.001)]
+        found.proof = proof.from_runs(pairs, [(np.ones(9), np.ones(9))] * 3, evidence.verdict, 1)
+        found.remedy = REMEDY
+    return found
+
+
+@pytest.mark.parametrize(
+    ("paces", "status", "words"),
+    [
+        ((10, 1, 1, 1), "proven", "no decay, same loss"),
+        ((10, 1, 5, 1), "proven", "44% of the decay stays"),
+        ((10, 1, 5, 0.5), "located", "but the decay stays"),  # it speeds every step up alike
+        ((10, 1, 10, 1), "ruled_out", "1.00x the speed"),
+        ((10, 1, 8.5, 1), "suspected", "1.18x faster"),
+        ((1, 1, 1, 1), "suspected", "did not recur"),
+    ],
+)
+def test_a_switch_proves_a_cause_only_if_the_symptom_goes_with_it(decay, paces, status, words):
+    (finding,) = findings.ranked([suspect(decay, paces=paces)])
+    assert finding.status == status and words in finding.evidence
+
+
+def test_a_specific_cause_stands_above_or_in_place_of_the_general_one(decay):
+    def order(*suspects):
+        return [one.cause for one in findings.ranked([suspect(decay, "growing_work", share=0.8), *suspects])]
+
+    assert order(suspect(decay)) == ["hook_leak", "growing_work"]
+    assert order(suspect(decay, paces=(10, 1, 1, 1))) == ["hook_leak"]
+    assert order(suspect(decay, paces=(10, 1, 10, 1))) == ["growing_work", "hook_leak"]
+    assert order(suspect(decay, "cpu_contention", explains=False)) == ["growing_work", "cpu_contention"]
+    assert order(suspect(decay, "cpu_contention", explains=True)) == ["cpu_contention"]
+
+
+def test_a_rerun_is_cut_soon_after_a_cliff_and_measured_beyond_it(tmp_path):
+    recording = synthetic_recording(tmp_path, {"forward": np.r_[np.full(300, 0.002), np.full(5000, 0.2)]})
+    stretch = stretch_for(Evidence(recording).verdict, Suspicion(summary="", fix=""))
+    assert 310 < stretch.steps < 330
+    assert stretch.pace(recording).slow == pytest.approx(0.2, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_small_trend_is_projected_and_noise_is_not(tmp_path, seed):
+    noise = machine_noise(np.random.default_rng(seed), 4000) ** 0.1 / 500
+    flat = {"forward": noise, "backward": noise * np.random.default_rng(seed).lognormal(0, 0.05, 4000)}
+    assert not findings.suspects_in(Evidence(synthetic_recording(tmp_path / "flat", flat, [STOPPED])))
+    rising = flat | {"forward": noise * np.linspace(1, 1.4, 4000)}
+    evidence = Evidence(synthetic_recording(tmp_path / "rising", rising, [STOPPED]))
+    (finding,) = findings.ranked(findings.suspects_in(evidence))
+    assert finding.status == "suspected" and "Projection, not a measurement" in finding.evidence
+    assert 15_000 < evidence.trend.doubles_at_step < 28_000
+    assert not findings.suspects_in(Evidence(synthetic_recording(tmp_path / "ended", rising)))
+
+
+def test_the_sustained_rate_of_a_late_collapse_is_its_last(tmp_path):
+    steady = measure(synthetic_recording(tmp_path / "a", {"forward": np.full(3000, 0.002)}))
+    late = measure(synthetic_recording(tmp_path / "b", {"forward": np.r_[np.full(2900, 0.001), np.full(100, 0.01)]}))
+    assert late.rate > steady.rate and late.sustained == pytest.approx(steady.sustained / 5, rel=0.02)
+
+
+def test_a_sweep_of_batch_sizes_splits_a_step(tmp_path):
+    def arm(size):
+        phases = {"forward": np.full(50, 0.003 + 2e-5 * size), "data": np.full(50, 5e-6 * size)}
+        return [measure(synthetic_recording(tmp_path / str(size), phases, samples=size))]
+
+    found = headroom([arm(100), arm(25), arm(1600)], 0)
+    assert (found.fixed_ms, found.input_ms, found.compute_ms) == pytest.approx((3, 0.5, 2), rel=0.01)
+    assert found.most_gain == pytest.approx(5.5 / 3.5, rel=0.01) and found.pays_from_batch_size == 200

@@ -1,0 +1,80 @@
+"""The report in a real browser."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from paceline.analysis.findings import Finding
+from paceline.analysis.statistics import Interval
+from paceline.analysis.verdict import judge
+from paceline.outcome import Outcome
+from paceline.recording import Line
+from paceline.report import markdown
+from paceline.report import page as report
+from support import synthetic_recording
+
+HOSTILE = "</script></pre><img src=x onerror=alert(1)> ``` {{ 7 * 7 }}"
+FINDING = Finding(
+    cause="hook_leak",
+    status="proven",
+    where=Line(f"/work/{HOSTILE.replace('/', '')}.py", 3, "f", HOSTILE),
+    speedup=Interval(5.8, 5.1, 6.5),
+    same_result=True,
+    summary=HOSTILE,
+    test="",
+    fix="Remove it.",
+    lost_share=0.8,
+)
+
+
+def outcome_of(folder, seconds):
+    recording = synthetic_recording(folder, {"forward": seconds, "backward": np.full(len(seconds), 0.0005)})
+    runs = {"planned": 1, "finished": 1, "failed": 0}
+    return Outcome(command="diagnose", workload=HOSTILE, runs=runs, verdict=judge(recording), recording=recording)
+
+
+@pytest.fixture
+def problems(page):
+    found = []
+    page.on("pageerror", found.append)
+    page.on("dialog", found.append)
+    page.on("request", lambda request: request.url.startswith(("file:", "about:")) or found.append(request.url))
+    return found
+
+
+def test_users_text_stays_text_and_the_charts_zoom_together_in_a_sandboxed_frame(tmp_path, page, problems):
+    outcome = outcome_of(tmp_path, np.r_[np.full(700, 0.001), np.full(300, 0.01)])
+    outcome = dataclasses.replace(outcome, findings=(FINDING,), notes=(HOSTILE,))
+    page.set_viewport_size({"width": 1200, "height": 1500})
+    page.set_content('<iframe sandbox="allow-scripts" style="width:1100px;height:1400px"></iframe>')  # as MLflow does
+    page.evaluate("text => document.querySelector('iframe').srcdoc = text", report.render(outcome, "study"))
+    frame = page.frame_locator("iframe")
+    expect(frame.locator("h1")).to_contain_text(f"{HOSTILE} falls off a cliff at step 700")
+    expect(frame.locator(".guilty")).to_contain_text(HOSTILE)
+    expect(frame.locator("img")).to_have_count(0)
+
+    times, phases = frame.locator("canvas").nth(0), frame.locator("canvas").nth(1)
+    expect(phases).to_have_attribute("data-view", "1 999")
+    times.drag_to(times, source_position={"x": 600, "y": 50}, target_position={"x": 800, "y": 50})
+    first, last = map(int, phases.get_attribute("data-view").split())
+    assert 550 < first < 700 < last < 900
+    times.dblclick()
+    expect(phases).to_have_attribute("data-view", "1 999")
+    assert not problems
+
+    pasted = markdown.render(outcome)
+    assert "````" in pasted and r"\<img src" in pasted.splitlines()[0]
+
+
+def test_a_million_steps_stay_small_and_keep_their_one_spike(tmp_path, page, problems):
+    seconds = np.random.default_rng(0).lognormal(-7, 0.1, 1_000_000)
+    seconds[654_321] = 0.9
+    path = tmp_path / "report.html"
+    path.write_text(report.render(outcome_of(tmp_path, seconds), "study"))
+    assert path.stat().st_size < 10_000_000
+    page.goto(path.as_uri())
+    peak = "columns(CHARTS[0].series[0], CHARTS[0].group.view, 400).filter(point => point.high > 900).map(p => p.x)"
+    (at,) = page.evaluate(peak)
+    assert abs(at - 654_321) < 2600 and not problems

@@ -1,0 +1,108 @@
+import os
+import subprocess
+import sys
+import textwrap
+from functools import partial
+
+import psutil
+import pytest
+
+import paceline as api
+from paceline.cli import arguments
+from support import PRELUDE, ROOT, SGD, paceline, read, write_script
+
+LOOP = "import time\nfor _ in range(30):\n    update(optimizer)\n    time.sleep({})\n"
+
+
+def test_two_scripts_as_a_ci_check_name_the_phase_that_differs(tmp_path):
+    write_script(tmp_path, PRELUDE, SGD, LOOP.format(0.003), name="old.py")
+    write_script(tmp_path, PRELUDE, SGD, LOOP.format(0.02), name="new [1].py")
+    words = ["compare", "--fail-if-slower", "20%", "--markdown", "--json", "out.json", "old.py", "new [1].py"]
+    done = paceline(*words, cwd=tmp_path)
+    assert done.returncode == 1, done.stderr
+    old, new = read(tmp_path / "out.json")["arms"]
+    assert old["speedup"] is None and new["speedup"]["high"] < 0.8 and new["shape"] == "steady"
+    assert (new["answer"], new["explained_by"]) == ("slower", "other")
+    assert done.stdout.startswith(r"**new \[1\].py is slower than old.py")
+
+
+def train(log, crash=False):
+    import time
+
+    import torch
+
+    weight = torch.ones(1, requires_grad=True)
+    for step in range(30):
+        weight.square().sum().backward()
+        time.sleep(0.002)
+        if step in (5, 25):
+            print(log, len(os.sched_getaffinity(0)))
+    assert not crash, "boom"
+
+
+def test_imposed_conditions_reach_only_their_own_arm_and_a_failing_arm_is_shown(tmp_path):
+    function = partial(type(train)(train.__code__, {"os": os, "__name__": "__main__"}, argdefs=(False,)), "cores")
+    hardship = api.Conditions(cores=1, from_step=10, neighbours=1, cold_files=__file__)
+    arms = {"clean": function, "hard": api.Workload(function=function, conditions=hardship)}
+    result = api.compare(arms | {"broken": partial(function, crash=True)}, repeats=2, home=tmp_path, quiet=True)
+    assert result.arms[["name", "runs", "failed"]].values.tolist() == [
+        ["clean", 2, 0],
+        ["hard", 2, 0],
+        ["broken", 0, 2],
+    ]
+    assert any("2 runs of 'broken' failed" in note and "boom" in note for note in result.notes)
+    assert "Imposed on hard: 1 core from step 10, 1 busy neighbour, a cold page cache." in result.notes
+    cores = len(os.sched_getaffinity(0))
+    printed = {read(run / "run.json")["arm"]: (run / "stdout.txt").read_text() for run in result.folder.glob("runs/0*")}
+    assert (printed["clean"], printed["hard"]) == (f"cores {cores}\n" * 2, f"cores {cores}\ncores 1\n")
+    assert not [child for child in psutil.Process().children(recursive=True) if "luck" in " ".join(child.cmdline())]
+
+
+def test_the_gpu_arms_need_no_ray_mlflow_or_optuna_and_load_elsewhere(tmp_path):
+    absent = ("ray", "mlflow", "optuna", "matplotlib", "cloudpickle", "threadpoolctl", "pyarrow", "sklearn", "h5py")
+    code = f"""
+        import pathlib, sys
+        sys.modules.update(dict.fromkeys({absent}))
+        from paceline.studies import gpu_check
+        gpu_check.gpu_arms(pathlib.Path.cwd(), ["cpu"], widths=[8], sizes=[2, 8, 32], repeats=2)
+    """
+    lacking = {**os.environ, "MLFLOW_TRACKING_URI": "absent://"}
+    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], cwd=tmp_path, env=lacking, check=True)
+    moved = tmp_path.with_name(tmp_path.name + " elsewhere")
+    tmp_path.rename(moved)
+    result = api.load(home=moved)
+    assert list(result.arms["batch_size"]) == [2, 8, 32] and result.headroom["most_gain"] >= 1
+
+
+def test_gpu_check_says_so_where_there_is_no_gpu(tmp_path):
+    done = paceline("gpu-check", cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert done.returncode == 1 and "nothing was checked" in done.stderr and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("typed", "vary", "scripts", "script_args"),
+    [
+        ("--vary threads=1,2 a.py b.py --vary x", ["threads=1,2"], [], ["b.py", "--vary", "x"]),
+        ("a.py --epochs 3 --vary device=all --budget 9", ["device=all"], [], ["--epochs", "3"]),
+        ("a.py b.py --epochs 3", [], ["b.py"], ["--epochs", "3"]),
+    ],
+)
+def test_the_words_after_the_script_are_its_own_unless_they_cannot_be(typed, vary, scripts, script_args):
+    given = arguments.parse(["compare", *typed.split()])
+    assert (given.script, given.vary, given.scripts, given.script_args) == ("a.py", vary, scripts, script_args)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({}, "nothing to compare"),
+        ({"vary": {"thread": [1, 2]}}, "Did you mean threads"),
+        ({"vary": {"threads": range(1, 500)}}, "the most is 200"),
+        ({"vary": {"threads": "1,2"}, "fail_if_slower": -1}, "percentage"),
+        ({"vary": {"threads": "1,2"}, "max_memory": "lots"}, "such as 8GB"),
+    ],
+)
+def test_a_wrong_request_is_refused_before_there_is_a_study(tmp_path, options, words):
+    with pytest.raises(api.UsageError, match=words):
+        api.compare(ROOT / "benchmarks" / "cases" / "ok_decoys.py", home=tmp_path / "home", **options)
+    assert not (tmp_path / "home").exists()
