@@ -53,12 +53,13 @@ class Recompilation(Cause):
     def _end(self, *_: Any) -> None:
         if self.probe.tracker.steps and self._started:
             failures = [failure for found in self._dynamo.utils.guard_failures.values() for failure in found]
+            reason = str(getattr(failures[-1], "reason", failures[-1])) if failures else ""
             self.probe.stream.emit(
                 "compiled",
                 seconds=clock() - self._started,
                 step=self.probe.tracker.steps,
                 site=frames.with_source(self._site or frames.caller()),
-                reason=str(failures[-1].reason).splitlines()[0].split("  #")[0][:120] if failures else None,
+                reason=reason.partition("\n")[0].split("  #")[0][:120] or None,
             )
 
     @staticmethod

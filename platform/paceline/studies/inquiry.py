@@ -86,7 +86,7 @@ class Layer:
         self, inquiry: Inquiry, number: int, base: Settings, recordings: list[Recording], earlier: Recording | None
     ) -> None:
         self._inquiry, self.number, self.base, self._recordings = inquiry, number, base, recordings
-        self._earlier = earlier and inquiry.evidence(earlier)
+        self._earlier = inquiry.evidence(earlier) if earlier else None
         self._attempts = [one for one in recordings if one.labels["role"] == LOOK]
         usable = [one for one in self._attempts if len(one.steps) and one.info["status"] != "failed"]
         self.looks = [inquiry.evidence(one) for one in usable]

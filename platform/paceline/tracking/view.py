@@ -22,6 +22,8 @@ from paceline.tracking.series import Point
 from paceline.tracking.study import Study
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED"}
+# A database has no place for artifacts, and MLflow would put them under the working folder.
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _DESCRIPTION = "mlflow.note.content"
 
 
@@ -79,7 +81,7 @@ class View:
             if found is not None:
                 name += " (new)"  # MLflow keeps the name of a deleted experiment
                 continue
-            local = store.tracking_uri(self._study.home).startswith("sqlite:")
+            local = store.tracking_uri(self._study.home).startswith(_DATABASES)
             try:
                 return self._client.create_experiment(
                     name,

@@ -1,0 +1,99 @@
+"""Studies on a cluster that someone else started. Its GPUs are declared, not real."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from paceline.cluster import nodes, shipping
+from paceline.workload import Workload, prepare
+from support import PRELUDE, SGD, command, paceline, read, wait_for, write_script
+
+REPORTS = """
+import os, sys, time
+print(repr(os.environ.get("CUDA_VISIBLE_DEVICES")), os.environ.get("OMP_NUM_THREADS"), os.nice(0))
+weight = torch.ones(1, requires_grad=True)  # no module, so the device setting moves nothing
+for _ in range(20):
+    weight.square().sum().backward()
+    time.sleep(float(sys.argv[1]))
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    script = Path(__file__).with_name("several_nodes.py")
+    with subprocess.Popen([sys.executable, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as ray:
+        ray.environment = json.loads(ray.stdout.readline())
+        yield ray
+
+
+def test_each_kind_of_device_is_run_where_it_is_with_a_whole_gpu_or_none(tmp_path, cluster):
+    write_script(tmp_path, "import torch\n", REPORTS)
+    words = ["--vary", "device=all", "--repeats", 2, "--json", "out.json", "train.py", "0.005"]
+    done = paceline("compare", *words, cwd=tmp_path, env=cluster.environment)
+    assert done.returncode == 0, done.stderr
+    assert [arm["name"] for arm in read(tmp_path / "out.json")["arms"]] == ["device=cpu", "device=A100", "device=T4"]
+    for run in tmp_path.glob(".paceline/studies/*/runs/0*"):
+        info, (visible, threads, niceness) = read(run / "run.json"), (run / "stdout.txt").read_text().split()
+        assert (threads, int(niceness)) == (str(os.environ.get("OMP_NUM_THREADS")), os.nice(0))
+        if info["arm"] == "device=cpu":
+            assert visible == "''"
+        else:
+            assert visible in ("'0'", "'1'")
+            assert info["labels"]["node"] == {"device=T4": "small", "device=A100": "large"}[info["arm"]]
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert cluster.environment["RAY_AUTH_TOKEN"].encode() not in stored
+
+
+def test_a_device_that_the_cluster_lacks_fails_before_any_run(tmp_path, cluster):
+    write_script(tmp_path, "import torch\n", REPORTS)
+    done = paceline("compare", "--vary", "device=cpu,H100", "train.py", cwd=tmp_path, env=cluster.environment)
+    assert done.returncode == 2 and "the devices here are: cpu, A100, T4." in done.stderr
+    assert not list(tmp_path.glob(".paceline/studies/*/runs/*"))
+
+
+def test_the_block_of_a_node_that_dies_is_run_again_elsewhere_and_whole(tmp_path, cluster):
+    write_script(tmp_path, "import torch\n", REPORTS)
+    words = ["compare", "--vary", "wait=0.05,0.1", "--repeats", 6, "--json", "out.json", "train.py", "{wait}"]
+    environment = os.environ | cluster.environment
+    driver = subprocess.Popen(command(*words), cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True)
+    # The first round runs alone. Once it is home, every node gets a block.
+    wait_for(lambda: len(list(tmp_path.glob(".paceline/studies/*/runs/0*"))) >= 2)
+    wait_for(lambda: len(list(Path("/tmp").glob("pl-*/tmp*/0*/run.json"))) >= 3)
+    print("small", file=cluster.stdin, flush=True)
+    said = driver.communicate()[1]
+    assert driver.returncode == 0 and "A block was lost on small" in said, said
+    assert read(tmp_path / "out.json")["runs"] == {"planned": 12, "finished": 12, "failed": 0}
+    labels = [read(path)["labels"] for path in tmp_path.glob(".paceline/studies/*/runs/0*/run.json")]
+    assert len({(one["round"], one["node"]) for one in labels}) == 6
+
+
+def test_code_and_small_relative_files_travel_and_the_rest_must_be_there(tmp_path, monkeypatch):
+    project = tmp_path / "project"
+    (project / "parts").mkdir(parents=True)
+    for name in ("parts/__init__.py", "parts/net.py", "config.json", ".env", "../outside.bin", "large.bin"):
+        (project / name).write_text("")
+    os.truncate(project / "large.bin", shipping.LARGEST_DATA_BYTES + 1)
+    write_script(project, PRELUDE, SGD, "from parts import net\nopen('config.json'), open('large.bin')\n")
+    monkeypatch.chdir(project)
+    parcel = shipping.pack([prepare(Workload(script="train.py", args=[f"--data={tmp_path}/outside.bin"]))])
+    assert {os.path.relpath(name) for name in parcel.files} == {
+        "train.py",
+        "parts/__init__.py",
+        "parts/net.py",
+        "config.json",
+    }
+    assert set(parcel.needed) == {str(tmp_path / "outside.bin"), str(project / "large.bin")}
+    assert shipping.unpack(parcel, str(tmp_path / "node")) == ""
+
+
+def test_an_unlike_version_is_reported_and_a_missing_torch_leaves_the_node_out():
+    ours = {"Python": "3.11.9", "torch": "2.13.0"}
+    assert nodes.objections({"versions": ours | {"torch": "2.4.1"}, "missing": []}, ours) == (
+        None,
+        ["torch 2.4.1, not 2.13.0"],
+    )
+    assert nodes.objections({"versions": ours | {"torch": None}, "missing": []}, ours)[0] == "it has no torch"
