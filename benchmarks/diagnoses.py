@@ -8,6 +8,7 @@ get that cause, and a healthy script no proven or located finding at all.
 
 import argparse
 import json
+import re
 import shutil
 import statistics
 import subprocess
@@ -16,6 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import common
 import corpus
 
 STRENGTH = {"ruled_out": -1, "suspected": 0, "located": 1, "proven": 2}
@@ -33,6 +35,19 @@ def diagnose(script, folder):
     if done.returncode:
         return {"findings": [], "shape": "failed", "text": done.stderr}, seconds
     return json.loads(Path(folder, "result.json").read_text()) | {"text": done.stdout}, seconds
+
+
+def ask_peer(script, folder):
+    """train-doctor's top finding. Its causes have names of their own, so they are shown, not scored."""
+    started = time.perf_counter()
+    done = subprocess.run(
+        [common.BIN / "train-doctor", "profile", "--", sys.executable, script],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+    )
+    top = re.search(r"1\. \[(\w+)\]", done.stdout)
+    return f"; train-doctor: {top[1] if top else 'nothing'} in {time.perf_counter() - started:.0f} s"
 
 
 def measured(result):
@@ -71,18 +86,19 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="print every diagnosis")
     parser.add_argument("--keep", type=Path, help="keep the studies in this folder")
     options = parser.parse_args()
-    verdicts, ratios = [], []
+    verdicts, ratios, with_peer = [], [], common.installed("train_doctor")
     with tempfile.TemporaryDirectory() as scratch:
         for case in corpus.load(options.cases, options.names):
             folder = (options.keep or Path(scratch)).resolve() / case.name
             shutil.copytree(case.script.parent, folder, dirs_exist_ok=True)  # with the modules it imports
             script = folder / case.script.name
             plain = timed([script], folder)[1]
+            peer = ask_peer(script, folder) if with_peer else ""
             for _ in range(1 if case.cause else options.healthy_repeats):
                 result, seconds = diagnose(script, folder)
                 ratios.append(seconds / plain)
                 right = is_right(case, result) if case.cause else result["shape"] != "failed" and not measured(result)
-                note = f"{seconds:4.0f} s, {seconds / plain:.1f}x python"
+                note = f"{seconds:4.0f} s, {seconds / plain:.1f}x python{peer}"
                 verdicts.append(show(right, case.name, result, note, options.verbose))
             if case.repair and not options.no_twins:
                 result, _ = diagnose(case.write_twin(folder), folder)

@@ -1,15 +1,13 @@
-"""What `paceline run` costs a step, all included, against plain `python`.
+"""What `paceline run` and its peers cost a step, all included, against plain `python`.
 
-    python benchmarks/overhead.py
+    python benchmarks/overhead.py [--pairs 12] [--peer-pairs 3]
 
-The machine's noise is larger than the effect, so the two run side by side as two live processes
-that take turns: each does a short burst of steps while the other waits. The probe's thread, the
-hardware sampler and the MLflow writer only count if they spare the plain process, so Paceline's
-whole process tree is stopped during the plain bursts. Processes differ too (memory layout), so the
-interval is over several pairs of them.
+The machine's noise is larger than the effect, so a tool and plain Python are two live processes that
+take turns at short bursts of steps. A tool's whole process tree is stopped during the plain bursts.
+Its timers run on meanwhile, so its periodic work is counted up to twice. Processes differ too (memory
+layout), so the interval is over several pairs of them. One-off start-up work is over before timing.
 """
 
-import argparse
 import contextlib
 import os
 import subprocess
@@ -21,60 +19,73 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+import common
 from paceline.analysis.statistics import mean_interval
+from paceline.tracking.store import OFFLINE
 
 LOOP = """
-import sys, time, torch
-from torch import nn
-torch.set_num_threads(int(sys.argv[1]))
-torch.manual_seed(0)
-model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
-optimizer = torch.optim.Adam(model.parameters(), lr=1e-6)
-inputs, labels = torch.randn(65536, 64), torch.randint(10, (65536,))
-for line in sys.stdin:
-    rows, steps = map(int, line.split())
-    batch, target = inputs[:rows], labels[:rows]
-    started = time.perf_counter()
-    for _ in range(steps):
-        loss = nn.functional.cross_entropy(model(batch), target)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    print((time.perf_counter() - started) / steps, flush=True)
+inputs, labels = torch.randn(16384, 64), torch.randint(10, (16384,))
+with open("orders") as orders, open("times", "w") as times:
+    for line in orders:
+        threads, rows, steps = map(int, line.split())
+        if threads != torch.get_num_threads():
+            torch.set_num_threads(threads)
+        batch, target = inputs[:rows], labels[:rows]
+        with around():
+            started = time.perf_counter()
+            for _ in range(steps):
+                step(batch, target)
+            seconds = time.perf_counter() - started
+        print(seconds / steps, file=times, flush=True)
 """
-BURST_SECONDS = 0.1
+PLAIN = "from contextlib import nullcontext as around\n"
+LOGGED = """
+import mlflow
+mlflow.set_tracking_uri("sqlite:///mlflow.db")
+def step(batch, target, plain=step):
+    mlflow.log_metric("loss", plain(batch, target).item())
+"""
+# The command, what is added to the script, and the module that it needs.
+TOOLS = {
+    "paceline run": (lambda _: [*common.PACELINE, "run"], PLAIN, "paceline"),
+    "torch.profiler": (lambda _: [sys.executable], "from torch.profiler import profile as around\n", "torch"),
+    "TraceML": (common.traceml, PLAIN + common.TRACED, "traceml_ai"),
+    "train-doctor": (lambda _: common.TRAIN_DOCTOR, PLAIN, "train_doctor"),
+    "mlflow.log_metric": (lambda _: [sys.executable], PLAIN + LOGGED, "mlflow"),
+}
+BURST_SECONDS, SETTLING_SECONDS = 0.1, 18
 
 
 class Contender:
-    def __init__(self, command, folder):
+    def __init__(self, command, source, stack):
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "loop.py").write_text(common.MLP + source + LOOP)
+        for name in ("orders", "times"):
+            os.mkfifo(folder / name)
         # Freed memory is kept, or each process would settle on its own rate of page faults.
         allocator = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
-        self.process = psutil.Popen(
-            command,
-            cwd=folder,
-            env=os.environ | allocator,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.process = psutil.Popen([*command, "loop.py"], cwd=folder, env=os.environ | OFFLINE | allocator, **quiet)
+        self.orders, self.times = (
+            stack.enter_context((folder / n).open(m)) for n, m in (("orders", "w"), ("times", "r"))
         )
+        stack.callback(self.close)
+        self.burst(1, 256, 20)
 
-    def burst(self, rows, steps):
-        print(rows, steps, file=self.process.stdin, flush=True)
-        return float(self.process.stdout.readline())
+    def burst(self, *order):
+        print(*order, file=self.orders, flush=True)
+        return float(self.times.readline())
 
     def freeze(self):
-        # What Paceline has paused itself stays paused.
-        family = [self.process, *self.process.children(recursive=True)]
-        self.frozen = [member for member in family if member.status() != psutil.STATUS_STOPPED]
-        for member in self.frozen:
+        family = getattr(self, "family", None) or [self.process, *self.process.children(recursive=True)]
+        self.family = [member for member in family if member.is_running()]
+        for member in self.family:
             member.suspend()
 
-    def timed_burst(self, rows, steps):
-        for member in reversed(self.frozen):
+    def timed_burst(self, *order):
+        for member in reversed(self.family):
             member.resume()
-        time.sleep(0.002)
-        seconds = self.burst(rows, steps)
+        seconds = self.burst(*order)
         self.freeze()
         return seconds
 
@@ -85,49 +96,53 @@ class Contender:
         self.process.wait()
 
 
-def rows_for(plain, step_ms):
+def order_for(plain, threads, step_ms):
     rows = 256
     for _ in range(6):
-        rows = int(np.clip(rows * step_ms / 1000 / min(plain.burst(rows, 20) for _ in range(3)), 1, 65536))
-    return rows
+        seconds = min(plain.timed_burst(threads, rows, 10) for _ in range(3))
+        rows = int(np.clip(rows * step_ms / 1000 / seconds, 1, 16384))
+    return threads, rows, max(5, round(BURST_SECONDS / seconds))
 
 
-def measure(threads, step_ms, bursts):
-    """The plain step's seconds, and the cost as a share of them, for one pair of processes."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        Path(folder, "loop.py").write_text(LOOP)
-        pair, rows = [], None
-        for prefix in ([sys.executable], [sys.executable, "-m", "paceline", "run"]):
-            contender = stack.enter_context(contextlib.closing(Contender([*prefix, "loop.py", str(threads)], folder)))
-            contender.burst(256, 20)
-            rows = rows or rows_for(contender, step_ms)
+def measure(tool, pairs, cells, orders, bursts):
+    """Seconds a step, by pair, cell and side."""
+    command, source, _ = TOOLS[tool]
+    with contextlib.ExitStack() as stack:
+        sides = [
+            (Contender([sys.executable], PLAIN, stack), Contender(command(n), source, stack)) for n in range(pairs)
+        ]
+        time.sleep(SETTLING_SECONDS)
+        for contender in (one for pair in sides for one in pair):
             contender.freeze()
-            pair.append(contender)
-        steps = max(5, round(1000 * BURST_SECONDS / step_ms))
-        times = np.zeros((bursts, 2))
-        for burst in range(bursts):
-            for side in (0, 1) if burst % 2 else (1, 0):
-                times[burst, side] = pair[side].timed_burst(rows, steps)
-        return times[:, 0].mean(), times[:, 1].sum() / times[:, 0].sum() - 1
+        times = np.zeros((pairs, len(cells), 2, bursts))
+        for number, pair in enumerate(sides):
+            for at, cell in enumerate(cells):
+                order = orders.setdefault(cell, orders.get(cell) or order_for(pair[0], *cell))
+                for burst in range(-1, bursts):  # the first is warm-up, and is overwritten
+                    for side in (0, 1) if burst % 2 else (1, 0):
+                        times[number, at, side, burst] = pair[side].timed_burst(*order)
+        return times.mean(axis=3)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--step-ms", type=float, nargs="+", default=[1.0])
+    parser = common.parser(__doc__)
+    parser.add_argument("--step-ms", type=float, nargs="+", default=[0.3, 1.0, 10.0])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, psutil.cpu_count(logical=False)])
-    parser.add_argument("--pairs", type=int, default=6, help="of processes")
-    parser.add_argument("--bursts", type=int, default=80, help="for each process")
+    parser.add_argument("--pairs", type=int, default=12, help="of processes")
+    parser.add_argument("--peer-pairs", type=int, default=3)
+    parser.add_argument("--bursts", type=int, default=16, help="for each process, step time and number of threads")
     options = parser.parse_args()
-    for step_ms in options.step_ms:
-        for threads in options.threads:
-            seconds, shares = np.array([measure(threads, step_ms, options.bursts) for _ in range(options.pairs)]).T
-            cost = mean_interval(shares)
-            print(
-                f"{1000 * seconds.mean():.2f} ms step, {threads} thread(s): "
-                f"{1e6 * cost.value * seconds.mean():+.0f} us, {cost.value:+.1%} "
-                f"(95%: {cost.low:+.1%} to {cost.high:+.1%})",
-                flush=True,
-            )
+    cells, orders = [(threads, ms) for ms in options.step_ms for threads in options.threads], {}
+    for tool, (_, _, module) in TOOLS.items():
+        pairs = options.pairs if module == "paceline" else options.peer_pairs
+        if pairs and common.installed(module):
+            batches = [min(6, pairs - done) for done in range(0, pairs, 6)]  # for the memory's sake
+            times = np.concatenate([measure(tool, count, cells, orders, options.bursts) for count in batches])
+            for at, (threads, _) in enumerate(cells):
+                plain = times[:, at, 0].mean()
+                cost = mean_interval(times[:, at, 1] / times[:, at, 0] - 1)
+                figures = f"{1e6 * cost.value * plain:+6.0f} us, {common.percent(cost)}"
+                print(f"{tool:18}{1000 * plain:5.2f} ms step, {threads} thread(s): {figures}", flush=True)
 
 
 if __name__ == "__main__":

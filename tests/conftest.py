@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import settings as hypothesis_settings
@@ -14,6 +15,8 @@ from paceline.tracking.store import OFFLINE
 from paceline.workload import Workload, prepare
 from support import write_script
 
+# Started in the background by a shell, the tests and their children would ignore Ctrl+C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.update(OFFLINE)
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(name, None)

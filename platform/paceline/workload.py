@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import inspect
+import linecache
 import os
 import re
 import shutil
@@ -68,6 +69,7 @@ class Program:
     source: str | None
     pickled: bytes | None = None
     import_paths: tuple[str, ...] = ()
+    cells: dict[str, str] = field(default_factory=dict)  # a notebook's source, which is in no file
     own_python: bool = True  # Paceline's, so on another node that node's
     placeholders: tuple[str, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)  # of a function's placeholders
@@ -120,12 +122,15 @@ def prepare(workload: WorkloadLike) -> Program:
     while isinstance(inner, functools.partial):
         inner = inner.func
     name = getattr(inner, "__name__", type(inner).__name__)
+    pickled = _pickle(workload.function, name)
+    unsaved = {file: entry for file, entry in linecache.cache.items() if len(entry) == 4 and entry[1] is None}
     return program(
+        cells={file: "".join(entry[2]) for file, entry in unsaved.items() if file.encode() in pickled},
         name=name,
         kind="function",
         target=name,
         source=getattr(getattr(inner, "__code__", None), "co_filename", None),
-        pickled=_pickle(workload.function, name),
+        pickled=pickled,
         import_paths=tuple(os.path.abspath(path) for path in sys.path) if workload.python is None else (),
     )
 

@@ -10,6 +10,7 @@ with private_home() as (folder, environment):
     os.environ.update(environment, RAY_health_check_period_ms="300", RAY_health_check_failure_threshold="3")
     from ray.cluster_utils import Cluster
 
+    os.mkdir(os.path.join(folder, "ray"))
     cluster, nodes = Cluster(), {}
     for name, kind in (("head", None), ("small", "T4"), ("large", "A100")):
         nodes[name] = cluster.add_node(

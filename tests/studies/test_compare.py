@@ -37,7 +37,8 @@ def train(log, crash=False):
         time.sleep(0.002)
         if step in (5, 25):
             print(log, len(os.sched_getaffinity(0)))
-    assert not crash, "boom"
+    if crash:
+        raise ValueError("boom")
 
 
 def test_imposed_conditions_reach_only_their_own_arm_and_a_failing_arm_is_shown(tmp_path):

@@ -31,7 +31,10 @@ def test_selecting_two_runs_overlays_their_rate_curves(tmp_path, page):
             page.locator(f"[role=row][row-index='{row}'] input[type=checkbox]").first.check()
         page.get_by_role("button", name="Compare", exact=True).click()
         page.get_by_role("link", name="rate", exact=True).click()
-        expect(page.locator(".scatterlayer .trace .js-line")).to_have_count(2, timeout=30_000)
+        # MLflow draws each run twice: as it is, and smoothed.
+        curves = page.locator(".scatterlayer .trace .js-line")
+        expect(curves).to_have_count(4, timeout=30_000)
+        assert len({curve.get_attribute("d") for curve in curves.all()}) >= 2
         page.screenshot(path="/tmp/ui2.png")
     finally:
         server.terminate()

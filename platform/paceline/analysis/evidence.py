@@ -147,7 +147,8 @@ class Evidence:
         for entry in large:
             grown = entry.slow_ms / max(entry.fast_ms, 1e-9)
             # Against the steadier half of the step's other lines, since there may be a second culprit.
-            others = sorted((e for e in main if e is not entry and e.fast_ms), key=lambda e: e.slow_ms / e.fast_ms)
+            apart = (e for e in main if e is not entry and (e.phase != "data" or entry.place != "worker"))
+            others = sorted((e for e in apart if e.fast_ms), key=lambda e: e.slow_ms / e.fast_ms)
             usual = np.cumsum([e.fast_ms for e in others])
             rest = others[int(np.searchsorted(usual, usual[-1] / 2))] if others else None
             if rest is None or grown >= _CONCENTRATED * max(1.0, rest.slow_ms / rest.fast_ms):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+import threading
+import time
+from typing import TYPE_CHECKING, Any
 
 from paceline.causes._base import Cause, Suspicion
 
@@ -35,26 +37,49 @@ def _holds_up_every_step(entry: LineTime, evidence: Evidence) -> bool:
     return between_steps and entry.share >= _STEADY_OTHER and not by_hand and not _MAKES_THE_BATCH.search(context)
 
 
+def _thread_with_the_gil(evidence: Evidence) -> list[Suspicion]:
+    """Another thread is busy throughout, and the training's own mostly sleeps in the middle of its passes."""
+    readings, phases = evidence.gauges("blocking_call"), evidence.verdict.phases
+    busy = [entry for entry in evidence.steady_lines if entry.place == "thread"]
+    if len(readings) < 2 or evidence.worsens or sum(entry.share for entry in busy) < 0.5:
+        return []
+    running = (readings[-1]["cpu_seconds"] - readings[0]["cpu_seconds"]) / (readings[-1]["time"] - readings[0]["time"])
+    passes = sum(phases[name] or 0 for name in ("forward", "backward", "optimizer"))
+    if passes - running < 0.4:
+        return []
+    summary = (
+        f"Another thread is busy at this line {min(busy[0].share, 1):.0%} of the time, and holds the GIL: "
+        f"the training's own thread gets to run {running:.0%} of the time."
+    )
+    fix = "Have that thread sleep or wait on an event, or move its work to another process."
+    return [Suspicion(summary=summary, where=busy[0].where, key="thread", fix=fix, share=passes - running)]
+
+
 class BlockingCall(Cause):
     title = "a blocking call"
     general = True
 
+    def gauge(self) -> dict[str, Any] | None:
+        return {"cpu_seconds": time.thread_time()} if threading.active_count() > 1 else None
+
     @staticmethod
     def suspect(evidence: Evidence) -> list[Suspicion]:
         found = {}
+        # What grows, in every step or in stalls, is growing work.
+        growing = {entry.where for entry in evidence.culprits(evidence.changed_lines)} if evidence.worsens else set()
         for entry in evidence.steady_lines:
-            if _holds_up_every_step(entry, evidence):
+            if entry.where not in growing and _holds_up_every_step(entry, evidence):
                 found[entry.where] = (
-                    entry.share,
+                    entry.share * (1 - evidence.slow_excess * evidence.worsens),
                     (
                         f"This line takes {entry.slow_ms:.2f} ms in the average step{entry.setting()}: "
-                        f"{entry.share:.0%} of the time."
+                        f"{entry.share:.0%} of the time{' before the slowdown' * evidence.worsens}."
                     ),
                 )
         stalls, weight = evidence.stall_lines
         for entry in evidence.culprits(stalls) if not evidence.verdict.more_work else []:
-            if evidence.worsens and entry.where in {grown.where for grown in evidence.culprits(evidence.changed_lines)}:
-                continue  # stalls that grow are growing work
+            if entry.where in growing:
+                continue
             found[entry.where] = (
                 entry.share * weight,
                 (
@@ -62,7 +87,7 @@ class BlockingCall(Cause):
                     f"{entry.setting()}. That is {entry.share * weight:.0%} of the time."
                 ),
             )
-        return [
+        return _thread_with_the_gil(evidence) + [
             Suspicion(summary=summary, where=where, key=str(where), fix=_FIX, share=share)
             for where, (share, summary) in found.items()
         ]

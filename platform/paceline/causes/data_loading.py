@@ -32,7 +32,7 @@ def _tensors_of(dataset: Any) -> tuple[Any, list[Any]] | None:
 class DataLoading(Cause):
     title = "slow loading"
     switches = (
-        Switch("batched_fetch", "index the tensors once a batch: x[rows], y[rows] for rows in randperm(n).split(size)"),
+        Switch("batched_fetch", "batches = ((x[rows], y[rows]) for rows in torch.randperm(len(x)).split(batch_size))"),
         Switch("replay_batch", "train on one batch, over and over", changes_arithmetic=True, safe=False),
     )
     general = True

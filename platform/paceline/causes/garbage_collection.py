@@ -23,7 +23,7 @@ class GarbageCollection(Cause):
     switches = (
         Switch(
             "quiet_gc",
-            "remove gc.collect() from the loop; after set-up: gc.freeze(); gc.set_threshold(50_000, 20, 100)",
+            "gc.freeze(); gc.set_threshold(50_000, 20, 100)  # after set-up; and no gc.collect() in the loop",
         ),
     )
     reversible = "quiet_gc"

@@ -32,7 +32,7 @@ class _Pile:
 
 class HookLeak(Cause):
     title = "hooks piling up"
-    switches = (Switch("dedupe_hooks", "register each hook once, or call handle.remove() after use"),)
+    switches = (Switch("dedupe_hooks", "handle.remove()  # before registering the hook again"),)
     reversible = "dedupe_hooks"
     within = ("growing_work",)
 

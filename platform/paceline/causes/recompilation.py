@@ -20,7 +20,7 @@ _EXPECTED = 3
 
 class Recompilation(Cause):
     title = "recompilation"
-    switches = (Switch("eager", "remove torch.compile"),)
+    switches = (Switch("eager", "torch.compile(..., disable=True)"),)
     within = ("growing_work", "blocking_call")
 
     def __init__(self, probe: Probe) -> None:

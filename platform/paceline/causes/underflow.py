@@ -52,7 +52,7 @@ class Underflow(Cause):
     title = "underflow"
     switches = (
         Switch("flush_denormals", "torch.set_flush_denormal(True)  # before any work", changes_arithmetic=True),
-        Switch("floor_state", f"state['exp_avg_sq'].clamp_(min={_STATE_FLOOR}) after optimizer.step()", True),
+        Switch("floor_state", f"state['exp_avg_sq'].clamp_(min={_STATE_FLOOR})  # after optimizer.step()", True),
         Switch("guard_exp", f"torch.exp(x.clamp(min={_EXP_FLOOR:.0f}))", changes_arithmetic=True),
     )
     within = ("growing_work",)

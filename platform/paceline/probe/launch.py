@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import faulthandler
 import functools
+import linecache
 import os
 import sys
 import types
@@ -78,6 +79,9 @@ def _prepare(spec: Spec) -> Callable[[], Any]:
     if spec.kind == "function":
         sys.path[:1] = [path for path in spec.import_paths if path not in sys.path[1:]]
         sys.argv = [spec.source or "-c"]
+        for name, text in spec.cells.items():
+            linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+            frames.claim(name)
         with open(spec.target, "rb") as file:
             return functools.partial(borrow("cloudpickle", spec.libraries).load(file), **spec.keywords)
     if spec.kind == "module":

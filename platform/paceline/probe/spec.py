@@ -31,6 +31,7 @@ class Spec:
     import_paths: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     keywords: dict[str, Any] = field(default_factory=dict)  # for a function
+    cells: dict[str, str] = field(default_factory=dict)
     conditions: dict[str, Any] = field(default_factory=dict)
     steps: int | None = None
     seconds: float | None = None

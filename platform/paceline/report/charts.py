@@ -103,7 +103,7 @@ def _hardware_charts(table: pd.DataFrame, steps: int) -> list[Chart]:
         series = [
             {"name": name, "x": table["step"].round().tolist(), "y": _numbers(table[column] / scale)}
             for column, name in columns.items()
-            if column in table and table[column].max() > 0
+            if column in table and table[column].max() > (scale if scale > 1 else 0)
         ]
         charts += [{"title": title, "unit": unit, "series": series, "height": 120}] if series else []
     return charts

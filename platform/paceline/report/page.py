@@ -8,9 +8,8 @@ from typing import Any
 
 import jinja2
 
-from paceline import __version__
+from paceline import __version__, settings
 from paceline.analysis.statistics import Interval
-from paceline.causes import all_causes
 from paceline.outcome import Outcome
 from paceline.recording import Line
 from paceline.redaction import redact
@@ -36,7 +35,7 @@ def _source_around(line: Line) -> list[tuple[int, str]]:
 def _gains(outcome: Outcome) -> dict[str, Any] | None:
     """Intervals on one logarithmic scale, as percentages of its width."""
     named: list[tuple[str, Interval]] = [(arm.name, arm.speedup) for arm in outcome.arms if arm.speedup]
-    named += [(all_causes()[one.cause].title, one.speedup) for one in outcome.findings if one.speedup]
+    named += [(settings.show(one.settings), one.speedup) for one in outcome.findings if one.speedup]
     if not named:
         return None
     low = math.log(min(0.8, *(max(one.low, one.value / 10) for _, one in named))) - 0.1

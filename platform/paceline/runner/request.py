@@ -72,6 +72,7 @@ def write_spec(request: Request, folder: Path, **extra: Any) -> str:
         import_paths=list(program.import_paths),
         settings=request.overrides,
         keywords=own,
+        cells=program.cells,
         conditions=program.conditions,
         steps=request.steps,
         seconds=request.seconds,

@@ -142,9 +142,9 @@ class Layer:
             if flips := [test for test in tests if test.reversible]:
                 at = max(_EARLIEST_FLIP, *(test.stretch.start for test in flips))
                 return look("going to where it was slow", flip_at=at, variants=tuple(t.remedy.settings for t in flips))
-            steps = self._earlier.verdict.steps
-            reachable = seconds_to_reach(self._earlier.recording, steps) < left / 8
-            return look("inspecting it", steps=steps if reachable else min(steps, 200))
+            count = self._earlier.verdict.steps
+            reachable = seconds_to_reach(self._earlier.recording, count) < left / 8
+            return look("inspecting it", steps=count if reachable else min(count, 200))
         if not self._attempts and self.number == 0:
             return look("recording it")
         if not self._attempts:

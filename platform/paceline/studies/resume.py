@@ -54,7 +54,7 @@ def resume(
     if command == "tune":
         from paceline.studies.search import storage_for
 
-        storage = storage_for(found, storage)
+        storage_for(found, storage)
     found.take_over(**changes)
     options = shared.Options(**stored, home=found.home, address=address, storage=storage, quiet=quiet)
     return carry_on(found, restored, options)

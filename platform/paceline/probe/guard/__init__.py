@@ -9,7 +9,6 @@ from __future__ import annotations
 import getpass
 import os
 import sys
-import tempfile
 
 from paceline.probe.spec import Spec
 
@@ -25,12 +24,14 @@ def caches() -> list[str]:
         user = getpass.getuser()
     except (KeyError, OSError):
         user = f"uid_{os.getuid()}"
+    # Not tempfile.gettempdir(): it tries a write, which a worker that has yet to be redirected may not make.
+    temporary = next(filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
     places = {
         "HF_HOME": os.path.join(base, "huggingface"),
         "HF_HUB_CACHE": None,
         "TORCH_HOME": os.path.join(base, "torch"),
         "TORCH_EXTENSIONS_DIR": os.path.join(base, "torch_extensions"),
-        "TORCHINDUCTOR_CACHE_DIR": os.path.join(tempfile.gettempdir(), f"torchinductor_{user}"),
+        "TORCHINDUCTOR_CACHE_DIR": os.path.join(temporary, f"torchinductor_{user}"),
         "TRITON_CACHE_DIR": os.path.expanduser("~/.triton"),
         "CUDA_CACHE_PATH": os.path.expanduser("~/.nv"),
     }

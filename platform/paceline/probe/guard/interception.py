@@ -7,6 +7,7 @@ import functools
 import os
 import stat
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -273,8 +274,18 @@ def _path_of(descriptor: int) -> str:
     return real.readlink(f"/proc/self/fd/{descriptor}")  # type: ignore[no-any-return]
 
 
+def _rebind_tempfile() -> None:
+    """It keeps os.unlink in a default argument, and may have been imported before that was replaced."""
+    for method in vars(vars(tempfile)["_TemporaryFileCloser"]).values():
+        if defaults := getattr(method, "__defaults__", None):
+            method.__defaults__ = tuple(
+                os.unlink if getattr(one, "__name__", "") == "unlink" else one for one in defaults
+            )
+
+
 def install(scratch: str, untouched: list[str]) -> None:
     interceptor = Interceptor(Shadow(scratch, untouched))
     interceptor.install()
+    _rebind_tempfile()
     libraries.install(interceptor)
     sys.addaudithook(interceptor.refuse_the_rest)

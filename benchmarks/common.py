@@ -1,0 +1,62 @@
+"""What the benchmarks share."""
+
+import argparse
+import importlib.util
+import sys
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+PACELINE = [sys.executable, "-m", "paceline"]
+# Each peer measures the whole script, as Paceline does.
+TRAIN_DOCTOR = [
+    str(BIN / "train-doctor"),
+    "profile",
+    "--steps",
+    "1000000000",
+    "--timeout",
+    "3600",
+    "--",
+    sys.executable,
+]
+MLP = """
+import os, sys, time, torch
+from torch import nn
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
+optimizer = torch.optim.Adam(model.parameters(), lr=1e-6)
+def step(batch, target):
+    loss = nn.functional.cross_entropy(model(batch), target)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return loss
+"""
+# TraceML sees a plain loop only if its steps are marked.
+TRACED = """
+import traceml_ai
+traceml_ai.init(mode="auto")
+def step(batch, target, plain=step):
+    with traceml_ai.trace_step(model):
+        return plain(batch, target)
+"""
+
+
+def parser(description):
+    return argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+
+
+def installed(module):
+    if importlib.util.find_spec(module) is None:
+        print(f"{module} is not installed, so it is not measured: pip install -e '.[peers]'", flush=True)
+        return False
+    return True
+
+
+def traceml(number=0):
+    """Each copy needs ports of its own."""
+    ports = ["--aggregator-port", str(29700 + 2 * number), "--master-port", str(29701 + 2 * number)]
+    return [str(BIN / "traceml"), "run", "--mode", "summary", *ports]
+
+
+def percent(interval):
+    return f"{interval.value:+.1%} (95%: {interval.low:+.1%} to {interval.high:+.1%})"
