@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import hashlib
 import inspect
+import io
 import linecache
+import operator
 import os
 import re
 import shutil
 import subprocess
 import sys
+import types
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +24,7 @@ from paceline.conditions import Conditions
 from paceline.errors import UsageError, WorkloadError
 from paceline.redaction import redact
 
+_NAMELESS = "<nameless>"
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 
 
@@ -146,8 +150,17 @@ def _keywords(function: Callable[[], object] | None) -> dict[str, Any]:
 def _pickle(function: object, name: str) -> bytes:
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            # cloudpickle forgets which file a function is from, and without that no line can be named.
+            if isinstance(value, types.CodeType) and value.co_filename != _NAMELESS:
+                rename = operator.methodcaller("replace", co_filename=value.co_filename)
+                return rename, (value.replace(co_filename=_NAMELESS),)
+            return super().reducer_override(value)
+
     try:
-        return cloudpickle.dumps(function)  # type: ignore[no-any-return]
+        Pickler(pickled := io.BytesIO()).dump(function)
+        return pickled.getvalue()
     except Exception as error:
         raise UsageError(
             f"{name} cannot be sent to a fresh process: {error}. "

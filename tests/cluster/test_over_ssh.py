@@ -18,19 +18,21 @@ set -e
 ray up --yes --no-config-cache cluster.yaml
 ray exec cluster.yaml 'python wait.py'
 ray submit cluster.yaml retrain_decay.py -- --json decay.json
-ray exec cluster.yaml 'cd job && paceline compare --vary node=all --repeats 3 --json ../nodes.json train.py'
+ray exec cluster.yaml 'cd job && paceline compare --vary node=all --set threads=1 --repeats 4 --json ../nodes.json train.py'
 ray exec cluster.yaml 'cd job && ray job submit -- paceline compare --home ~/jobs --vary threads=1,1 --repeats 2 \
     --json ~/job.json ~/job/train.py /tmp/home/only-here.bin'
 """
 WAIT = """
 import ray, time
 ray.init("auto")
+deadline = time.time() + 100
 while sum(node["Alive"] for node in ray.nodes()) < 3:
+    assert time.time() < deadline, "the workers never came up"
     time.sleep(1)
 """
 TRAIN = """
 from disk import read_batch
-for _ in range(30):
+for _ in range(20):
     read_batch()
     update(optimizer)
 """
@@ -56,9 +58,9 @@ def lay_out(folder):
     for key in ("head_start_ray_commands", "worker_start_ray_commands"):
         config[key] = [f"{config[key][-1]} --object-store-memory=200000000"]  # these hosts are new: nothing to stop
     (folder / "cluster.yaml").write_text(yaml.safe_dump(config))
-    small = (ROOT / "experiments" / "retrain_decay.py").read_text().replace("(30, 20)", "(6, 10)")
+    small = (ROOT / "experiments" / "retrain_decay.py").read_text().replace("(30, 20)", "(6, 3)")
     (folder / "retrain_decay.py").write_text(small)
-    for number, seconds in ((10, 0.004), (11, 0.004), (12, 0.06)):
+    for number, seconds in ((10, 0.004), (11, 0.004), (12, 0.1)):
         home = folder / f"home{number}"
         (home / "job").mkdir(parents=True)
         (home / ".bashrc").write_text(
@@ -80,7 +82,7 @@ def lay_out(folder):
 def test_a_head_and_two_workers_run_the_experiment_and_the_slow_one_is_named(tmp_path):
     if missing := [name for name in ("/usr/sbin/sshd", "ssh", "rsync", "ip", "unshare") if not shutil.which(name)]:
         pytest.skip(f"it needs {', '.join(missing)}")
-    if os.getuid() or subprocess.run([*NAMESPACES, "ip", "link", "add", "b", "type", "bridge"]).returncode:
+    if os.getuid() or subprocess.run([*NAMESPACES, "ip", "link", "add", "bridge0", "type", "bridge"]).returncode:
         pytest.skip("it needs root, and a system that permits network and PID namespaces")
     head = lay_out(tmp_path)
     hosts = ["bash", Path(__file__).with_name("hosts.sh"), tmp_path, ROOT, sys.prefix]

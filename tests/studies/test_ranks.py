@@ -16,6 +16,7 @@ dist.destroy_process_group()
 def test_the_straggling_rank_of_a_torchrun_job_is_named(tmp_path):
     write_script(tmp_path, "import os\n", PRELUDE, JOB)
     launch = ["torchrun", "--nproc-per-node", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    launch += ["--local-addr", "127.0.0.1"]
     words = ["run", "--json", "out.json", *launch, "train.py", tmp_path / "meeting"]
     done = paceline(*words, cwd=tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"})
     result = read(tmp_path / "out.json")

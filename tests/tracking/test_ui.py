@@ -35,7 +35,6 @@ def test_selecting_two_runs_overlays_their_rate_curves(tmp_path, page):
         curves = page.locator(".scatterlayer .trace .js-line")
         expect(curves).to_have_count(4, timeout=30_000)
         assert len({curve.get_attribute("d") for curve in curves.all()}) >= 2
-        page.screenshot(path="/tmp/ui2.png")
     finally:
         server.terminate()
         server.communicate()

@@ -25,7 +25,11 @@ def store(study: Study, programs: Sequence[Program]) -> None:
     for number, program in enumerate(programs):
         if program.pickled is not None:
             (study.folder / f"function-{number}.pickle").write_bytes(program.pickled)
-        fields = dataclasses.asdict(program) | {"pickled": None, "cells": {name: redact(text) for name, text in program.cells.items()}, "args": [redact(arg) for arg in program.args]}
+        fields = dataclasses.asdict(program) | {
+            "pickled": None,
+            "cells": {name: redact(text) for name, text in program.cells.items()},
+            "args": [redact(arg) for arg in program.args],
+        }
         entries.append({"program": fields, "code": _digests(program), "redacted": fields["args"] != list(program.args)})
     files.write_json(study.folder / "programs.json", {"programs": entries})
 

@@ -8,10 +8,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import psutil
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from paceline.analysis.verdict import judge
 from paceline.recording import Recording
@@ -33,11 +35,14 @@ def open_client(home: Path) -> MlflowClient:
         # MLflow creates its tables with no lock. Built aside, a store is seen whole or not at all.
         aside = path.with_name(f".mlflow-{os.getpid()}.db")
         _without_fsync(aside)
-        MlflowClient(store.sqlite_uri(aside))
+        # As a URI: MLflow puts this path into SQL unquoted, where an apostrophe would break it.
+        SqlAlchemyStore(store.sqlite_uri(aside), (home / "artifacts").as_uri())
         with FileLock(home / ".mlflow.lock"):
             if not path.exists():
                 aside.rename(path)
-        aside.unlink(missing_ok=True)
+        for left in home.glob(".mlflow-*.db"):  # those of writers that were killed, too
+            if left == aside or not psutil.pid_exists(int(left.stem.partition("-")[2])):
+                left.unlink(missing_ok=True)
     return MlflowClient(store.tracking_uri(home))
 
 
