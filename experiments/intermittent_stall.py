@@ -50,11 +50,11 @@ def main(home, full):
             "clean": plain,
         },
         repeats=40 if full else 10,
-        budget=None if full else 135,
+        budget=None if full else 150,
         name="sine MLP",
         home=home,
     )
-    tuned = paceline.tune(crowded(), same_result=True, name="sine MLP", budget=None if full else 75, home=home)
+    tuned = paceline.tune(crowded(), same_result=True, name="sine MLP", budget=None if full else 60, home=home)
 
     def share(arm, what):
         value, low, high = (getattr(arm, f"slow_{what}_{part}") for part in ("value", "low", "high"))
@@ -65,7 +65,6 @@ def main(home, full):
         *(f"- {arm.name}: {share(arm, 'runs')}, {share(arm, 'steps')}." for arm in rivals.arms.itertuples()),
         "A change that leaves the slow runs in place is innocent, however well one lucky run goes after it.",
         f"What to change: {tuned.verdict}",
-        *(f"- {arm.name}: {arm.shape}." for arm in tuned.arms.itertuples()),
         "The neighbour was imposed. Under WSL, Windows itself can be one.",
     ]
     return "\n".join(answer), [rivals, tuned]

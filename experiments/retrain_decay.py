@@ -47,7 +47,7 @@ def main(home, full):
     times, rounds = (600, 4000) if full else (30, 20)
     clean, leaking = partial(train, rounds), partial(train, rounds, leak=True)
     arms = paceline.retrain(
-        {"clean": clean, "imposed leak": leaking}, times=times, budget=None if full else 100, home=home
+        {"clean": clean, "imposed leak": leaking}, times=times, budget=None if full else 90, home=home
     )
     results, switch = [arms], ["- The device switch was not run: there is no GPU here, so there is one device."]
     if arms.environment["gpus"]:
@@ -56,7 +56,7 @@ def main(home, full):
         switch = []
     space = {"restart_every": [times // 6, times // 2, times], "dedupe_hooks": [False, True]}
     tuned = paceline.tune(
-        leaking, times=times, space=space, name="imposed leak", budget=None if full else 55, home=home
+        leaking, times=times, space=space, name="imposed leak", budget=None if full else 75, home=home
     )
 
     answer = [

@@ -69,7 +69,7 @@ def main(home, full):
 
     answer = [
         f"It is a CPU fit, so no GPU takes part. With all cores but one taken away at step {onset:,}, and without:",
-        *(f"- {arm.name}: {shape(arm)}. {arm.verdict}" for arm in rivals.arms.itertuples()),
+        *(f"- {arm.name}: {shape(arm)}." for arm in rivals.arms.itertuples()),
         "A rival whose removal leaves the cliff in place is not its cause.",
         f"What to change: {tuned.verdict}",
         *(f"- {arm.name}: {shape(arm)}." for arm in tuned.arms.itertuples()),

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,13 +16,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from paceline import files
-from paceline.analysis.steps import DEVICE_TYPE, ROW_TYPE, Rows, assemble, on_device_clock
+from paceline import files, timeline
+from paceline.analysis.steps import ROW_TYPE, Rows
 from paceline.probe.stream import PHASES
 
 Event = dict[str, Any]
 # Above this share of a core, Paceline's own work may have slowed the steps beside it.
 _OVERLAP_CORES = 0.07
+_LONG_STALL = 1000  # times the usual step
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,6 @@ class Stack:
     place: str  # main, thread or worker
 
 
-def read_rows(process: Path, skip: int = 0) -> Rows:
-    path = process / "rows.bin"
-    count = path.stat().st_size // ROW_TYPE.itemsize - skip if path.exists() else 0
-    if count <= 0:
-        return np.empty(0, ROW_TYPE)
-    rows = np.fromfile(path, ROW_TYPE, count, offset=skip * ROW_TYPE.itemsize)
-    damaged = np.flatnonzero(~(rows["end"] > 0) | (rows["kind"] < 0) | (rows["kind"] > 2) | (rows["source"] < 0))
-    return rows[: damaged[0]] if len(damaged) else rows
-
-
 def _read_events(path: Path) -> dict[str, list[Event]]:
     events: dict[str, list[Event]] = defaultdict(list)
     if path.exists():
@@ -71,7 +64,7 @@ def _read_events(path: Path) -> dict[str, list[Event]]:
 def public_steps(steps: pd.DataFrame, info: Event, first: int = 0) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            "step": first + np.arange(len(steps)),
+            "step": first + steps.index,
             "timestamp": info["started"] + steps["end"] - info["clock"],
             "step_ms": 1000 * steps["seconds"],
             "rate": steps["samples"] / steps["seconds"],
@@ -102,6 +95,7 @@ class Recording:
     def __init__(self, folder: Path, process: Path | None = None) -> None:
         self.folder = folder
         self.info = files.read_json(folder / "run.json")
+        self.long_stalls: list[float] = []  # in seconds; counted only where the steps are sampled
         self._process = process or main_process(folder)
 
     @property
@@ -165,35 +159,53 @@ class Recording:
         everyone = (Recording(self.folder, process) for process in sorted(self.folder.glob("process-*")))
         return {rank: one for one in everyone if (rank := one.last("process").get("rank")) is not None}
 
+    def _pieces(self) -> Iterator[pd.DataFrame]:
+        sources = {event["serial"]: event for event in self.events("source")}
+        begun = [event["time"] for event in self.events("round") if event["number"]]
+        last, count = (-1, -1), 0
+        for steps in timeline.pieces(self._process, sources, self.events("losses")):
+            ends, own = steps["end"].to_numpy(), steps["training"].to_numpy()
+            rounds = np.searchsorted(begun, ends)
+            new = (np.diff(own, prepend=last[0]) != 0) | (np.diff(rounds, prepend=last[1]) != 0)
+            more = {"training": count + new.cumsum() - 1, "round": rounds, "first": new}
+            if len(steps):
+                last, count = (own[-1], rounds[-1]), count + new.sum()
+            yield steps.drop(columns=["source", "rows"]).assign(
+                parameters=steps["source"].map({key: source["parameters"] for key, source in sources.items()}),
+                overlapped=self._overlapped(ends),
+                altered=self._altered(ends),
+                **more,
+            )
+
     @cached_property
     def steps(self) -> pd.DataFrame:
-        rows = read_rows(self._process) if self._process else np.empty(0, ROW_TYPE)
-        for event in self.events("losses"):
-            late = np.array(event["rows"])
-            rows["loss"][late[late < len(rows)]] = np.array(event["values"])[late < len(rows)]
-        sources = {event["serial"]: event for event in self.events("source")}
-        device = self._process / "device.bin" if self._process else None
-        busy = on_device_clock(rows, np.fromfile(device, DEVICE_TYPE)) if device and device.exists() else None
-        steps = assemble(rows, sources)
-        if busy is not None and len(steps):
-            ends = steps["rows"].to_numpy()
-            steps["gpu_busy"] = np.add.reduceat(busy[: ends[-1]], np.r_[0, ends[:-1]])
-        steps["parameters"] = steps["source"].map({key: s["parameters"] for key, s in sources.items()})
-        begun = [event["time"] for event in self.events("round") if event["number"]]
-        steps["round"] = np.searchsorted(begun, steps["end"])
-        new = (steps["training"].diff() != 0) | (steps["round"].diff() != 0)
-        steps["training"] = new.cumsum() - 1
-        steps["first"] = new
-        steps["overlapped"] = self._overlapped(steps["end"].to_numpy())
-        steps["altered"] = self._altered(steps["end"].to_numpy())
-        return steps.drop(columns=["source", "rows"])
+        """Indexed by their numbers. Of a very long run, a sample of stretches."""
+        one_in = math.ceil(timeline.count_rows(self._process) / timeline.MOST_ROWS)
+        if one_in <= 1:
+            return next(self._pieces())
+        kept = []
+        for piece in self._pieces():
+            seconds = piece["seconds"][~piece["first"] & ~(piece["evaluation"] > 0)]
+            self.long_stalls += seconds[seconds > _LONG_STALL * seconds.median()].tolist()
+            kept.append(timeline.thinned(piece, 2 * one_in))
+        steps = pd.concat(kept)
+        # Samples that were taken in a gap fall to the step after it.
+        steps["altered"] |= np.diff(steps.index, prepend=-1) > 1
+        return steps
+
+    @property
+    def step_count(self) -> int:
+        return int(self.steps.index[-1]) + 1 if len(self.steps) else 0
+
+    def step_tables(self) -> Iterator[pd.DataFrame]:
+        """Every step as users get them, a piece at a time: see docs/formats.md."""
+        for steps in [self.steps] if len(self.steps) == self.step_count else self._pieces():
+            more = steps[["training", "round", "overlapped"]].rename(columns={"round": "retraining"})
+            yield public_steps(steps, self.info).join(more)
 
     @property
     def step_table(self) -> pd.DataFrame:
-        """The steps as users get them: see docs/formats.md."""
-        return public_steps(self.steps, self.info).join(
-            self.steps[["training", "round", "overlapped"]].rename(columns={"round": "retraining"})
-        )
+        return pd.concat(self.step_tables())
 
     def _altered(self, ends: Rows) -> Rows:
         """Steps that were inspected, or taken with a switch flipped on inside the process."""
@@ -223,12 +235,17 @@ class Recording:
         if not whole.startswith(b"time,"):
             return pd.DataFrame({"time": np.empty(0)})
         table = pd.read_csv(io.BytesIO(whole), on_bad_lines="skip", encoding_errors="replace")
-        return table.apply(pd.to_numeric, errors="coerce").astype(float).dropna(subset="time")
+        try:
+            values = table.to_numpy(float)
+        except ValueError:  # a damaged line
+            values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+        return pd.DataFrame(values[~np.isnan(values[:, 0])], columns=table.columns)
 
     @cached_property
     def hardware(self) -> pd.DataFrame:
         """Each sample covers the time since the one before; `step` is the step then under way."""
-        return self._hardware.assign(step=np.searchsorted(self.steps["end"], self._hardware["time"]))
+        at = np.searchsorted(self.steps["end"], self._hardware["time"])
+        return self._hardware.assign(step=np.r_[self.steps.index, self.step_count][at])
 
     @cached_property
     def profile(self) -> tuple[pd.DataFrame, list[Stack]]:
@@ -258,11 +275,15 @@ class Recording:
         notes = []
         rows = self._process / "rows.bin" if self._process else None
         if rows is not None and rows.exists() and self.info["status"] != "running":
-            lost = rows.stat().st_size - len(read_rows(rows.parent)) * ROW_TYPE.itemsize
+            whole = timeline.count_rows(self._process)
+            checked = min(whole, 1000)  # the end is where a full disk or a crash leaves its mark
+            readable = len(timeline.read_rows(self._process, whole - checked)) == checked
+            readable &= whole > timeline.MOST_ROWS or len(timeline.read_rows(self._process)) == whole
+            lost = rows.stat().st_size % ROW_TYPE.itemsize or not readable
             if lost or (self.finished and len(self.steps) and not self.events("peak") and not self.events("failure")):
                 notes.append(
                     f"The recording in {self.folder} is cut short or damaged, as by a full disk or a sudden exit; "
-                    f"this covers its first {len(self.steps):,} steps."
+                    f"this covers its first {self.step_count:,} steps."
                 )
         return notes
 

@@ -1,5 +1,6 @@
 import numpy as np
 
+from paceline import timeline
 from paceline.analysis.verdict import judge, telling_lines
 from paceline.recording import Recording
 from support import synthetic_recording
@@ -82,3 +83,16 @@ def test_passing_steal_is_noise_and_does_not_hide_a_decay(tmp_path):
 
 def test_lasting_steal_stays_in_the_shape(tmp_path):
     assert with_steal(tmp_path, 10 * FLAT, (AT >= 900) * 1.0).shape == "cliff"
+
+
+def test_a_very_long_run_is_judged_on_a_sample_that_keeps_its_step_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "MOST_ROWS", 100_000)
+    monkeypatch.setattr(timeline, "_PIECE_ROWS", 70_000)
+    seconds = np.r_[np.full(300_000, 0.001), np.full(100_000, 0.01)]
+    seconds[123_456] = 30
+    recording = synthetic_recording(tmp_path, {"forward": seconds})
+    verdict = judge(recording)
+    assert len(recording.steps) < 100_000 and recording.long_stalls == [30]
+    assert (verdict.steps, verdict.trainings, verdict.shape) == (400_000, 1, "cliff")
+    assert 300_000 <= verdict.onset_step < 312_000
+    assert np.array_equal(recording.step_table["step"], np.arange(400_000))

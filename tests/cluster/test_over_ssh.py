@@ -18,7 +18,8 @@ set -e
 ray up --yes --no-config-cache cluster.yaml
 ray exec cluster.yaml 'python wait.py'
 ray submit cluster.yaml retrain_decay.py -- --json decay.json
-ray exec cluster.yaml 'cd job && paceline compare --vary node=all --set threads=1 --repeats 4 --json ../nodes.json train.py'
+ray exec cluster.yaml 'cd job && paceline compare --vary node=all --set threads=1 --repeats 4 \\
+    --json ../nodes.json train.py'
 ray exec cluster.yaml 'cd job && ray job submit -- paceline compare --home ~/jobs --vary threads=1,1 --repeats 2 \
     --json ~/job.json ~/job/train.py /tmp/home/only-here.bin'
 """

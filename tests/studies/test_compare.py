@@ -52,7 +52,7 @@ def test_imposed_conditions_reach_only_their_own_arm_and_a_failing_arm_is_shown(
         ["broken", 0, 2],
     ]
     assert any("2 runs of 'broken' failed" in note and "boom" in note for note in result.notes)
-    assert "Imposed on hard: 1 core from step 10, 1 busy neighbour, a cold page cache." in result.notes
+    assert "Imposed: 1 core from step 10, 1 busy neighbour, a cold page cache, on 'hard'." in result.notes
     cores = len(os.sched_getaffinity(0))
     printed = {read(run / "run.json")["arm"]: (run / "stdout.txt").read_text() for run in result.folder.glob("runs/0*")}
     assert (printed["clean"], printed["hard"]) == (f"cores {cores}\n" * 2, f"cores {cores}\ncores 1\n")

@@ -5,12 +5,12 @@ import threading
 import torch
 from torch import nn
 
-losses = []
+losses, shown = [], {}
 
 
 def monitor():
     while True:
-        best = min(losses[-200:], default=None)
+        shown["best"] = min(losses[-200:], default=None)
 
 
 torch.manual_seed(0)

@@ -54,7 +54,8 @@ class Evidence:
     @property
     def gauged_seconds(self) -> float:
         """The training time that the gauges cover."""
-        return max(float(self.recording.steps["seconds"][1:].sum()), 1e-9)
+        seconds = self.recording.steps["seconds"]
+        return max(float(seconds.iloc[1:].sum()) * self.verdict.steps / len(seconds), 1e-9)
 
     @cached_property
     def hardware_table(self) -> pd.DataFrame:
@@ -69,7 +70,7 @@ class Evidence:
             return self.recording.hardware[-1:]
         if not verdict.changes or verdict.shape == "spikes":
             return table
-        stretch = contrasted_steps(verdict)[fast][table["step"]]
+        stretch = contrasted_steps(verdict)[fast][np.searchsorted(verdict.numbers, table["step"])]
         return table[stretch] if stretch.any() or fast else table
 
     def hardware(self, column: str, *, fast: bool = False) -> float | None:
@@ -126,13 +127,13 @@ class Evidence:
         work = self.recording.steps["elements"][self.verdict.judged].dropna().to_numpy()
         if len(work) >= 10 and work[-len(work) // 5 :].mean() > 1.03 * work[: len(work) // 5].mean():
             return None
-        return small_trend(phase_seconds(self.recording)[0], self.verdict.judged)
+        return small_trend(phase_seconds(self.recording)[0], self.verdict.judged, self.verdict.steps)
 
     def trending_line(self) -> LineTime | None:
         """The line whose share of the step grew most from the first third to the last."""
         verdict = self.verdict
-        position = np.arange(verdict.steps) / verdict.steps
-        level = np.ones(verdict.steps)  # shares, so that the machine's speed cancels
+        position = verdict.numbers / verdict.steps
+        level = np.ones(len(position))  # shares, so that the machine's speed cancels
         lines = line_times(
             self.recording, level, verdict.judged & (position > 2 / 3), verdict.judged & (position < 1 / 3)
         )

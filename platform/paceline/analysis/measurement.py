@@ -80,7 +80,7 @@ def measure(recording: Recording) -> Measurement | None:
         info=recording.info,
         effect=recording.last("effect"),
         cut=not recording.finished or recording.last("stopped").get("reason") == "time",
-        steps=len(steps),
+        steps=recording.step_count,
         counted=counted,
         batch=float(np.median(work)),
         rate=rate(verdict.judged),

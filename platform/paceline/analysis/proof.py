@@ -119,7 +119,7 @@ def from_blocks(recording: Recording, settings: Mapping[str, Any], verdict: Verd
     speedup = statistics.speedup(off, on, 0.05 / 3 / family)
     if speedup is None:
         return None
-    early = seconds[np.flatnonzero(verdict.fast[: len(seconds)])]
+    early = seconds[recording.steps.index.isin(verdict.numbers[verdict.fast])]
     fast = float(early.mean() if verdict.worsens and len(early) else np.median(seconds))
     paces = ([Pace(float(np.mean(side)), fast)] for side in (off, on))
     recurred, cured = _symptom(next(paces), next(paces), verdict)

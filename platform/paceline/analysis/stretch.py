@@ -32,10 +32,10 @@ class Stretch:
 
     def pace(self, recording: Recording) -> Pace | None:
         """None if the run did not get there."""
-        seconds, at = phase_seconds(recording)[0].sum(axis=1), np.arange(len(recording.steps))
+        seconds, at = phase_seconds(recording)[0].sum(axis=1), recording.steps.index.to_numpy()
         judged: Mask = at > 0 if self.with_warm_up else judged_steps(recording.steps)
         slow = seconds[judged & (at >= self.start) & (at < self.steps)]
-        if not len(slow) or len(at) < (self.start + self.steps) / 2:
+        if not len(slow) or recording.step_count < (self.start + self.steps) / 2:
             return None
         if self.fast is None:
             return Pace(float(slow.mean()), float(np.median(slow)))
@@ -49,10 +49,10 @@ def stretch_for(verdict: Verdict, suspicion: Suspicion) -> Stretch:
     if suspicion.from_first_step:
         return Stretch(steps=count, start=1, with_warm_up=True)
     if verdict.worsens and suspicion.constant:
-        steps = min(int(np.flatnonzero(verdict.fast)[-1]) + 1, _enough(verdict))
+        steps = min(int(verdict.numbers[verdict.fast][-1]) + 1, _enough(verdict))
         return Stretch(steps=min(count, max(steps, _ENOUGH_STEPS)), start=0, early=True)
     if verdict.worsens:
-        slow, fast = np.flatnonzero(verdict.slow), np.flatnonzero(verdict.fast)
+        slow, fast = verdict.numbers[verdict.slow], verdict.numbers[verdict.fast]
         if verdict.shape == "decay":
             start, steps = min(int(slow[0]), count * 7 // 8), count
         else:
@@ -72,4 +72,4 @@ def _enough(verdict: Verdict) -> int:
     enough = (spent >= _ENOUGH_SECONDS) & (done >= _ENOUGH_STEPS)
     if verdict.shape == "spikes":  # as many stalls, and as costly, as in the whole run
         enough &= (np.cumsum(verdict.slow) >= _ENOUGH_STALLS) & (spent >= 0.85 * done * spent[-1] / done[-1])
-    return int(enough.argmax()) + 1 if enough.any() else verdict.steps
+    return int(verdict.numbers[enough.argmax()]) + 1 if enough.any() else verdict.steps

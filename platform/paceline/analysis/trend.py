@@ -20,7 +20,7 @@ class SmallTrend:
     doubles_at_step: int  # if it goes on in a straight line
 
 
-def small_trend(phases: Floats, judged: Mask) -> SmallTrend | None:
+def small_trend(phases: Floats, judged: Mask, steps: int) -> SmallTrend | None:
     """Measured against each of the step's own phases, which stand for the machine's speed."""
     if judged.sum() < _FEWEST_STEPS:
         return None
@@ -37,4 +37,4 @@ def small_trend(phases: Floats, judged: Mask) -> SmallTrend | None:
             rises.append(float(np.median(slopes) * _WINDOWS / np.median(relative[:3])))
     if max(rises, default=0) < _SMALLEST_RISE:
         return None
-    return SmallTrend(max(rises), int(float(f"{len(judged) / max(rises):.2g}")))
+    return SmallTrend(max(rises), int(float(f"{steps / max(rises):.2g}")))

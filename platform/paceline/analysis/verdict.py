@@ -11,6 +11,7 @@ from paceline.analysis.bound import bound_of
 from paceline.analysis.profile import LineTime, line_times
 from paceline.analysis.shape import FEWEST_STEPS, Floats, Mask, Shape, classify
 from paceline.analysis.steal import LASTING_SECONDS, stolen_seconds
+from paceline.analysis.steps import Indices
 from paceline.probe.stream import PHASES
 from paceline.recording import Recording
 
@@ -38,6 +39,7 @@ class Verdict:
     stolen_share: float  # of the time, by a virtual machine's host
     steal_discounted: bool
     # By step: the time that is judged, and which steps count as what.
+    numbers: Indices
     seconds: Floats
     judged: Mask
     slow: Mask
@@ -97,11 +99,11 @@ def judge(recording: Recording) -> Verdict:
     growth = phases[slow].mean(axis=0) - phases[fast].mean(axis=0) if slow.any() else None
     counted = kept[kept["samples"].notna()]
     return Verdict(
-        steps=len(steps),
-        trainings=int(steps["training"].nunique()),
+        steps=recording.step_count,
+        trainings=int(steps["training"].max()) + 1 if len(steps) else 0,
         shape=shape.kind,
         slowdown=shape.slowdown,
-        onset_step=None if shape.onset is None else int(at[shape.onset]),
+        onset_step=None if shape.onset is None else int(steps.index[at[shape.onset]]),
         lost_share=shape.lost_share,
         step_ms=_ms(kept["seconds"].median()) if judged.any() else None,
         mean_ms=_ms(seconds[judged].mean()) if judged.any() else None,
@@ -115,6 +117,7 @@ def judge(recording: Recording) -> Verdict:
         overlapped_steps=int(steps["overlapped"].sum()),
         stolen_share=float(stolen[judged].sum() / total) if total else 0.0,
         steal_discounted=bool(stolen.sum() < LASTING_SECONDS),
+        numbers=steps.index.to_numpy(),
         seconds=seconds,
         judged=judged,
         slow=slow,
@@ -166,7 +169,7 @@ def contrasted_steps(verdict: Verdict) -> tuple[Mask, Mask]:
     if verdict.shape == "decay":
         # The two ends of a short run hold few samples, so take in more of the middle.
         position = np.cumsum(verdict.judged) / verdict.judged.sum()
-        after_onset = np.arange(len(slow)) >= (verdict.onset_step or 0)
+        after_onset = verdict.numbers >= (verdict.onset_step or 0)
         slow = slow | (verdict.judged & after_onset & (position > 0.7))
         fast = (fast | (verdict.judged & (position < 0.25))) & ~slow
     return slow, fast

@@ -71,7 +71,7 @@ class Recompilation(Cause):
         events = evidence.recording.events("compiled")
         steps = {event["step"] for event in events}
         seconds = sum(event["seconds"] for event in events)
-        share = seconds / evidence.recording.steps["seconds"][1:].sum() if events else 0
+        share = seconds / evidence.gauged_seconds if events else 0
         if len(steps) <= _EXPECTED or share < WORTH_TESTING:
             return []
         summary = (

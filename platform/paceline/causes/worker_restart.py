@@ -50,7 +50,7 @@ class WorkerRestart(Cause):
 
     @staticmethod
     def suspect(evidence: Evidence) -> list[Suspicion]:
-        events, steps = evidence.recording.events("workers_started"), evidence.recording.steps
+        events, steps = evidence.recording.events("workers_started"), evidence.recording.steps.reset_index(drop=True)
         firsts = steps.index.isin(steps["end"].searchsorted([event["time"] for event in events[1:]]))
         usual = steps["data"][1:][~firsts[1:]].median() if (~firsts[1:]).any() else 0.0
         wait = steps["data"][firsts]

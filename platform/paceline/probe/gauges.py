@@ -17,6 +17,7 @@ class Gauges:
     def __init__(self, stream: Stream, causes: Mapping[str, Cause], *, trial: bool) -> None:
         self._stream, self._causes = stream, causes
         self._duty, self._longest = _TRIAL if trial else _RUN
+        self._began = clock()
         self._due: dict[str, float] = {}
 
     def read(self, step: int, *, everything: bool = False) -> None:
@@ -26,4 +27,6 @@ class Gauges:
                 reading = cause.worker_gauge() if self._stream.in_worker else cause.gauge()
                 if reading is not None:
                     self._stream.emit("gauge", cause=name, step=step, **reading)
-                self._due[name] = clock() + min((time.thread_time() - started) / self._duty, self._longest)
+                # Days into a run, a reading every half second would only fill the disk.
+                wait = max((time.thread_time() - started) / self._duty, (clock() - self._began) / 500)
+                self._due[name] = clock() + min(wait, self._longest)

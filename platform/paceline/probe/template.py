@@ -19,14 +19,24 @@ import signal
 import socket
 import sys
 import threading
+import weakref
 from typing import Any, NoReturn
 
+from paceline.causes import all_causes
 from paceline.probe import launch
 from paceline.probe.stream import clock
 
 # A fork exits with this code when it would not behave like a cold start.
 NOT_FAITHFUL = 97
 _PR_SET_CHILD_SUBREAPER = 36
+# What every run would import. Loading them patches nothing.
+_OWN_MODULES = (
+    *(
+        f"paceline.probe.{name}"
+        for name in ("session", "guard.overlay", "guard.large", "guard.services", "guard.interception")
+    ),
+    *("threadpoolctl", "cloudpickle", "resource"),
+)
 # Variables that torch and the libraries under it read while they load.
 _READ_AT_IMPORT = (
     *("OMP_", "GOMP_", "KMP_AFFINITY", "KMP_BLOCKTIME", "MKL_", "OPENBLAS_", "BLIS_", "DNNL_", "ONEDNN_"),
@@ -42,9 +52,12 @@ def serve(address: str, preload: list[str]) -> None:
     import torch
 
     torch.optim.SGD([torch.empty(1)])  # the first optimizer costs seconds of imports
-    for name in preload:
+    for name in (*_OWN_MODULES, *preload):
         with contextlib.suppress(Exception):  # the script's own import will report it
             importlib.import_module(name)
+    all_causes()
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False  # they only unregister torch's operators, which takes a third of a short run
     sys.path.insert(0, own_path)
     added = {key: value for key, value in os.environ.items() if key not in before}
 

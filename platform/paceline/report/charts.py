@@ -114,7 +114,7 @@ def of_recording(outcome: Outcome) -> list[Chart]:
     if outcome.recording is None or outcome.verdict is None:
         return []
     steps = outcome.recording.steps
-    charts = _step_charts(steps) + _hardware_charts(outcome.recording.hardware, len(steps))
+    charts = _step_charts(steps) + _hardware_charts(outcome.recording.hardware, outcome.verdict.steps)
     onset = outcome.verdict.onset_step
     return [chart | {"axis": "step", "group": "recording", "onset": onset} for chart in charts]
 

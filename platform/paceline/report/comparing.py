@@ -79,6 +79,8 @@ def tune_verdict(outcome: Outcome, tuning: Tuning) -> list[str]:
         return lines
     if not tuning.space:
         return [f"No setting applies to {outcome.workload} here, so nothing is recommended."]
+    if not any(trial.settings for trial in tuning.trials):
+        return [f"The study ended before any setting was tried on {outcome.workload}, so nothing is recommended."]
     lines = [f"Nothing beats {outcome.workload} as it is, so nothing is recommended."]
     if tuning.speedup is not None:
         lines.append(f"The best trial, {settings.show(tuning.candidate)}, gave {ratio(tuning.speedup)} on fresh runs.")

@@ -173,8 +173,9 @@ def experiment(lab: Lab) -> None:
     if len(arms) == 1 and "device" not in lab.plan["vary"]:
         raise UsageError(f"The cluster has one node, {lab.pool.nodes[0].name}. Join a larger one with --address.")
     arms = lab.study.decide("arms", _sweep(lab, arms[0]) if len(arms) == 1 else arms)
+    rounds = min(8, (lab.plan["repeats"] or 16) / 2)
     # A long script is cut to a length that leaves room for several rounds. The first round finds it.
-    seconds = lab.study.decide("seconds", lab.seconds_left() / (8 * len(arms)) if lab.options.budget else None)
+    seconds = lab.study.decide("seconds", lab.seconds_left() / (rounds * len(arms)) if lab.options.budget else None)
     list(lab.run_blocks(lab.undone(_round(lab, arms, 0, seconds=seconds)), "comparing"))
     comparison = Comparison(lab.study)
     if not comparison.runs[0] and not comparison.cut:

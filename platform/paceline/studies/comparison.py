@@ -10,7 +10,7 @@ import numpy as np
 
 from paceline.analysis import statistics
 from paceline.analysis.headroom import Headroom, from_inspection, headroom
-from paceline.analysis.measurement import Measurement, measure
+from paceline.analysis.measurement import Measurement
 from paceline.analysis.statistics import Interval
 from paceline.analysis.verdict import judge
 from paceline.errors import PacelineError
@@ -18,6 +18,7 @@ from paceline.outcome import Arm, Outcome
 from paceline.probe.stream import PHASES
 from paceline.recording import Recording
 from paceline.report.comparing import describe_answer
+from paceline.report.words import listed
 from paceline.studies import reading
 from paceline.studies.compare import PILOT
 from paceline.tracking.study import Study
@@ -61,7 +62,7 @@ class Comparison:
                 continue
             self._rounds[number] += 1
             self._spent += recording.info.get("seconds") or 0
-            if (found := measure(recording)) is None:
+            if (found := self._study.measured(recording)) is None:
                 self._failures[arm] += 1
             elif not found.cut:
                 self.runs[arm][number] = found
@@ -193,15 +194,18 @@ def _headroom(comparison: Comparison, pilot: Recording | None) -> Headroom | Non
 
 def _notes(study: Study, comparison: Comparison, arms: list[Arm]) -> list[str]:
     notes = []
+    hardships: dict[str, dict[str, None]] = {}
     for plan, runs in zip(comparison.arms, comparison.runs, strict=True):
         for one in list(runs.values())[:1]:
             notes += reading.without_effect(one.info, one.effect)
             if imposed := one.info.get("imposed"):
-                notes.append(f"Imposed on {study.plan['options']['names'][plan['program']]}: {imposed}.")
+                hardships.setdefault(imposed, {})[repr(study.plan["options"]["names"][plan["program"]])] = None
+    notes += [f"Imposed: {imposed}, on {listed(list(names))}." for imposed, names in hardships.items()]
     if steps := comparison.common_steps():
         notes.append(f"To fit the budget, each run was cut short after {steps:,} steps.")
     if any(arm.answer == UNDECIDED for arm in arms):
-        notes.append("More runs would narrow what is undecided: see `paceline resume --budget`.")
+        more = "more --repeats" if study.plan["options"]["repeats"] else "`paceline resume` with a larger --budget"
+        notes.append(f"What is undecided could be settled by {more}.")
     if len(comparison.arms) == 1:
         notes.append(
             "The split is a rough one, from timing single calls. A sweep of batch sizes is better: "

@@ -59,8 +59,8 @@ def _onset_out_of_reach(evidence: Evidence, budget: float) -> list[str]:
     verdict, recording = evidence.verdict, evidence.recording
     if not verdict.changes:
         return []
-    at = int(verdict.slow.argmax())
-    seconds = float(recording.steps["end"].iloc[at] - recording.info["clock"])
+    at = int(verdict.numbers[verdict.slow.argmax()])
+    seconds = float(recording.steps["end"].loc[at] - recording.info["clock"])
     if _budget_for(seconds) <= budget or seconds < budget / 2:
         return []
     return [

@@ -8,12 +8,12 @@ from collections import defaultdict
 import numpy as np
 
 from paceline.analysis import statistics
-from paceline.analysis.measurement import Measurement, measure
+from paceline.analysis.measurement import Measurement
 from paceline.analysis.statistics import LOOKS, Interval
 from paceline.outcome import Trial
 from paceline.recording import Recording
 from paceline.settings import Settings
-from paceline.studies.tune import BASELINE, CONFIRM, LOOK, SELECT, SPREAD, TRIAL
+from paceline.studies.tune import CONFIRM, LOOK, SELECT, SPREAD, TRIAL
 from paceline.tracking.study import Study
 
 LOSS_TOLERANCE = 0.05
@@ -31,6 +31,8 @@ class Ledger:
         self.by_role: dict[str, list[Measurement]] = defaultdict(list)
         self.by_trial: dict[int, Measurement | Recording] = {}  # the recording, if it gave no measurement
         self._rounds: dict[int, set[int]] = defaultdict(set)
+        self._plain: list[Measurement] = []
+        self._judged: dict[int, Trial] = {}
         self.update()
 
     def update(self) -> None:
@@ -38,7 +40,10 @@ class Ledger:
             if folder.name not in self._seen:
                 self._seen.add(folder.name)
                 recording = Recording(folder)
-                labels, found = recording.labels, measure(recording)
+                labels, found = recording.labels, self._study.measured(recording)
+                if not labels["change"]:
+                    self._judged.clear()  # the baseline has moved
+                    self._plain += [found] if found and labels["role"] not in (SELECT, CONFIRM) else []
                 if found is not None:
                     self.by_role[labels["role"]].append(found)
                 if labels["role"] == TRIAL:
@@ -67,9 +72,7 @@ class Ledger:
         return float(run.steps * run.batch / seconds)
 
     def baselines(self, node: str | None = None) -> list[Measurement]:
-        plain = [*self.by_role[BASELINE], *self.by_role[SPREAD], *self.by_role[TRIAL], *self.by_role[LOOK]]
-        plain = [one for one in plain if not one.labels["change"]]
-        return [one for one in plain if one.labels.get("node") == node] or plain
+        return [one for one in self._plain if one.labels.get("node") == node] or self._plain
 
     def _baseline_rate(self, node: str | None) -> float:
         return float(np.median([self.rate(one) for one in self.baselines(node)]))
@@ -84,8 +87,8 @@ class Ledger:
         if ours is None or not math.isfinite(ours[0]):
             return math.inf, 0.0
         seeds = [found[0] for one in [self.look, *self.by_role[SPREAD]] if (found := one.loss_at(samples))]
-        # Near zero a share of the loss means little, so a hundredth of its whole fall is allowed too.
-        fall = abs(self.look.curve[3, 0] - theirs[0]) / 100
+        # Near zero a share of the loss means little, so a thousandth of its whole fall is allowed too.
+        fall = abs(self.look.curve[3, 0] - theirs[0]) / 1000
         allowed = max(LOSS_TOLERANCE * abs(theirs[0]), fall, 2 * math.hypot(theirs[1], ours[1]), 2 * np.nanstd(seeds))
         return ours[0] - theirs[0], float(allowed)
 
@@ -127,7 +130,8 @@ class Ledger:
         return trial, run.run, {} if run.cut else excess
 
     def trials(self) -> list[Trial]:
-        return [self.judged(number)[0] for number in sorted(self.by_trial)]
+        self._judged |= {number: self.judged(number)[0] for number in self.by_trial.keys() - self._judged.keys()}
+        return [self._judged[number] for number in sorted(self._judged)]
 
     def seconds_for_best(self) -> float:
         """What the best trial so far needs for the samples, on the slowest node."""
@@ -141,7 +145,8 @@ class Ledger:
         assert self.look is not None
         start = self.look.info["seconds"] - self.look.seconds + 0.3
         best = start + min(self.seconds_for_best(), self.look.seconds)
-        return float(LOOKS[1] * (self.look.info["seconds"] + best) + (2 * _LEADERS + 2) * best)
+        needed = LOOKS[0] * (self.look.info["seconds"] + best) + 2 * _LEADERS * best
+        return float(min(needed, (self._plan["budget"] or math.inf) / 2))
 
     def leaders(self) -> list[Settings]:
         """The trials worth measuring again: the fastest, and the simplest that is nearly as fast."""

@@ -73,6 +73,10 @@ def notes_on(recording: Recording, verdict: Verdict) -> list[str]:
     if imposed := recording.info.get("imposed"):
         notes.append(f"Imposed: {imposed}.")
     notes += recording.damage()
+    if len(recording.steps) < verdict.steps:
+        notes.append(f"It is judged on {len(recording.steps):,} of its steps, in stretches from all along the run.")
+        if stalls := recording.long_stalls:
+            notes[-1] += f" The whole run has {len(stalls):,} very long stalls, of {sum(stalls):,.0f} s together."
     if verdict.overlapped_steps:
         notes.append(f"{verdict.overlapped_steps:,} steps ran beside Paceline's own work and were not judged.")
     return notes

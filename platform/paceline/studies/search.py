@@ -20,6 +20,7 @@ from paceline.tracking.store import sqlite_uri
 from paceline.tracking.study import Study
 
 _RANDOM_TRIALS = 6
+_REMEMBERED = 100
 _MOST_REPEATED_PROPOSALS = 40
 
 
@@ -54,13 +55,24 @@ def _distribution(values: Any) -> BaseDistribution:
     return kind(values["low"], values["high"], log=values["log"])
 
 
+def _telling(trials: list[optuna.trial.FrozenTrial]) -> list[optuna.trial.FrozenTrial]:
+    """The best and the latest, so that a proposal costs the same however many trials there have been."""
+    older = sorted(trials[:-_REMEMBERED], key=lambda trial: -(trial.value or 0))
+    return [*older[: _REMEMBERED // 4], *trials[-_REMEMBERED:]]
+
+
 class Search:
     def __init__(self, url: str, name: str, space: Space, identity: Callable[[Settings], Settings]) -> None:
         """`identity` makes points equal that would measure the same thing."""
         self._distributions = {key: _distribution(values) for key, values in space.items()}
         self._identity = identity
+        self._asked: dict[int, optuna.Trial] = {}
         self.study = optuna.create_study(
-            storage=open_storage(url), study_name=name, direction="maximize", load_if_exists=True
+            storage=open_storage(url),
+            study_name=name,
+            direction="maximize",
+            load_if_exists=True,
+            sampler=optuna.samplers.RandomSampler(),  # only for what a trial of the user's leaves open
         )
 
     def allows(self, point: Settings) -> bool:
@@ -91,6 +103,7 @@ class Search:
                 return None
             self.study.enqueue_trial(point)
         trial = self.study.ask(self._distributions)
+        self._asked[trial.number] = trial
         return trial.number, dict(trial.params)
 
     def _propose(self, trials: list[optuna.trial.FrozenTrial], tried: dict[str, Any]) -> Settings | None:
@@ -102,7 +115,7 @@ class Search:
         size = math.prod(len(getattr(one, "choices", range(30))) for one in self._distributions.values())
         for sampler, attempts in zip(samplers, (_MOST_REPEATED_PROPOSALS, min(8 * size, 2000)), strict=True):
             copy = optuna.create_study(direction="maximize", sampler=sampler)
-            copy.add_trials(trials if sampler is samplers[0] else [])
+            copy.add_trials(_telling(trials) if sampler is samplers[0] else [])
             for _ in range(attempts):
                 trial = copy.ask(self._distributions)
                 if str(self._identity(trial.params)) not in tried:
@@ -112,8 +125,9 @@ class Search:
 
     def tell(self, result: Trial, run: str, excess: dict[str, float]) -> None:
         """`excess` is how far each constraint is exceeded; 0 or less meets it."""
-        frozen = self.study.get_trials(False)[result.number]
-        trial = optuna.Trial(self.study, frozen._trial_id)
+        trial = self._asked.pop(result.number, None)
+        if trial is None:  # an interrupted study asked for it
+            trial = optuna.Trial(self.study, self.study.get_trials(False)[result.number]._trial_id)
         trial.set_user_attr("run", run)
         if result.reason:
             trial.set_user_attr("reason", result.reason)

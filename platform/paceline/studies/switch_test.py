@@ -27,7 +27,7 @@ _VAGUE = 3  # an interval this many times as high as it is low is worth one more
 
 def seconds_to_reach(recording: Recording, steps: int) -> float:
     """What a rerun takes to get so far."""
-    return float(recording.steps["end"].iloc[min(steps, len(recording.steps)) - 1] - recording.info["clock"]) + 0.2
+    return float(recording.steps["end"].loc[: max(0, steps - 1)].iloc[-1] - recording.info["clock"]) + 0.2
 
 
 class SwitchTest:

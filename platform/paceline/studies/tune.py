@@ -97,8 +97,8 @@ class _Tuner:
             **more,
         )
 
-    def _run(self, blocks: list[list[Request]], doing: str) -> None:
-        for _ in self._lab.run_blocks(self._lab.undone(blocks), doing):
+    def _run(self, blocks: list[list[Request]], doing: str, *, new: bool = False) -> None:
+        for _ in self._lab.run_blocks(blocks if new else self._lab.undone(blocks), doing):
             pass
         self._ledger.update()
 
@@ -159,7 +159,7 @@ class _Tuner:
                 seconds = _HOPELESS * limit + 0.5 if change and not self._plan["times"] else None
                 request = self._request(TRIAL, change, {"trial": number}, seconds=seconds)
                 blocks += [] if number in ledger.by_trial else [[request]]
-            self._run(blocks, f"trial {batch[-1][0] + 1} of {self._plan['trials']}")
+            self._run(blocks, f"trial {batch[-1][0] + 1} of {self._plan['trials']}", new=True)
             if ledger.needs_spread():
                 spread = [[self._request(SPREAD, {}, {"seed": n}, seed=n, seed_offset=n)] for n in (1, 2)]
                 self._run(spread, "measuring how the loss varies with the seed")
@@ -170,7 +170,7 @@ class _Tuner:
         """The best of many noisy runs is partly luck. So choose again among the leaders, then test afresh."""
         lab, ledger = self._lab, self._ledger
         stage = {"after": len(ledger.by_trial)}
-        if len(leaders := ledger.leaders()) > 1 and lab.seconds_left() > ledger.seconds_to_conclude() / 2:
+        if len(leaders := ledger.leaders()) > 1 and lab.seconds_left() > ledger.seconds_to_conclude():
             rounds = range(_SELECTION_ROUNDS)
             blocks = [[self._request(SELECT, one, stage | {"round": n}) for one in leaders] for n in rounds]
             self._run(blocks, "choosing among the leaders")

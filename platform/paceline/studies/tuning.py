@@ -23,13 +23,14 @@ from paceline.tracking.study import Study
 def _arm(ledger: Ledger, runs: list[Measurement], speedup: Interval | None) -> Arm:
     shape = Counter(one.shape for one in runs).most_common(1)[0][0]
     typical = next(one for one in runs if one.shape == shape)
+    rate = float(np.exp(np.log([ledger.rate(one) for one in runs]).mean()))
     return Arm(
         name=show(typical.labels["change"]) or "as it is",
         runs=len(runs),
         shape=shape,
         slowdown=typical.slowdown,
-        rate=float(np.exp(np.log([ledger.rate(one) for one in runs]).mean())) if typical.counted else None,
-        step_ms=float(np.median([sum(filter(None, one.phase_ms.values())) for one in runs])),
+        rate=rate if typical.counted else None,
+        step_ms=1000 * typical.batch / rate,
         speedup=speedup,
         settings=typical.labels["change"],
         step_curve=tuple(map(tuple, typical.curve[:2].tolist())),

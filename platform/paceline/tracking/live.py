@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from paceline.analysis.steps import assemble
-from paceline.recording import main_process, public_steps, read_rows
+from paceline.recording import main_process, public_steps
+from paceline.timeline import read_rows
 from paceline.tracking import series
 from paceline.tracking.series import Point
 

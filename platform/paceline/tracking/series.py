@@ -47,8 +47,11 @@ def _points(key: str, values: pd.Series, last: pd.DataFrame) -> list[Point]:
     return [Point(key, float(value), int(1000 * at), int(step)) for value, at, step in rows if value == value]
 
 
-def step_points(steps: pd.DataFrame, *, final: bool = True) -> list[Point]:
-    """`steps` is a stretch of a recording's step table; `final` if it reaches the end of the run."""
+def step_points(steps: pd.DataFrame, *, final: bool = True, of: int | None = None) -> list[Point]:
+    """`steps` is a stretch of a recording's step table; `final` if it reaches the end of the run.
+
+    `of` is the number of steps in the run, if that is known and this is a piece of it.
+    """
     if steps.empty:
         return []
     first, count = int(steps["step"].iloc[0]), int(steps["step"].iloc[-1]) + 1
@@ -61,9 +64,9 @@ def step_points(steps: pd.DataFrame, *, final: bool = True) -> list[Point]:
     windows = _windows(steps, window_edges(count, EVERY_STEP), first, final=final)
     last = windows[["timestamp", "step"]].last()
     points += _points("step_ms", windows["step_ms"].mean(), last) + _points("loss", windows["loss"].mean(), last)
-    if final and count > _CHART_POINTS:
+    if (final or of) and count > _CHART_POINTS:
         # Charts pick a few hundred points without averaging, which hides spikes. This series keeps them.
-        windows = steps.groupby(np.arange(len(steps)) * _CHART_POINTS // len(steps))
+        windows = steps.groupby(steps["step"].to_numpy() * _CHART_POINTS // (of or count))
         points += _points("step_ms_max", windows["step_ms"].max(), windows[["timestamp", "step"]].last())
     return points
 

@@ -15,6 +15,7 @@ from paceline import files
 from paceline.errors import UsageError
 
 if TYPE_CHECKING:
+    from paceline.analysis.measurement import Measurement
     from paceline.recording import Recording
 
 DEFAULT_HOME = ".paceline"
@@ -27,6 +28,7 @@ class Study:
         self.folder = folder
         self.plan = files.read_json(folder / "study.json")
         self._ended: dict[Path, dict[str, Any]] = {}
+        self._measured: dict[Path, Measurement | None] = {}
         self.damaged: set[Path] = set()
 
     @property
@@ -160,6 +162,14 @@ class Study:
         from paceline.recording import Recording  # pandas: not before the user's script has started
 
         return [Recording(folder) for folder in self.usable_folders()]
+
+    def measured(self, recording: Recording) -> Measurement | None:
+        """Kept, since a study reads its runs as they end, and all of them again for its result."""
+        from paceline.analysis.measurement import measure
+
+        if recording.folder not in self._measured:
+            self._measured[recording.folder] = measure(recording)
+        return self._measured[recording.folder]
 
     def count_runs(self) -> dict[str, int]:
         infos = self.infos()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import tempfile
@@ -9,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import pyarrow
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from pyarrow.parquet import ParquetWriter
 
 from paceline.analysis.verdict import judge
 from paceline.recording import Recording
@@ -128,11 +131,11 @@ class View:
             self._sent.add(name)
 
     def _send_recording(self, recording: Recording) -> None:
-        name, info, steps = recording.folder.name, recording.info, recording.step_table
+        name, info = recording.folder.name, recording.info
         verdict, process = judge(recording), recording.last("process")
         ended = int(1000 * (info["started"] + (info.get("seconds") or 0)))
         hardware = recording.hardware
-        points = series.step_points(steps)
+        points = self._send_tables(recording)
         points += series.hardware_points(hardware, (info["started"] + hardware["time"] - info["clock"]).to_numpy())
         summary = {"mean_rate": verdict.rate, "median_step_ms": verdict.step_ms, "slowdown": verdict.slowdown}
         points += [Point(key, value, ended, 0) for key, value in summary.items() if value is not None]
@@ -163,11 +166,23 @@ class View:
                 _DESCRIPTION: _as_text(description),
             },
         )
-        with tempfile.TemporaryDirectory() as scratch:
-            steps.to_parquet(Path(scratch, "steps.parquet"), index=False)
-            hardware.to_parquet(Path(scratch, "hardware.parquet"), index=False)
-            self._client.log_artifacts(self._ids[name], scratch)
         self._client.set_terminated(self._ids[name], _STATUS.get(info["status"], "KILLED"), ended)
+
+    def _send_tables(self, recording: Recording) -> list[Point]:
+        """Every step as an artifact. Returns those of their points that become metrics."""
+        points: list[Point] = []
+        with tempfile.TemporaryDirectory() as scratch:
+            with contextlib.ExitStack() as stack:
+                file = None
+                for steps in recording.step_tables():
+                    table = pyarrow.Table.from_pandas(steps, preserve_index=False, nthreads=1)
+                    file = file or stack.enter_context(ParquetWriter(Path(scratch, "steps.parquet"), table.schema))
+                    file.write_table(table)
+                    last = steps.empty or steps["step"].iloc[-1] + 1 == recording.step_count
+                    points += series.step_points(steps, final=last, of=recording.step_count)
+            recording.hardware.to_parquet(Path(scratch, "hardware.parquet"), index=False)
+            self._client.log_artifacts(self._ids[recording.folder.name], scratch)
+        return points
 
     def _conclude(self, result: dict[str, Any]) -> None:
         at = int(1000 * self._study.plan["created"])
