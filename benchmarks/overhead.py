@@ -4,7 +4,7 @@
 
 The machine's noise is larger than the effect, so a tool and plain Python are two live processes that
 take turns at short bursts of steps. A tool's whole process tree is stopped during the plain bursts.
-Its timers run on meanwhile, so its periodic work is counted up to twice. Processes differ too (memory
+Its timers run on meanwhile, so its periodic work is counted somewhat too high. Processes differ too (memory
 layout), so the interval is over several pairs of them. One-off start-up work is over before timing.
 """
 
@@ -53,7 +53,7 @@ TOOLS = {
     "train-doctor": (lambda _: common.TRAIN_DOCTOR, PLAIN, "train_doctor"),
     "mlflow.log_metric": (lambda _: [sys.executable], PLAIN + LOGGED, "mlflow"),
 }
-BURST_SECONDS, SETTLING_SECONDS = 0.1, 18
+BURST_SECONDS, SETTLING_SECONDS = 0.25, 16
 
 
 class Contender:
@@ -130,7 +130,7 @@ def main():
     parser.add_argument("--threads", type=int, nargs="+", default=[1, psutil.cpu_count(logical=False)])
     parser.add_argument("--pairs", type=int, default=12, help="of processes")
     parser.add_argument("--peer-pairs", type=int, default=3)
-    parser.add_argument("--bursts", type=int, default=16, help="for each process, step time and number of threads")
+    parser.add_argument("--bursts", type=int, default=6, help="for each process, step time and number of threads")
     options = parser.parse_args()
     cells, orders = [(threads, ms) for ms in options.step_ms for threads in options.threads], {}
     for tool, (_, _, module) in TOOLS.items():

@@ -54,7 +54,7 @@ class WorkerRestart(Cause):
         firsts = steps.index.isin(steps["end"].searchsorted([event["time"] for event in events[1:]]))
         usual = steps["data"][1:][~firsts[1:]].median() if (~firsts[1:]).any() else 0.0
         wait = steps["data"][firsts]
-        share = (wait - usual).sum() / steps["seconds"][1:].sum()
+        share = (wait - usual).sum() / max(steps["seconds"][1:].sum(), 1e-9)
         if len(wait) < 2 or not share >= WORTH_TESTING:
             return []
         remade = events[-1]["new_loader"]

@@ -17,6 +17,9 @@ from typing import Any
 from paceline.probe import frames
 from paceline.probe.stream import Stream, clock
 
+_INSPECTED_HERTZ, _EARLY_HERTZ, _SETTLED_HERTZ = 200, 40, 8
+# A run that has lasted this long has samples to spare, and each one holds the training up a little.
+SETTLED_SECONDS = 10.0
 FLUSH_SECONDS = 0.4
 # Sampling backs off so that deep stacks or many threads never cost more than this share of the time.
 _DUTY = 0.01
@@ -27,10 +30,10 @@ _start_thread, _sleep = _thread.start_new_thread, time.sleep
 
 
 class Sampler:
-    def __init__(self, stream: Stream, *, hertz: float, target: Callable[[], tuple[int, int] | None]) -> None:
+    def __init__(self, stream: Stream, *, inspected: bool, target: Callable[[], tuple[int, int] | None]) -> None:
         """`target` gives the thread to sample and its phase, or None while nothing is to be sampled."""
         self._stream, self._target = stream, target
-        self._period = 1 / hertz
+        self._hertz = (_INSPECTED_HERTZ,) * 2 if inspected else (_EARLY_HERTZ, _SETTLED_HERTZ)
         self._ids: dict[Any, int] = {}
         self._next_id = 0
         self._new: list[tuple[int, Any]] = []
@@ -38,7 +41,6 @@ class Sampler:
         self._cpu: dict[int, float] = {}
         self._lock = _thread.allocate_lock()
         self._stopped = False
-        self.flush_seconds = FLUSH_SECONDS
 
     def start(self, on_failure: Callable[[], None]) -> None:
         def guarded() -> None:
@@ -64,15 +66,16 @@ class Sampler:
 
     def _loop(self) -> None:
         jitter = random.Random(0)  # so that samples cannot lock on to one part of a regular step
-        last = flushed = clock()
-        pause = self._period
+        began = last = flushed = clock()
+        pause = 1 / self._hertz[0]
         while not self._stopped:
             _sleep(pause * jitter.uniform(0.5, 1.5))
             now, started = clock(), time.thread_time()
             self._sample(now, now - last)
             last = now
-            pause = min(max(self._period, (time.thread_time() - started) / _DUTY), FLUSH_SECONDS)
-            if now - flushed >= self.flush_seconds and not self._stopped:
+            settled = now - began > SETTLED_SECONDS
+            pause = min(max(1 / self._hertz[settled], (time.thread_time() - started) / _DUTY), FLUSH_SECONDS)
+            if now - flushed >= FLUSH_SECONDS * (1.6 if settled else 1) and not self._stopped:
                 flushed = now
                 self.flush()
 

@@ -23,13 +23,12 @@ from paceline.probe.flips import Flips
 from paceline.probe.gauges import Gauges
 from paceline.probe.inspector import Inspector
 from paceline.probe.patching import uncompiled
-from paceline.probe.sampler import Sampler
+from paceline.probe.sampler import SETTLED_SECONDS, Sampler
 from paceline.probe.spec import Spec
 from paceline.probe.start import Enough
 from paceline.probe.stream import DATA, Stream, clock
 from paceline.probe.tracker import Tracker
 
-_HERTZ, _INSPECTED_HERTZ = 25, 200
 _CHORE_SECONDS, _INSPECTED_CHORE_SECONDS = 0.5, 0.1
 
 
@@ -90,12 +89,16 @@ class Probe:
             try:
                 return function(*args)
             except Exception as error:
-                if _raised_by_signal_handler(error):
-                    raise
-                self.fail()
+                self.absorb(error)
                 return None
 
         return call
+
+    def absorb(self, error: Exception) -> None:
+        """For the calls of every step, which catch for themselves to spare a frame."""
+        if _raised_by_signal_handler(error):
+            raise error
+        self.fail()
 
     def fail(self) -> None:
         self.failed = True
@@ -132,7 +135,7 @@ class Probe:
             self._next_chores = clock() + _INSPECTED_CHORE_SECONDS
 
     def _start_sampler(self, target: Callable[[], tuple[int, int] | None]) -> None:
-        self.sampler = Sampler(self.stream, hertz=_INSPECTED_HERTZ if self.spec.inspect else _HERTZ, target=target)
+        self.sampler = Sampler(self.stream, inspected=self.spec.inspect, target=target)
         self.sampler.start(self.fail)
         # A forked multiprocessing child ends without running atexit.
         multiprocessing.util.Finalize(None, self.close, exitpriority=0)
@@ -188,7 +191,7 @@ class Probe:
         now = clock()
         if now >= self._next_chores:
             self._chores()
-            self._next_chores = clock() + (_INSPECTED_CHORE_SECONDS if self.spec.inspect else _CHORE_SECONDS)
+            self._next_chores = clock() + (_INSPECTED_CHORE_SECONDS if self.spec.inspect else self._chore_seconds())
         self.busy = False
         for action in self.every_step:
             action()
@@ -202,6 +205,10 @@ class Probe:
             if now >= self._deadline:
                 self.stop("time")
             self.inspector.begin(self.tracker.steps)
+
+    def _chore_seconds(self) -> float:
+        # On a GPU, events and losses pile up until they are collected.
+        return _CHORE_SECONDS * (4 if self.gpu is None and self.training_seconds() > SETTLED_SECONDS else 1)
 
     def stop(self, reason: str) -> None:
         self._stops += 1

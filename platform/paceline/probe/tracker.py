@@ -152,11 +152,13 @@ class Tracker:
             self.model = weakref.ref(module)
             self.model_trains = module.training
             self.model_serial = self._serial_of(module)
-        batch = first_batch(args) if args else None
-        if batch is None and (batch := first_batch(kwargs)) is None:
-            return False
-        if type(size := batch.shape[0]) is int:  # symbolic while a tracer runs
-            self.samples, self.elements = size, batch.numel()
+        batch = args[0] if args else None
+        if type(batch) is not _Tensor or batch.is_nested or not (shape := batch.shape):  # not the usual case
+            if (batch := first_batch(args)) is None and (batch := first_batch(kwargs)) is None:
+                return False
+            shape = batch.shape
+        if type(size := shape[0]) is int:  # symbolic while a tracer runs
+            self.samples, self.elements = size, math.prod(shape)
         return False
 
     def _begin_evaluation(self) -> None:

@@ -19,6 +19,7 @@ from paceline.runner.request import Request, RunFile
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _START_POLL_SECONDS = 0.02
+_SETTLED_SECONDS = 10  # from then on it samples less often
 _INTERRUPT_GRACE_SECONDS = 1.0
 
 
@@ -80,7 +81,7 @@ def _watch(process: subprocess.Popen[bytes], folder: Path, run_file: RunFile, co
             companion.training_for(clock() - began)
         if clock() >= due:
             sampler.sample()
-            due = clock() + sampler.pause
+            due = clock() + sampler.pause * (1 if began is None or clock() - began < _SETTLED_SECONDS else 1.6)
 
 
 @contextlib.contextmanager

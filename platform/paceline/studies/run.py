@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # A training shorter than this is never disturbed; MLflow hears of it when it has ended.
 _QUIET_SECONDS = 10.0
-_UPDATE_SECONDS = 10.0
+_UPDATE_SECONDS = 20.0
 
 
 class _Background:
