@@ -15,6 +15,7 @@ from paceline.analysis.shape import Floats
 from paceline.analysis.statistics import Interval
 from paceline.analysis.stretch import Pace
 from paceline.analysis.verdict import Verdict, phase_seconds
+from paceline.probe.flips import FEWEST_PAIRS
 from paceline.recording import Recording
 
 PROVING_GAIN, NEGLIGIBLE_GAIN = 1.25, 1.10
@@ -117,7 +118,7 @@ def from_blocks(recording: Recording, settings: Mapping[str, Any], verdict: Verd
     off, on = [pair[False] for pair in whole], [pair[True] for pair in whole]
     # A process tests again each time it turns slower still, which it can do a few times at most.
     speedup = statistics.speedup(off, on, 0.05 / 3 / family)
-    if speedup is None:
+    if speedup is None or len(whole) < FEWEST_PAIRS:  # the script ended in the middle of the test
         return None
     early = seconds[recording.steps.index.isin(verdict.numbers[verdict.fast])]
     fast = float(early.mean() if verdict.worsens and len(early) else np.median(seconds))

@@ -20,6 +20,7 @@ _CHORE = re.compile(
 )
 _MAKES_THE_BATCH = re.compile(r"rand|sample|batch|augment|transform|env\.|simulat|generat|load|read")
 _STEADY_CHORE, _STEADY_OTHER = 0.3, 0.6
+_CROWDED_CORES = 0.5
 _FIX = "Do it less often, on less data, or in a background process."
 
 
@@ -78,7 +79,9 @@ class BlockingCall(Cause):
                 )
         stalls, weight = evidence.stall_lines
         for entry in evidence.culprits(stalls) if not evidence.verdict.more_work else []:
-            if entry.where in growing:
+            # Threads that wait for a core hold up whichever of torch's operations has most work for them.
+            computes = entry.phase in ("forward", "backward", "optimizer") and (entry.call or "").startswith("torch.")
+            if entry.where in growing or (computes and (evidence.hardware("run_queue_cores") or 0) >= _CROWDED_CORES):
                 continue
             found[entry.where] = (
                 entry.share * weight,

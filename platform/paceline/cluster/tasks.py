@@ -9,7 +9,8 @@ import os
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -98,12 +99,21 @@ class Keeper:
         self._template.close()
 
 
-def run_block(runs: list[tuple[Request, str]], environment: dict[str, str], site: Site) -> bytes | None:
+def _sharing_their_time(runs: Iterable[tuple[Request, str]]) -> Iterator[tuple[Request, str]]:
+    """Each was given what is left of the budget, and what one uses the next no longer has."""
+    started = time.monotonic()
+    for request, folder in runs:
+        left = request.timeout and max(0.1, request.timeout - (time.monotonic() - started))
+        yield dataclasses.replace(request, timeout=left), folder
+
+
+def run_block(runs: Iterable[tuple[Request, str]], environment: dict[str, str], site: Site) -> bytes | None:
     """Run one after another. On a joined cluster the recordings go back as an archive."""
     if site.prefix is not None:
         environment = _on_this_node(environment)
     if ray.get_gpu_ids():
         environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    runs = _sharing_their_time(runs)
     if site.prefix is None:
         for request, folder in runs:
             run_trial(request, Path(folder), environment, site.warm)

@@ -17,6 +17,7 @@ from paceline.probe.stream import Stream, clock
 
 MOST_PAIRS, FEWEST_PAIRS = 24, 4
 _BLOCK_SECONDS, _BLOCK_STEPS = 0.15, 2
+_FEWEST_STEPS = 2 * FEWEST_PAIRS * (_BLOCK_STEPS + 1)
 # A run has to last this long before it is worth testing in place: a shorter one can be repeated.
 _PATIENCE_SECONDS = 20.0
 _SLOW = 3.0
@@ -32,6 +33,7 @@ class Flips:
         self._running: Steps | None = None
         self.seconds = float(plan["seconds"])
         self._last = False
+        self._on_since: float | None = None
         self._enough_at = math.inf
         self._origin = self._window_start = clock()
         self._window_step = 0
@@ -42,6 +44,11 @@ class Flips:
     def active(self) -> bool:
         return self._running is not None
 
+    def close(self) -> None:
+        """If the script ends with a switch on, its last steps are not its own."""
+        if self._on_since is not None:
+            self._stream.emit("inspected", start=self._on_since)
+
     def on_step(self, step: int, deadline: float) -> bool:
         """True when the run has served its purpose."""
         if self._running is None:
@@ -49,6 +56,10 @@ class Flips:
             self._last = planned or clock() >= deadline - self.seconds
             if not (self._last or self._has_turned_slow(step)):
                 return clock() >= self._enough_at
+            pace = max(self._paces, default=(clock() - self._origin) / max(step, 1))
+            if not self._plan.get("settings") and _FEWEST_STEPS * pace > 3 * self.seconds:
+                self._usual = math.inf  # steps this slow leave no time for it
+                return clock() >= deadline
             self._running = self._test_all(self.seconds)
         try:
             next(self._running)
@@ -94,6 +105,7 @@ class Flips:
                 begun = clock()
                 if on:
                     cause.flip(value)
+                    self._on_since = begun
                 yield  # one step to settle
                 start, steps = clock(), 0
                 while steps < _BLOCK_STEPS or clock() - start < block_seconds:
@@ -102,6 +114,7 @@ class Flips:
                 pace[on] = (clock() - start) / steps
                 if on:
                     cause.flip(None)
+                    self._on_since = None
                 settings = {cause.reversible: value}
                 self._stream.emit("block", settings=settings, test=started, pair=pair, on=on, begun=begun, start=start)
             gains.append(pace[False] / pace[True])

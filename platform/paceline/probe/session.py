@@ -256,6 +256,8 @@ class Probe:
             self.stream.emit("peak", rss_bytes=facts.peak_rss_bytes())
         if self._flips is None or not self._flips.active:
             self._gauges.read(self.tracker.steps, everything=True)
+        else:
+            self._flips.close()
 
 
 def _raised_by_signal_handler(error: Exception) -> bool:

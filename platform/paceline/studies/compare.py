@@ -151,7 +151,7 @@ def _sweep(lab: Lab, arm: dict[str, Any]) -> list[dict[str, Any]]:
     """With one device there is none to compare it with. Batch sizes then show what a faster one could gain."""
     from paceline.studies.reading import insist_on_steps
 
-    pilot = _request(lab, [arm], 0, PILOT, inspect=True, seconds=min(5.0, lab.seconds_left() / 10))
+    pilot = _request(lab, [arm], 0, PILOT, inspect=True, seconds=min(5.0, max(1.0, lab.seconds_left() / 10)))
     list(lab.run_blocks(lab.undone([[pilot]]), "a first look"))
     recording = lab.study.recordings()[0]
     insist_on_steps(recording)
@@ -173,9 +173,9 @@ def experiment(lab: Lab) -> None:
     if len(arms) == 1 and "device" not in lab.plan["vary"]:
         raise UsageError(f"The cluster has one node, {lab.pool.nodes[0].name}. Join a larger one with --address.")
     arms = lab.study.decide("arms", _sweep(lab, arms[0]) if len(arms) == 1 else arms)
-    rounds = min(8, (lab.plan["repeats"] or 16) / 2)
+    rounds = lab.plan["repeats"] + 1 if lab.plan["repeats"] else 8
     # A long script is cut to a length that leaves room for several rounds. The first round finds it.
-    seconds = lab.study.decide("seconds", lab.seconds_left() / (rounds * len(arms)) if lab.options.budget else None)
+    seconds = max(1.0, lab.seconds_left() / (rounds * len(arms))) if lab.options.budget else None
     list(lab.run_blocks(lab.undone(_round(lab, arms, 0, seconds=seconds)), "comparing"))
     comparison = Comparison(lab.study)
     if not comparison.runs[0] and not comparison.cut:

@@ -221,7 +221,7 @@ def read(study: Study) -> Outcome:
     if not comparison.arms or not comparison.runs[0]:
         raise PacelineError(
             " ".join([f"No run of the first arm of {study.name} finished.", *reading.study_notes(study)])
-            + " With more time, `paceline resume --budget SECONDS` goes on."
+            + " It needs two steps; if it lacked the time, `paceline resume --budget SECONDS` goes on."
         )
     arms = [_arm(comparison, index) for index, runs in enumerate(comparison.runs) if runs]
     arms[1:] = [replace(arm, verdict=describe_answer(arm, arms[0])) for arm in arms[1:]]
@@ -231,10 +231,17 @@ def read(study: Study) -> Outcome:
     recording = pilot or Recording(study.folder / "runs" / typical.run)
     percent = study.plan["options"]["fail_if_slower"]
     notes, failing = _notes(study, comparison, arms), []
+    failed = {info["arm"] for info in study.infos().values() if info["status"] == "failed"}
+    unmeasured = [arm["name"] for arm, runs in zip(comparison.arms, comparison.runs, strict=True) if not runs]
+    notes += [
+        f"Not measured: {name}, which never made two steps in its time." for name in unmeasured if name not in failed
+    ]
+    if (repeats := study.plan["options"]["repeats"]) and arms[0].runs < repeats:
+        notes.append(f"Only {arms[0].runs} of the {repeats} repeats were made.")
     if percent is not None:
         slower = [arm for arm in arms if arm.answer == SLOWER and arm.speedup is not None]
         failing = [arm.name for arm in slower if arm.speedup and 1 / arm.speedup.value > 1 + percent / 100]
-        failing += [comparison.arms[arm]["name"] for arm, runs in enumerate(comparison.runs) if not runs]
+        failing += [name for name in unmeasured if name in failed]
         check = f"fails for {', '.join(failing)}" if failing else "passes"
         notes.append(f"The check for more than {percent:g}% slower {check}.")
     return Outcome(

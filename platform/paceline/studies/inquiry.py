@@ -73,7 +73,9 @@ class Inquiry:
         for layer in self.layers:
             raised = set(found)
             # What was never settled, and is not seen again, went with the fault that was switched off.
-            found = {key: one for key, one in found.items() if one.gains or one.status == RULED_OUT}
+            found = {
+                key: one for key, one in found.items() if one.gains or one.status == RULED_OUT or not layer.reaches(one)
+            }
             for one in layer.suspects:
                 open_question = one.identity in raised and one.identity not in found
                 if layer.number == 0 or open_question or one.gains or one.status == LOCATED or one.still_growing:
@@ -103,6 +105,12 @@ class Layer:
             return -len(alike), -same, verdict.changes, round(verdict.stolen_share, 1)
 
         return min(self.looks, key=order, default=None)
+
+    def reaches(self, suspect: Suspect) -> bool:
+        """Whether this layer's look went far enough to see an earlier layer's suspect again."""
+        assert self.evidence is not None
+        earlier = suspect.evidence.verdict
+        return not earlier.changes or self.evidence.verdict.steps >= 0.9 * earlier.steps
 
     def review(self, scale: float, left: float) -> Step | None:
         if self.evidence is not None:
@@ -203,7 +211,7 @@ class Layer:
     def _next_test(self, left: float) -> Step | None:
         def step(role: str, tests: list[SwitchTest], **more: Any) -> Step:
             titles = ", ".join(dict.fromkeys(all_causes()[test.suspect.cause].title for test in tests))
-            variants = tuple(test.remedy.settings for test in tests)
+            variants = tuple({str(test.remedy.settings): test.remedy.settings for test in tests}.values())
             doing = f"testing for {titles}" + " inside the slow process" * (role == FLIP)
             return Step(role=role, layer=self.number, base=self.base, variants=variants, doing=doing, **more)
 

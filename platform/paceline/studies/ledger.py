@@ -37,7 +37,7 @@ class Ledger:
 
     def update(self) -> None:
         for folder in self._study.usable_folders():
-            if folder.name not in self._seen:
+            if folder.name not in self._seen and (self._study.info(folder) or {}).get("status") != "running":
                 self._seen.add(folder.name)
                 recording = Recording(folder)
                 labels, found = recording.labels, self._study.measured(recording)
@@ -55,14 +55,29 @@ class Ledger:
     def look(self) -> Measurement | None:
         return next(iter(self.by_role[LOOK]), None)
 
+    def _batch_ratio(self, change: Settings) -> float:
+        """The script's batch size over this one's. A step may be several batches."""
+        own = self.look and (self.look.info["settings"].get("batch_size") or self.look.effect.get("batch_size"))
+        return float(own) / float(change["batch_size"]) if own and "batch_size" in change else 1.0
+
+    def length_of(self, change: Settings) -> float:
+        """Its samples over the first look's: more, where it would otherwise have too few steps."""
+        assert self.look is not None
+        steps = self.steps_for(change)
+        return max(1.0, steps / self._batch_ratio(change) / self.look.steps) if steps else 1.0
+
     def steps_for(self, change: Settings) -> int | None:
         """Every trial covers the samples of the first look."""
         if (look := self.look) is None or self._plan["times"]:
             return None
-        ratio = look.batch / int(change["batch_size"]) if "batch_size" in change and look.counted else 1
+        ratio = self._batch_ratio(change)
         whole = not look.cut and not self._plan["steps"]
         # A script that counts epochs ends by itself, a little later for its short last batches.
-        return None if whole and ratio >= 1 else max(16, math.ceil(look.steps * ratio * (1.2 if whole else 1)))
+        return (
+            None
+            if whole and ratio >= 1
+            else max(min(16, look.steps), math.ceil(look.steps * ratio * (1.2 if whole else 1)))
+        )
 
     def rate(self, run: Measurement) -> float:
         if not self._plan["times"]:
@@ -186,9 +201,14 @@ class Ledger:
         speedup = self.speedup()
         return speedup is not None and speedup.value >= _WINNING and speedup.low > _SURELY
 
+    @property
+    def confirming(self) -> bool:
+        return bool(self._rounds[len(self.by_trial)])
+
     def rounds_to_confirm(self, seconds_left: float) -> range:
         assert self.look is not None
-        pairs, speedup, begun = self.pairs(), self.speedup(), len(self._rounds[len(self.by_trial)])
+        pairs, speedup, rounds = self.pairs(), self.speedup(), self._rounds[len(self.by_trial)]
+        begun = max(rounds, default=-1) + 1
         spent = sum(one.info["seconds"] for pair in pairs for one in pair)
         if speedup is not None:
             precise = speedup.high < 1.7 * speedup.low or spent > 15
@@ -197,7 +217,7 @@ class Ledger:
                 return range(0)
         wanted = min((look - len(pairs) for look in LOOKS if look > len(pairs)), default=0)
         cost = spent / len(pairs) if pairs else self.look.info["seconds"]
-        possible = self.candidate() and wanted * cost < seconds_left and begun - len(pairs) < 3
+        possible = self.candidate() and wanted * cost < seconds_left and len(rounds) - len(pairs) < 3
         return range(begun, begun + wanted if possible else 0)
 
 

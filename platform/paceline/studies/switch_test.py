@@ -86,7 +86,7 @@ class SwitchTest:
         if fresh is not None and (fresh.gains or fresh.rules_out):
             vague = fresh.speedup.high > _VAGUE * fresh.speedup.low and fresh.pairs == LOOKS[0]
             return fresh, not (vague and spent < 2 * _PATIENCE_SECONDS and self._failures < 3)
-        if flipped is not None and self.fresh_is_costly:
+        if flipped is not None and self.fresh_is_costly and (flipped.gains or flipped.speedup.high < PROVING_GAIN):
             return flipped, flipped.recurred or self.was_flipped
         if fresh is None:
             return flipped, self._failures >= 2

@@ -108,19 +108,21 @@ class _Tuner:
         from paceline.studies.search import Search, storage_for
 
         lab = self._lab
-        seconds = min(_LONGEST_TRIAL_SECONDS, lab.seconds_left() / (min(self._plan["trials"], 20) / 2 + 8))
+        seconds = min(_LONGEST_TRIAL_SECONDS, max(1.0, lab.seconds_left() / (min(self._plan["trials"], 20) / 2 + 8)))
         unlimited = lab.options.steps is not None or self._plan["times"] is not None
         self._run([[self._request(LOOK, {}, inspect=True, seconds=None if unlimited else seconds)]], "a first look")
         look = lab.study.recordings()[0]
         insist_on_steps(look)
         if self._ledger.look is None:
-            raise UsageError(f"{lab.programs[0].name} made one step, which gives no rate. Let it train for longer.")
+            raise UsageError(
+                f"{lab.programs[0].name} made one step, which gives no rate. Give it more steps or --budget."
+            )
         evidence = Evidence(look)
         own, base, nodes = lab.programs[0].placeholders, lab.options.settings, lab.pool.nodes
         wanted = self._plan["space"] or spaces.default(evidence, int(max(n.cpus for n in nodes)), self._plan["times"])
         space, left_out = spaces.narrowed(wanted, evidence, base, own, self._plan, any(node.gpus for node in nodes))
         current = spaces.as_it_is(space, base, evidence, self._plan["times"])
-        name = lab.study.name + (f"-{lab.study.plan['id'][:6]}" if self._plan["storage"] else "")
+        name = f"{lab.study.name}-{lab.study.plan['id'][:6]}"  # a folder's name can come round again
         decided: dict[str, Any] = lab.study.decide(
             "search", {"space": space, "left_out": left_out, "current": current, "name": name}
         )
@@ -156,7 +158,9 @@ class _Tuner:
             blocks = []
             for number, point in batch:
                 change = identity(point)
-                seconds = _HOPELESS * limit + 0.5 if change and not self._plan["times"] else None
+                seconds = (
+                    _HOPELESS * limit * ledger.length_of(change) + 0.5 if change and not self._plan["times"] else None
+                )
                 request = self._request(TRIAL, change, {"trial": number}, seconds=seconds)
                 blocks += [] if number in ledger.by_trial else [[request]]
             self._run(blocks, f"trial {batch[-1][0] + 1} of {self._plan['trials']}", new=True)
@@ -170,7 +174,11 @@ class _Tuner:
         """The best of many noisy runs is partly luck. So choose again among the leaders, then test afresh."""
         lab, ledger = self._lab, self._ledger
         stage = {"after": len(ledger.by_trial)}
-        if len(leaders := ledger.leaders()) > 1 and lab.seconds_left() > ledger.seconds_to_conclude():
+        if (
+            not ledger.confirming
+            and len(leaders := ledger.leaders()) > 1
+            and lab.seconds_left() > ledger.seconds_to_conclude()
+        ):
             rounds = range(_SELECTION_ROUNDS)
             blocks = [[self._request(SELECT, one, stage | {"round": n}) for one in leaders] for n in rounds]
             self._run(blocks, "choosing among the leaders")

@@ -91,7 +91,15 @@ class Study:
     def take_over(self, **options: Any) -> None:
         """Become its driver, and set aside what the last one left half done."""
         whole = set(self.usable_folders())
-        for folder, info in self.infos().items():
+        infos = self.infos()
+        # A run that the budget stopped before its first step says nothing, and must not count as done.
+        empty = [
+            f for f, info in infos.items() if info["status"] == "out_of_time" and not any(f.glob("process-*/rows.bin"))
+        ]
+        whole -= {
+            f for f in whole if infos[f]["labels"].get("block") in {infos[one]["labels"].get("block") for one in empty}
+        }
+        for folder, info in infos.items():
             if info["status"] == "running" or (folder not in whole and info["status"] != LOST):
                 files.write_json(
                     folder / "run.json", info | {"status": LOST, "reason": "was part of an unfinished block"}
