@@ -16,6 +16,14 @@ import corpus
 CASES = {case.name: case for case in corpus.load()}
 
 
+@pytest.fixture
+def record(record):
+    """With one thread: on a busy machine a pool of them stalls, and buries the fault under its own."""
+    return lambda *parts, settings=None, **options: record(
+        *parts, settings={"threads": 1} | (settings or {}), **options
+    )
+
+
 def suspicions(recording, cause):
     return all_causes()[cause].suspect(Evidence(recording))
 

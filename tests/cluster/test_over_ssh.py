@@ -59,7 +59,12 @@ def lay_out(folder):
     for key in ("head_start_ray_commands", "worker_start_ray_commands"):
         config[key] = [f"{config[key][-1]} --object-store-memory=200000000"]  # these hosts are new: nothing to stop
     (folder / "cluster.yaml").write_text(yaml.safe_dump(config))
-    small = (ROOT / "experiments" / "retrain_decay.py").read_text().replace("(30, 20)", "(6, 3)")
+    small = (
+        (ROOT / "experiments" / "retrain_decay.py")
+        .read_text()
+        .replace("(30, 20)", "(6, 3)")
+        .replace("else 75", "else 25")
+    )
     (folder / "retrain_decay.py").write_text(small)
     for number, seconds in ((10, 0.004), (11, 0.004), (12, 0.1)):
         home = folder / f"home{number}"

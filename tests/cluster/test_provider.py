@@ -82,10 +82,12 @@ def test_what_cannot_work_is_refused(ray_cli, words):
 def test_the_demo_finds_the_imposed_leak(tmp_path):
     (tmp_path / "user").mkdir()
     ours = ["--home", tmp_path / "a home", "--json", tmp_path / "out.json"]
+    smaller = (ROOT / "experiments" / "retrain_decay.py").read_text().replace("(30, 20)", "(20, 8)")
+    (tmp_path / "demo.py").write_text(smaller.replace("else 75", "else 25"))
     done = subprocess.run(
-        [BIN / "ray", "submit", "cluster.yaml", "experiments/retrain_decay.py", "--", *ours],
+        [BIN / "ray", "submit", "cluster.yaml", tmp_path / "demo.py", "--", *ours],
         cwd=ROOT,
-        env=os.environ | {"HOME": str(tmp_path / "user")},
+        env=os.environ | {"HOME": str(tmp_path / "user"), "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
     )

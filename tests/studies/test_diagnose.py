@@ -27,7 +27,7 @@ for step in range(10**9):
 def test_two_faults_are_both_reported_and_the_users_files_are_left_alone(tmp_path):
     script = write_script(tmp_path, PRELUDE, SGD, TWO_FAULTS)
     (tmp_path / "checkpoint.txt").write_text("real")
-    done = paceline("diagnose", "--json", "out.json", "train.py", cwd=tmp_path)
+    done = paceline("diagnose", "--set", "threads=1", "--json", "out.json", "train.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     result, lines = read(tmp_path / "out.json"), script.read_text().splitlines()
     hooks, stalls = result["findings"][:2]
@@ -48,7 +48,7 @@ def test_two_faults_are_both_reported_and_the_users_files_are_left_alone(tmp_pat
 
 def test_a_real_run_gives_suspects_which_from_then_proves_inside_the_slow_process(tmp_path):
     write_script(tmp_path, PRELUDE, SGD, ENDLESS)
-    ran = paceline("run", "--steps", 520, "--json", "run.json", "train.py", cwd=tmp_path)
+    ran = paceline("run", "--set", "threads=1", "--steps", 520, "--json", "run.json", "train.py", cwd=tmp_path)
     found = [(one["cause"], one["status"]) for one in read(tmp_path / "run.json")["findings"]]
     assert found[:2] == [("hook_leak", "suspected"), ("growing_work", "located")]
     assert "paceline diagnose --from run-train-1 train.py" in ran.stderr
