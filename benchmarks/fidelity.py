@@ -60,7 +60,7 @@ def distortion(folder, rounds=8):
 def itself(folder):
     script = folder / "train.py"
     script.write_text(common.MLP + TIMED.replace("550", "150"))
-    tries = (paceline.compare([script, script], budget=18, home=folder, quiet=True) for _ in range(20))
+    tries = (paceline.compare([script, script], budget=20, home=folder, quiet=True) for _ in range(20))
     print("a script against itself:", dict(Counter(result.arms["answer"][1] for result in tries)))
 
 

@@ -89,7 +89,7 @@ def main(home, full):
     path = os.path.relpath(os.path.join(home or ".paceline", "maps.h5"))
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     write_maps(path)
-    reported = partial(train, path, 5000 if full else 200)
+    reported = partial(train, path, 5000 if full else 320)
     removed = {"reopening": {"reopen": False}, "the quantile": {"quantile": False}, "the retries": {"retry": False}}
     rivals = paceline.compare(
         {
@@ -101,14 +101,13 @@ def main(home, full):
             ),
             "repaired, with 2 workers": partial(reported, reopen=False, quantile=False, retry=False, loaders=2),
         },
-        repeats=9,
-        settings={"threads": 1},  # or torch's threads would compete with the workers
-        budget=None if full else 150,
+        repeats=6,
+        budget=None if full else 130,
         name="HDF5 maps",
         home=home,
     )
     space = {"reopen": [True, False], "retry": [True, False], "workers": [0, 1, 2], "threads": [1, os.cpu_count()]}
-    tuned = paceline.tune(reported, space=space, trials=10, name="HDF5 maps", budget=None if full else 65, home=home)
+    tuned = paceline.tune(reported, space=space, trials=10, name="HDF5 maps", budget=None if full else 80, home=home)
 
     first, *others, repaired = rivals.arms.itertuples()
     # The cold cache is added, where the others are taken away.

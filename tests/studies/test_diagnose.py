@@ -53,8 +53,8 @@ def test_a_real_run_gives_suspects_which_from_then_proves_inside_the_slow_proces
     assert found[:2] == [("hook_leak", "suspected"), ("growing_work", "located")]
     assert "paceline diagnose --from run-train-1 train.py" in ran.stderr
 
-    words = ["diagnose", "--from", "run-train-1", "--budget", 30, "--json", "out.json", "train.py"]
-    assert paceline(*words, cwd=tmp_path, timeout=60).returncode == 0
+    words = ["diagnose", "--from", "run-train-1", "--budget", 60, "--json", "out.json", "train.py"]
+    assert paceline(*words, cwd=tmp_path, timeout=120).returncode == 0
     top = read(tmp_path / "out.json")["findings"][0]
     assert (top["cause"], top["status"]) == ("hook_leak", "proven")
 

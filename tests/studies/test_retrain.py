@@ -15,6 +15,7 @@ from support import PRELUDE, SGD, alive, command, mlflow_runs, paceline, read, w
 LEAK = """
     import os, time
     print(os.environ.get("OMP_NUM_THREADS"), os.nice(0), os.environ["HOME"], os.environ.get("RAY_AUTH_TOKEN"))
+    torch.set_num_threads(1)  # on a busy machine a pool would stall, and bury the leak
     nn.modules.module.register_module_forward_hook(lambda *_: time.sleep(0.001))
     for _ in range(15): update(optimizer)
 """

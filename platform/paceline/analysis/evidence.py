@@ -84,7 +84,7 @@ class Evidence:
         """Whether waiting for a core came with the slowdown."""
         columns = ("run_queue_cores", "throttled_cores", *(() if self.verdict.steal_discounted else ("steal_cores",)))
         slow, fast = (sum(self.hardware(name, fast=side) or 0 for name in columns) for side in (False, True))
-        return self.verdict.changes and slow >= 0.3 and slow >= 2 * fast
+        return self.verdict.changes and slow >= 0.5 and slow >= 2 * fast
 
     @cached_property
     def steady_lines(self) -> list[LineTime]:
