@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install
+.PHONY: demo test test-clusters lint bench install
 
 demo: .venv/.installed
 	$(BIN)/ray submit cluster.yaml experiments/retrain_decay.py
 
 test: lint
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --ignore=tests/cluster
+
+# Apart, since they start whole clusters and take as long as half of the rest.
+test-clusters: .venv/.installed-test
+	$(BIN)/python -m pytest tests/cluster
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .
