@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from paceline.errors import UsageError
+from paceline.errors import UsageError, check_count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +27,9 @@ class Conditions:
     cold_files: Sequence[str | os.PathLike[str]] = ()  # dropped from the page cache before every step
 
     def __post_init__(self) -> None:
-        for name, least, most in (("cores", 1, 4096), ("from_step", 0, 10**12), ("neighbours", 0, 256)):
-            value = getattr(self, name)
-            if value is not None and (type(value) is not int or not least <= value <= most):
-                raise UsageError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+        check_count("cores", self.cores, 1, 4096)
+        check_count("from_step", self.from_step, 0)
+        check_count("neighbours", self.neighbours, 0, 256)
         if not (isinstance(self.neighbour_seconds, (int, float)) and 0 < self.neighbour_seconds < math.inf):
             raise UsageError(f"neighbour_seconds must be a number above 0, not {self.neighbour_seconds!r}.")
         if isinstance(self.cold_files, (str, os.PathLike)):

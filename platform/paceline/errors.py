@@ -15,3 +15,8 @@ class UsageError(PacelineError):
 
 class WorkloadError(PacelineError):
     """The user's workload failed, or showed no training steps."""
+
+
+def check_count(name: str, value: object, least: int, most: int = 10**12) -> None:
+    if value is not None and (type(value) is not int or not least <= value <= most):
+        raise UsageError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")

@@ -41,6 +41,11 @@ class Arm:
     # Rate against retraining number, once for each repeat; steps a second if samples are unknown.
     curves: tuple[tuple[float, ...], ...] = ()
 
+    @property
+    def whole_curves(self) -> list[tuple[float, ...]]:
+        """Those as long as the first."""
+        return [curve for curve in self.curves if len(curve) == len(self.curves[0])]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Restart:

@@ -110,6 +110,21 @@ class Recording:
     def finished(self) -> bool:
         return bool(self.info["status"] == "finished")
 
+    @property
+    def cut_short(self) -> bool:
+        """Whether it ended before the script's own end."""
+        return not self.finished or bool(self.events("stopped"))
+
+    @property
+    def cut_by_clock(self) -> bool:
+        """Whether it ended before it had made the steps asked of it."""
+        return not self.finished or self.last("stopped").get("reason") == "time"
+
+    @property
+    def evaluates_occasionally(self) -> bool:
+        """If not, evaluation is a part of the usual step."""
+        return bool((self.steps["evaluation"] > 0).mean() <= 0.5)
+
     @cached_property
     def _events(self) -> dict[str, list[Event]]:
         return _read_events(self._process / "events.jsonl") if self._process else {}
@@ -156,7 +171,8 @@ class Recording:
         }
 
     def ranks(self) -> dict[int, Recording]:
-        everyone = (Recording(self.folder, process) for process in sorted(self.folder.glob("process-*")))
+        processes = sorted(self.folder.glob("process-*"))
+        everyone = (self if process == self._process else Recording(self.folder, process) for process in processes)
         return {rank: one for one in everyone if (rank := one.last("process").get("rank")) is not None}
 
     def _pieces(self) -> Iterator[pd.DataFrame]:

@@ -79,6 +79,10 @@ class Program:
     defaults: dict[str, Any] = field(default_factory=dict)  # of a function's placeholders
     conditions: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def imposed(self) -> str | None:
+        return str(Conditions(**self.conditions)) or None
+
     def describe(self) -> dict[str, Any]:
         readable = self.source is not None and os.path.isfile(self.source)
         return {
@@ -88,7 +92,7 @@ class Program:
             "args": [redact(arg) for arg in self.args],
             "python": self.python,
             "cwd": self.cwd,
-            "imposed": str(Conditions(**self.conditions)) or None,
+            "imposed": self.imposed,
             "sha256": hashlib.sha256(Path(self.source or "").read_bytes()).hexdigest() if readable else None,
             **_git_state(os.path.dirname(self.source or "") if readable else self.cwd),
         }

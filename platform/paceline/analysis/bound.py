@@ -9,8 +9,8 @@ from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER
 from paceline.recording import Recording
 
 # The fixed cost of one node of the autograd graph, forward, backward and update together, lies
-# between these on today's CPUs.
-_NODE_SECONDS = 8e-6, 50e-6
+# between 8 microseconds and this on today's CPUs.
+_NODE_SECONDS = 50e-6
 
 
 def bound_of(recording: Recording, phases: Floats, normal: Mask) -> str | None:
@@ -27,9 +27,9 @@ def bound_of(recording: Recording, phases: Floats, normal: Mask) -> str | None:
     if not nodes or recording.last("effect").get("device", "cpu") != "cpu":
         return None
     per_node = mean[[FORWARD, BACKWARD, OPTIMIZER]].sum() / max(min(nodes), 1)
-    if per_node > 2 * _NODE_SECONDS[1] and mean[[FORWARD, BACKWARD, OPTIMIZER]].sum() >= mean.sum() / 2:
+    if per_node > 2 * _NODE_SECONDS and mean[[FORWARD, BACKWARD, OPTIMIZER]].sum() >= mean.sum() / 2:
         return "compute"
-    return "overhead" if per_node < _NODE_SECONDS[1] else None
+    return "overhead" if per_node < _NODE_SECONDS else None
 
 
 def arithmetic_share(recording: Recording, mean: Floats, normal: Mask) -> float | None:

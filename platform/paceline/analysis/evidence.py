@@ -121,8 +121,7 @@ class Evidence:
     @cached_property
     def trend(self) -> SmallTrend | None:
         """Only for a run that was cut short: one that reached its end has no future."""
-        ended = self.recording.finished and not self.recording.events("stopped")
-        if ended or self.verdict.shape != "steady":
+        if not self.recording.cut_short or self.verdict.shape != "steady":
             return None
         work = self.recording.steps["elements"][self.verdict.judged].dropna().to_numpy()
         if len(work) >= 10 and work[-len(work) // 5 :].mean() > 1.03 * work[: len(work) // 5].mean():

@@ -59,8 +59,7 @@ class Suspect:
 
     @property
     def still_growing(self) -> bool:
-        recording = self.evidence.recording
-        return self.suspicion.grows and (not recording.finished or bool(recording.events("stopped")))
+        return self.suspicion.grows and self.evidence.recording.cut_short
 
     @property
     def status(self) -> str:

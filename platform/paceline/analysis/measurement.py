@@ -30,7 +30,6 @@ class Measurement:
     shape: str
     slowdown: float | None
     bound: str | None
-    step_ms: float
     phase_ms: dict[str, float | None]  # in the mean step
     peak_bytes: float | None
     quantiles: Floats  # of the step times
@@ -62,8 +61,7 @@ def measure(recording: Recording) -> Measurement | None:
     verdict = judge(recording)
     counted = verdict.rate is not None
     work = steps["samples"].fillna(steps["samples"].median()).to_numpy() if counted else np.ones(len(steps))
-    occasional = (steps["evaluation"] > 0).mean() <= 0.5
-    seconds = verdict.seconds + occasional * steps["evaluation"].to_numpy()
+    seconds = verdict.seconds + recording.evaluates_occasionally * steps["evaluation"].to_numpy()
 
     def rate(among: Any) -> float:
         return float(work[among].sum() / seconds[among].sum())
@@ -79,7 +77,7 @@ def measure(recording: Recording) -> Measurement | None:
         run=recording.folder.name,
         info=recording.info,
         effect=recording.last("effect"),
-        cut=not recording.finished or recording.last("stopped").get("reason") == "time",
+        cut=recording.cut_by_clock,
         steps=recording.step_count,
         counted=counted,
         batch=float(np.median(work)),
@@ -89,7 +87,6 @@ def measure(recording: Recording) -> Measurement | None:
         shape=verdict.shape,
         slowdown=verdict.slowdown,
         bound=verdict.bound,
-        step_ms=verdict.step_ms or 0.0,
         phase_ms={p: float(1000 * kept[p].mean()) if kept[p].notna().any() else None for p in PHASES},
         peak_bytes=max((peak for peak in peaks if peak and peak == peak), default=None),
         quantiles=np.quantile(verdict.seconds[verdict.judged], (np.arange(200) + 0.5) / 200),

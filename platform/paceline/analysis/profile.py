@@ -41,7 +41,7 @@ class LineTime:
 def _samples(recording: Recording) -> tuple[pd.DataFrame, list[Stack]]:
     """Stack samples, less those taken during occasional evaluation."""
     samples, stacks = recording.profile
-    if samples.empty or (recording.steps["evaluation"] > 0).mean() > 0.5:
+    if samples.empty or not recording.evaluates_occasionally:
         return samples, stacks
     evaluating = np.array([stack.phase == EVALUATION for stack in stacks])[samples["stack"]]
     until = samples[evaluating].groupby("step")["time"].max()

@@ -81,7 +81,7 @@ def from_runs(
     own = loss_difference(losses[0][0], losses[1][0]) or 0.0
     return Proof(
         speedup=speedup,
-        pairs=max(look for look in statistics.LOOKS if look <= len(paces)),
+        pairs=statistics.pairs_at_last_look(len(paces)),
         in_process=False,
         early=early,
         recurred=recurred,

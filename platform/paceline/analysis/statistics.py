@@ -26,6 +26,10 @@ def t_quantile(degrees: int, alpha: float = 0.05) -> float:
     return float(stdtrit(degrees, 1 - alpha / 2))
 
 
+def geometric_mean(values: Sequence[float]) -> float:
+    return float(np.exp(np.log(values).mean()))
+
+
 def mean_interval(values: Sequence[float] | Floats, alpha: float = 0.05) -> Interval | None:
     if len(values) < 2:
         return None
@@ -48,6 +52,15 @@ def speedup(
 LOOKS = (3, 4, 6, 9, 14, 22)
 
 
+def pairs_at_last_look(pairs: int, looks: Sequence[int] = LOOKS) -> int:
+    return max((look for look in looks if look <= pairs), default=0)
+
+
+def pairs_to_next_look(pairs: int, looks: Sequence[int] = LOOKS) -> int:
+    """0 once the last look is reached."""
+    return min((look - pairs for look in looks if look > pairs), default=0)
+
+
 def sequential_speedup(
     baseline_seconds: Sequence[float], variant_seconds: Sequence[float], family: int = 1, looks: Sequence[int] = LOOKS
 ) -> Interval | None:
@@ -55,7 +68,7 @@ def sequential_speedup(
 
     Pairs beyond the last whole look are left out: with them the stopping rule could bias it.
     """
-    count = max((look for look in looks if look <= len(baseline_seconds)), default=0)
+    count = pairs_at_last_look(len(baseline_seconds), looks)
     return speedup(baseline_seconds[:count], variant_seconds[:count], 0.05 / len(looks) / family)
 
 

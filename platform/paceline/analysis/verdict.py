@@ -72,7 +72,7 @@ def phase_seconds(recording: Recording) -> tuple[Floats, Floats]:
     """
     steps = recording.steps
     phases: Floats = np.nan_to_num(steps[list(PHASES)].to_numpy())
-    if len(steps) and (steps["evaluation"] > 0).mean() <= 0.5:
+    if len(steps) and recording.evaluates_occasionally:
         phases[:, PHASES.index("evaluation")] = 0
     stolen = stolen_seconds(steps, phases, recording.hardware)
     if 0 < stolen.sum() < LASTING_SECONDS:

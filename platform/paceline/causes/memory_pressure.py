@@ -81,8 +81,7 @@ class MemoryPressure(Cause):
         start, middle, end = used[len(used) // 10], used[len(used) // 2], used[-2:].max()
         faults, swapped = evidence.hardware("major_faults_per_s") or 0, evidence.hardware("swap_bytes") or 0
         paging = evidence.verdict.changes and (faults >= _PAGING_FAULTS_PER_S or swapped > _GROWTH_BYTES / 4)
-        # It must go on growing: a cache that fills, or a larger second model, levels off.
-        steadily = min(middle - start, end - middle) > (end - start) / 5
+        steadily = _keeps_growing(start, middle, end)
         if not (end - start >= _GROWTH_BYTES and (paging or steadily)) or evidence.verdict.more_work:
             return []
         summary = f"Memory grows from {_size(start)} to {_size(end)}."
@@ -121,6 +120,11 @@ class MemoryPressure(Cause):
         return "the run was too short" if len(evidence.hardware_table) < 6 else None
 
 
+def _keeps_growing(start: float, middle: float, end: float) -> bool:
+    """A cache that fills, or a larger second model, levels off."""
+    return min(middle - start, end - middle) > (end - start) / 5
+
+
 def _on_gpu(evidence: Evidence) -> list[Suspicion]:
     readings = [one["gpu"] for one in evidence.gauges("memory_pressure") if one.get("gpu", {}).get("reserved_bytes")]
     if len(readings) < 3:
@@ -128,7 +132,7 @@ def _on_gpu(evidence: Evidence) -> list[Suspicion]:
     first, middle, last = (readings[at]["allocated_bytes"] for at in (0, len(readings) // 2, -1))
     retries = (readings[-1]["retries"] or 0) - (readings[0]["retries"] or 0)
     reserved = _size(readings[-1]["reserved_bytes"])
-    leaks = last - first >= _GROWTH_BYTES and min(middle - first, last - middle) > (last - first) / 5
+    leaks = last - first >= _GROWTH_BYTES and _keeps_growing(first, middle, last)
     if retries < _FEW_RETRIES and (not leaks or evidence.verdict.more_work):
         return []
     summary = f"GPU memory in use goes from {_size(first)} to {_size(last)}, of {reserved} reserved."

@@ -10,13 +10,13 @@ from paceline.probe.stream import Stream, clock
 
 # The share of the time that one gauge may take, and the longest wait for its next reading.
 _RUN = 0.0002, 120.0
-_TRIAL = 0.004, 3.0
+_INSPECTED = 0.004, 3.0
 
 
 class Gauges:
-    def __init__(self, stream: Stream, causes: Mapping[str, Cause], *, trial: bool) -> None:
+    def __init__(self, stream: Stream, causes: Mapping[str, Cause], *, inspected: bool) -> None:
         self._stream, self._causes = stream, causes
-        self._duty, self._longest = _TRIAL if trial else _RUN
+        self._duty, self._longest = _INSPECTED if inspected else _RUN
         self._began = clock()
         self._due: dict[str, float] = {}
 

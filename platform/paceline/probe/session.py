@@ -58,7 +58,7 @@ class Probe:
         self._next_chores = 0.0
         self.gpu: Any = None  # the device that it trains on
         self.busy = False  # with the probe's own chores, which no gauge may count
-        self._gauges = Gauges(self.stream, self.causes, trial=self.spec.inspect)
+        self._gauges = Gauges(self.stream, self.causes, inspected=self.spec.inspect)
         self._flips: Flips | None = None
         self._began = clock()
         self._introduced = False
@@ -89,16 +89,12 @@ class Probe:
             try:
                 return function(*args)
             except Exception as error:
-                self.absorb(error)
+                if _raised_by_signal_handler(error):
+                    raise
+                self.fail()
                 return None
 
         return call
-
-    def absorb(self, error: Exception) -> None:
-        """For the calls of every step, which catch for themselves to spare a frame."""
-        if _raised_by_signal_handler(error):
-            raise error
-        self.fail()
 
     def fail(self) -> None:
         self.failed = True

@@ -122,7 +122,7 @@ def of_recording(outcome: Outcome) -> list[Chart]:
 def of_arms(outcome: Outcome) -> list[Chart]:
     rates = []
     for arm in outcome.arms:
-        if whole := [curve for curve in arm.curves if len(curve) == len(arm.curves[0])]:
+        if whole := arm.whole_curves:
             rates.append(
                 {"name": arm.name, "x": list(range(1, len(whole[0]) + 1)), "y": _numbers(np.median(whole, axis=0))}
             )

@@ -21,7 +21,7 @@ def shape_of(arm: Arm) -> str:
 
 def describe_answer(arm: Arm, baseline: Arm) -> str:
     if arm.speedup is None:
-        return f"{arm.name} is undecided: it has too few runs." if arm.runs else f"{arm.name} failed."
+        return f"{arm.name} is undecided: it has too few runs."
     link = {"the same": "the same as", "undecided": "undecided against"}.get(arm.answer or "", f"{arm.answer} than")
     text = f"{arm.name} is {link} {baseline.name}: {ratio(arm.speedup)} the speed."
     if arm.explained_by:

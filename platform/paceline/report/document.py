@@ -91,8 +91,8 @@ def _line_time(line: LineTime, *, compared: bool) -> dict[str, Any]:
 
 def _arm(arm: Arm) -> dict[str, Any]:
     fields = {field.name: getattr(arm, field.name) for field in dataclasses.fields(arm)}
-    curves, _ = fields.pop("curves"), fields.pop("step_curve")
-    whole = [curve for curve in curves if len(curve) == len(curves[0])]
+    del fields["curves"], fields["step_curve"]
+    whole = arm.whole_curves
     fields["rate_by_retraining"] = np.median(whole, axis=0).tolist() if whole and arm.rate else None
     return fields
 

@@ -66,7 +66,7 @@ def _logarithmic(axes: Axes) -> None:
 def _retrainings(axes: Axes, arms: list[Arm]) -> str:
     for index, arm in enumerate(arms):
         style = _style(index, f"{arm.name}: {arm.shape}")
-        curves = np.array([curve for curve in arm.curves if len(curve) == len(arm.curves[0])])
+        curves = np.array(arm.whole_curves)
         numbers = np.arange(1, curves.shape[1] + 1)
         axes.plot(numbers, np.median(curves, axis=0), linewidth=1.8, **style)
         axes.fill_between(numbers, curves.min(axis=0), curves.max(axis=0), color=style["color"], alpha=0.12, lw=0)

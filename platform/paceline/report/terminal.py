@@ -112,7 +112,7 @@ def table(rows: list[list[str]]) -> list[str]:
 def _retraining_arm(arm: Arm) -> list[str]:
     if not arm.runs:
         return [f"{'FAILED':<13}{arm.name}: {arm.verdict}"]
-    facts = [f"{number(arm.rate)} samples/s" if arm.rate else f"{ms(arm.step_ms or 0)} a step"]
+    facts = [comparing.rate_of(arm)]
     if (trend := arm.trend_percent_per_100) is not None:
         facts.append(
             f"step time {trend.value:+,.0f}% per 100 retrainings (95%: {trend.low:+,.0f} to {trend.high:+,.0f})"

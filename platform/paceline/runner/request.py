@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from paceline import files
-from paceline.conditions import Conditions
 from paceline.probe.spec import ENVIRONMENT_KEY, THREAD_VARIABLES, Spec
 from paceline.probe.stream import clock
 from paceline.settings import Settings
@@ -128,7 +127,7 @@ class RunFile:
             "arm": request.arm,
             "settings": request.settings,
             "placeholders": request.program.placeholders,
-            "imposed": str(Conditions(**request.program.conditions)) or None,
+            "imposed": request.program.imposed,
             "seed": request.seed,
             "labels": request.labels,
             "start": start,

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from paceline import settings
 from paceline.cluster import nodes
-from paceline.errors import UsageError
+from paceline.errors import UsageError, check_count
 from paceline.runner.request import Request
 from paceline.studies import options as shared
 from paceline.studies.conduct import conduct
 from paceline.studies.lab import Lab
-from paceline.workload import Program, WorkloadLike, prepare
+from paceline.workload import WorkloadLike, prepare
 
 if TYPE_CHECKING:
     from paceline.result import Result
 
-DEFAULT_BUDGET_SECONDS = 600.0
 MOST_ARMS = 200
 ALL, PILOT = "all", -1
 _SWEEP = (0.25, 1, 4, 16)
@@ -48,9 +47,9 @@ def compare(
     else:
         several = isinstance(workload, Sequence) and not isinstance(workload, str)
         programs = [prepare(one) for one in (workload if several else [workload])]  # type: ignore[arg-type, union-attr]
-        labels = [" ".join(filter(None, [one.name, _imposed(one)])) for one in programs]
-    checked = shared.check(options, programs, default_budget=DEFAULT_BUDGET_SECONDS if repeats is None else None)
-    shared.check_count("repeats", repeats, 2, 10_000)
+        labels = [f"{one.name} (imposed: {one.imposed})" if one.imposed else one.name for one in programs]
+    checked = shared.check(options, programs, default_budget=shared.DEFAULT_BUDGET_SECONDS if repeats is None else None)
+    check_count("repeats", repeats, 2, 10_000)
     if fail_if_slower is not None and not (isinstance(fail_if_slower, (int, float)) and 0 <= fail_if_slower < math.inf):
         raise UsageError(f"fail_if_slower must be a percentage of 0 or more, not {fail_if_slower!r}.")
     varied = _parse_vary(vary or {}, shared.placeholders_of(programs))
@@ -65,11 +64,6 @@ def compare(
     return conduct("compare", name or programs[0].name, programs, checked, plan)
 
 
-def _imposed(program: Program) -> str:
-    imposed = program.describe()["imposed"] if program.conditions else None
-    return f"(imposed: {imposed})" if imposed else ""
-
-
 def _parse_vary(vary: Mapping[str, Sequence[object] | str], own: Sequence[str]) -> dict[str, list[settings.Value]]:
     varied: dict[str, list[settings.Value]] = {}
     for typed, given in vary.items():
@@ -78,7 +72,7 @@ def _parse_vary(vary: Mapping[str, Sequence[object] | str], own: Sequence[str]) 
         if name in varied or not values:
             raise UsageError(f"Vary {name} once, with one or more values.")
         if name == "restart_every":
-            raise UsageError("restart_every applies where Paceline drives the retraining: use `paceline retrain`.")
+            raise UsageError(shared.RESTARTS_NEED_RETRAIN)
         if name in ("node", "device") and name not in own:  # the cluster decides which there are
             varied[name] = [ALL if str(one).strip().lower() == ALL else str(one).strip() for one in values]
         else:

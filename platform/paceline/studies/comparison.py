@@ -111,7 +111,7 @@ class Comparison:
             return [*unfinished, *range(begun, repeats + bool(self.cut))] if seconds_left > 0 else []
         unclear = [arm for arm in others if not self._is_clear(arm)]
         pairs = min((len(self.runs[0].keys() & self.runs[arm].keys()) for arm in unclear), default=LOOKS[-1])
-        wanted = min((look - pairs for look in LOOKS if look > pairs), default=0)
+        wanted = statistics.pairs_to_next_look(pairs, LOOKS)
         affordable = wanted * 1.05 * self._spent / begun / nodes < seconds_left and begun < 2 * LOOKS[-1]
         return [*unfinished, *range(begun, begun + wanted)] if wanted and affordable else []
 
@@ -158,7 +158,7 @@ def _arm(comparison: Comparison, index: int) -> Arm:
         runs=len(runs),
         shape=shape,
         slowdown=float(np.median(slowdowns)) if slowdowns else None,
-        rate=float(np.exp(np.log([one.rate for one in runs]).mean())) if runs[0].counted else None,
+        rate=statistics.geometric_mean([one.rate for one in runs]) if runs[0].counted else None,
         step_ms=total,
         speedup=speedup,
         answer=answer,
@@ -244,17 +244,9 @@ def read(study: Study) -> Outcome:
         failing += [name for name in unmeasured if name in failed]
         check = f"fails for {', '.join(failing)}" if failing else "passes"
         notes.append(f"The check for more than {percent:g}% slower {check}.")
-    return Outcome(
-        command="compare",
-        workload=study.plan["title"],
-        runs=study.count_runs(),
-        verdict=judge(recording),
-        recording=recording,
-        asked=study.plan["options"]["settings"],
-        in_effect=recording.last("effect"),
-        environment=reading.environment_of(study, recording),
+    return replace(
+        reading.outcome_of(study, recording, judge(recording), notes),
         arms=reading.with_failures(study, arms),
         headroom=_headroom(comparison, pilot),
-        notes=(*notes, *reading.study_notes(study)),
         exit_code=int(bool(failing)),
     )

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from paceline.result import Result
     from paceline.studies.inquiry import Step
 
-DEFAULT_BUDGET_SECONDS = 600.0
 EARLIER = "earlier"
 # Of what is left of the budget; the rest is for tests.
 _LOOK_SHARE, _ONSET_SHARE = 0.55, 0.9
@@ -38,7 +37,7 @@ def diagnose(
         print(result.findings[["cause", "status", "where_line", "speedup_value"]])
     """
     program = prepare(workload)
-    checked = shared.check(options, [program], default_budget=DEFAULT_BUDGET_SECONDS)
+    checked = shared.check(options, [program], default_budget=shared.DEFAULT_BUDGET_SECONDS)
     plan: dict[str, object] = {"from": None}
     if from_run is not None:
         source = _earlier_run(checked.home, from_run, program)

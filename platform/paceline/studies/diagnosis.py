@@ -28,7 +28,7 @@ def read(study: Study) -> Outcome:
     first = inquiry.layers[0]
     assert first.evidence is not None
     inspected = first.looks[0] if study.plan["options"]["from"] and first.looks else None
-    return reading.outcome_of(study, first.evidence, inquiry.suspects(), _notes(study, first), inspected)
+    return reading.outcome_with_findings(study, first.evidence, inquiry.suspects(), _notes(study, first), inspected)
 
 
 def _notes(study: Study, layer: Layer) -> list[str]:

@@ -158,8 +158,7 @@ class Layer:
         if not self._attempts:
             first = self._inquiry.layers[0].evidence
             assert first is not None
-            cut = bool(first.recording.events("stopped")) or not first.recording.finished
-            steps = first.verdict.steps if cut else None
+            steps = first.verdict.steps if first.recording.cut_short else None
             return look("looking for a second fault", steps=steps) if left > 5 else None
         if self.evidence is None or self._earlier is not None or len(self._attempts) >= _MOST_LOOKS:
             return None

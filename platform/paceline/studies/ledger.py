@@ -184,13 +184,13 @@ class Ledger:
             again = [
                 self.rate(one) / self._baseline_rate(one.labels.get("node")) for one in self._stage(SELECT, change)
             ]
-            return _worth(float(np.exp(np.log([first[str(change)], *again]).mean())), change)
+            return _worth(statistics.geometric_mean([first[str(change)], *again]), change)
 
         return max(self.leaders(), key=worth, default={})
 
     def pairs(self) -> list[tuple[Measurement, Measurement]]:
         before = {one.labels["round"]: one for one in self._stage(CONFIRM, {})}
-        after = self._stage(CONFIRM, self.candidate()) if self.candidate() else []
+        after = self._stage(CONFIRM, candidate) if (candidate := self.candidate()) else []
         return [(before[one.labels["round"]], one) for one in after if one.labels["round"] in before]
 
     def speedup(self) -> Interval | None:
@@ -215,7 +215,7 @@ class Ledger:
             futile = speedup.high < _WINNING or (speedup.value < _WINNING and len(pairs) >= LOOKS[2])
             if futile or (self.wins() and precise):
                 return range(0)
-        wanted = min((look - len(pairs) for look in LOOKS if look > len(pairs)), default=0)
+        wanted = statistics.pairs_to_next_look(len(pairs))
         cost = spent / len(pairs) if pairs else self.look.info["seconds"]
         possible = self.candidate() and wanted * cost < seconds_left and len(rounds) - len(pairs) < 3
         return range(begun, begun + wanted if possible else 0)

@@ -9,13 +9,16 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from paceline import settings as settings_module
-from paceline.errors import UsageError
+from paceline.errors import UsageError, check_count
 from paceline.settings import Settings
 from paceline.tracking.study import DEFAULT_HOME
 from paceline.workload import Program
 
 HANG_SECONDS = 600.0
+DEFAULT_BUDGET_SECONDS = 600.0
 MOST_TRIALS = 20_000
+MOST_RETRAININGS = 100_000
+RESTARTS_NEED_RETRAIN = "restart_every applies where Paceline drives the retraining: use `paceline retrain`."
 STORED = ("settings", "steps", "budget", "max_memory", "hang_after")
 
 
@@ -50,11 +53,6 @@ def placeholders_of(programs: Iterable[Program]) -> list[str]:
     return list(dict.fromkeys(name for program in programs for name in program.placeholders))
 
 
-def check_count(name: str, value: object, least: int, most: int = 10**12) -> None:
-    if value is not None and (type(value) is not int or not least <= value <= most):
-        raise UsageError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
-
-
 def check(
     given: Shared, programs: Iterable[Program], *, default_budget: float | None = None, restarts: bool = False
 ) -> Options:
@@ -67,7 +65,7 @@ def check(
             raise UsageError(f"{name} must be a number of seconds above 0, not {seconds!r}.")
     settings = settings_module.parse(given.get("settings"), own=placeholders_of(programs))
     if "restart_every" in settings and not restarts:
-        raise UsageError("restart_every applies where Paceline drives the retraining: use `paceline retrain`.")
+        raise UsageError(RESTARTS_NEED_RETRAIN)
     return Options(
         settings=settings,
         steps=given.get("steps"),

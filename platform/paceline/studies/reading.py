@@ -85,8 +85,9 @@ def notes_on(recording: Recording, verdict: Verdict) -> list[str]:
 def study_notes(study: Study) -> list[str]:
     """What the study said of its cluster, and its failures by arm."""
     notes: list[str] = list(study.decided().get("cluster notes", []))
+    infos = study.infos()
     failed: dict[str, list[Path]] = defaultdict(list)
-    for folder, info in study.infos().items():
+    for folder, info in infos.items():
         if info["status"] == "failed" and study.plan["command"] != "run":
             failed[info["arm"]].append(folder)
     for arm, folders in failed.items():
@@ -98,8 +99,8 @@ def study_notes(study: Study) -> list[str]:
         notes.append(
             f"Left out, since their run.json is damaged: runs {', '.join(sorted(f.name for f in study.damaged))}."
         )
-    busy = [info for info in study.infos().values() if (info.get("other_cores") or 0) >= _OTHER_CORES]
-    if len(busy) > len(study.infos()) / 10:
+    busy = [info for info in infos.values() if (info.get("other_cores") or 0) >= _OTHER_CORES]
+    if len(busy) > len(infos) / 10:
         cores = max(info["other_cores"] for info in busy)
         notes.append(f"Other programs used up to {cores:.1f} cores during {len(busy)} of the runs.")
     return notes
@@ -122,30 +123,37 @@ def main_lines(recording: Recording, verdict: Verdict) -> tuple[LineTime, ...]:
     return tuple(line for line in lines if line.sure or not verdict.changes)[:5]
 
 
-def outcome_of(
-    study: Study, evidence: Evidence, suspects: Sequence[Suspect], notes: list[str], inspected: Evidence | None = None
-) -> Outcome:
-    """For a study about one script. `inspected` is a closer look than `evidence`, if there was one."""
-    recording, verdict = evidence.recording, evidence.verdict
-    clear, unmeasured, undecided = findings.closing_words(suspects, inspected or evidence)
+def outcome_of(study: Study, recording: Recording, verdict: Verdict, notes: Sequence[str]) -> Outcome:
+    """What every command reports. Each adds its own parts to it."""
     return Outcome(
         command=study.plan["command"],
         workload=study.plan["title"],
         runs=study.count_runs(),
         verdict=verdict,
         recording=recording,
+        asked=study.plan["options"]["settings"],
+        in_effect=recording.last("effect"),
+        environment=_environment(study, recording),
+        notes=(*notes, *study_notes(study)),
+    )
+
+
+def outcome_with_findings(
+    study: Study, evidence: Evidence, suspects: Sequence[Suspect], notes: list[str], inspected: Evidence | None = None
+) -> Outcome:
+    """For a study about one script. `inspected` is a closer look than `evidence`, if there was one."""
+    recording, verdict = evidence.recording, evidence.verdict
+    clear, unmeasured, undecided = findings.closing_words(suspects, inspected or evidence)
+    return replace(
+        outcome_of(study, recording, verdict, [*undecided, *notes, *notes_on(recording, verdict)]),
         lines=main_lines(recording, verdict),
         findings=tuple(findings.ranked(suspects)),
         no_sign_of=tuple(clear),
         not_measured=tuple(unmeasured),
-        asked=study.plan["options"]["settings"],
-        in_effect=recording.last("effect"),
-        environment=environment_of(study, recording),
-        notes=(*undecided, *notes, *notes_on(recording, verdict), *study_notes(study)),
     )
 
 
-def environment_of(study: Study, recording: Recording) -> dict[str, Any]:
+def _environment(study: Study, recording: Recording) -> dict[str, Any]:
     workload, process = study.plan["workloads"][0], recording.last("process")
     return {
         **recording.info.get("machine", {}),

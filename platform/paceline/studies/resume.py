@@ -6,7 +6,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from paceline.errors import UsageError
+from paceline.errors import UsageError, check_count
 from paceline.studies import options as shared
 from paceline.studies.conduct import carry_on
 from paceline.studies.load import reader_for, report
@@ -36,7 +36,7 @@ def resume(
     reader_for(command)
     found.infos()  # refuses a recording from a newer version, before anything is altered
     shared.check({"budget": budget}, [])
-    shared.check_count("trials", trials, 1, shared.MOST_TRIALS)
+    check_count("trials", trials, 1, shared.MOST_TRIALS)
     if command == "run":
         raise UsageError(
             f"{found.name} is a real training, which only its script can resume. `paceline report` reads it."

@@ -9,7 +9,7 @@ import random
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Unpack
 
-from paceline.errors import UsageError
+from paceline.errors import UsageError, check_count
 from paceline.runner.request import Request
 from paceline.studies import options as shared
 from paceline.studies.conduct import conduct
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from paceline.result import Result
 
 ONE_PROCESS, FRESH, RESTARTED = "one process", "fresh processes", "restarted"
-MOST_RETRAININGS = 100_000
 _REPEATS = 3
 # Repeats that were not asked for are made only while they are cheap.
 _CHEAP_SECONDS = 60
@@ -43,8 +42,8 @@ def retrain(
         result = paceline.retrain(train, times=50)
         print(result.arms[["name", "shape", "slowdown"]])
     """
-    shared.check_count("times", times, 2, MOST_RETRAININGS)
-    shared.check_count("repeats", repeats, 1, 100)
+    check_count("times", times, 2, shared.MOST_RETRAININGS)
+    check_count("repeats", repeats, 1, 100)
     named = workload if isinstance(workload, Mapping) else {"": workload}
     if not named:
         raise UsageError("Give at least one workload.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -37,8 +37,7 @@ class _Measured:
 
 def _whole_retrainings(recording: Recording) -> pd.DataFrame:
     table = by_retraining(recording)
-    cut = not recording.finished or recording.last("stopped").get("reason") == "time"
-    return table[:-1] if cut and len(table) > 1 else table
+    return table[:-1] if recording.cut_by_clock and len(table) > 1 else table
 
 
 def _measure(study: Study) -> dict[str, dict[str, _Measured]]:
@@ -53,7 +52,7 @@ def _measure(study: Study) -> dict[str, dict[str, _Measured]]:
         if len(recording.steps) and (recording.finished or labels["way"] == ONE_PROCESS):
             grouped[key].append(Recording(folder))  # a copy that holds no steps in memory
             if labels["way"] == ONE_PROCESS:
-                worsened[key].append(judge(recording).shape in _WORSENING)
+                worsened[key].append(judge(recording).worsens)
             table = _whole_retrainings(recording)
             tables[key][labels["repeat"]].append(table.set_axis(table.index + labels["first"]))
     measured: dict[str, dict[str, _Measured]] = defaultdict(dict)
@@ -183,18 +182,10 @@ def read(study: Study) -> Outcome:
     asked = study.plan["options"]["times"]
     if (done := min(len(ways[ONE_PROCESS].repeats[0]) for ways in measured.values())) < asked:
         notes.append(f"Only {done} of the {asked} retrainings were made before the study ended.")
-    return Outcome(
-        command="retrain",
-        workload=study.plan["title"],
-        runs=study.count_runs(),
-        recording=recording,
-        verdict=verdict,
+    return replace(
+        reading.outcome_of(study, recording, verdict, notes),
         headline=worst.name,
         lines=reading.main_lines(recording, verdict) if verdict.changes else (),
-        asked=study.plan["options"]["settings"],
-        in_effect=recording.last("effect"),
-        environment=reading.environment_of(study, recording),
         arms=reading.with_failures(study, [_arm(way, ways) for ways in measured.values() for way in ways]),
         restarts=tuple(one for workload, ways in measured.items() for one in _restarts(workload, ways)),
-        notes=(*notes, *reading.study_notes(study)),
     )

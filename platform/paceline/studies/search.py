@@ -95,9 +95,7 @@ class Search:
         """The next trial: one that the user has queued, one of `first`, or Optuna's. None if all are tried."""
         trials = self.study.get_trials(False)
         if not any(trial.state == TrialState.WAITING for trial in trials):
-            tried = {
-                str(self._identity(one.params)): one for one in trials if len(one.params) == len(self._distributions)
-            }
+            tried = {str(self._identity(one.params)) for one in trials if len(one.params) == len(self._distributions)}
             fresh = (point for point in first if str(self._identity(point)) not in tried and self.allows(point))
             if (point := next(fresh, None) or self._propose(trials, tried)) is None:
                 return None
@@ -106,7 +104,7 @@ class Search:
         self._asked[trial.number] = trial
         return trial.number, dict(trial.params)
 
-    def _propose(self, trials: list[optuna.trial.FrozenTrial], tried: dict[str, Any]) -> Settings | None:
+    def _propose(self, trials: list[optuna.trial.FrozenTrial], tried: set[str]) -> Settings | None:
         """Samplers repeat themselves in a small space. A copy of the study absorbs the repeats."""
         samplers = (
             optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=len(trials)),

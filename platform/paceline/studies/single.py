@@ -39,5 +39,5 @@ def read(study: Study) -> Outcome:
     suspects = suspects_in(evidence)
     if any(one.suspicion.remedies for one in suspects):
         notes.append(f"`paceline diagnose --from {study.name} {info['workload']}` tests these suspects.")
-    outcome = reading.outcome_of(study, evidence, suspects, notes)
+    outcome = reading.outcome_with_findings(study, evidence, suspects, notes)
     return dataclasses.replace(outcome, exit_code=info.get("exit_code"), ranks=tuple(ranks))

@@ -11,7 +11,7 @@ import numpy as np
 from paceline.analysis import proof as proofs
 from paceline.analysis.findings import Suspect
 from paceline.analysis.proof import PROVING_GAIN, Proof
-from paceline.analysis.statistics import LOOKS
+from paceline.analysis.statistics import LOOKS, pairs_to_next_look
 from paceline.analysis.stretch import Pace, Stretch, stretch_for
 from paceline.causes import all_causes
 from paceline.causes._base import Remedy
@@ -63,7 +63,7 @@ class SwitchTest:
     def seconds_to_next_look(self) -> float:
         done = len(self._pairs)
         each = self._spent / done + 0.2 if done else 1.5 * self.run_seconds
-        return (min(look for look in LOOKS if look > done) - done) * each
+        return pairs_to_next_look(done) * each
 
     @property
     def seconds_to_flip(self) -> float:

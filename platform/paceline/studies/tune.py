@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from paceline import settings
-from paceline.errors import UsageError
+from paceline.errors import UsageError, check_count
 from paceline.redaction import redact
 from paceline.runner.request import Request
 from paceline.settings import Settings
@@ -53,8 +53,8 @@ def tune(
     """
     program = prepare(workload)
     checked = shared.check(options, [program])
-    shared.check_count("trials", trials, 1, shared.MOST_TRIALS)
-    shared.check_count("times", times, 2, 100_000)
+    check_count("trials", trials, 1, shared.MOST_TRIALS)
+    check_count("times", times, 2, shared.MOST_RETRAININGS)
     parsed = None if space is None else spaces.parse(space, program.placeholders)
     checked = dataclasses.replace(checked, settings=_first_values(program, parsed) | checked.settings, storage=storage)
     if storage is not None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
+from dataclasses import replace
 
-import numpy as np
-
+from paceline.analysis import statistics
 from paceline.analysis.measurement import Measurement
-from paceline.analysis.statistics import LOOKS, Interval
+from paceline.analysis.statistics import Interval
 from paceline.analysis.verdict import judge
 from paceline.errors import PacelineError
 from paceline.outcome import Arm, Outcome, Tuning
@@ -23,7 +23,7 @@ from paceline.tracking.study import Study
 def _arm(ledger: Ledger, runs: list[Measurement], speedup: Interval | None) -> Arm:
     shape = Counter(one.shape for one in runs).most_common(1)[0][0]
     typical = next(one for one in runs if one.shape == shape)
-    rate = float(np.exp(np.log([ledger.rate(one) for one in runs]).mean()))
+    rate = statistics.geometric_mean([ledger.rate(one) for one in runs])
     return Arm(
         name=show(typical.labels["change"]) or "as it is",
         runs=len(runs),
@@ -65,7 +65,7 @@ def read(study: Study) -> Outcome:
         best=best,
         candidate=ledger.candidate(),
         speedup=speedup,
-        pairs=max((count for count in LOOKS if count <= len(pairs)), default=0),
+        pairs=statistics.pairs_at_last_look(len(pairs)),
         space=search["space"],
         left_out=search["left_out"],
         importance=decided.get("importance", {}),
@@ -78,16 +78,8 @@ def read(study: Study) -> Outcome:
     )
     sides = [[pair[side] for pair in pairs] for side in (0, 1)] if pairs else [ledger.baselines()]
     verdict = judge(recording)
-    return Outcome(
-        command="tune",
-        workload=study.plan["title"],
-        runs=study.count_runs(),
-        verdict=verdict,
-        recording=recording,
-        asked=plan["settings"],
-        in_effect=look.effect,
-        environment=reading.environment_of(study, recording),
+    return replace(
+        reading.outcome_of(study, recording, verdict, [*notes, *reading.notes_on(recording, verdict)]),
         arms=tuple(_arm(ledger, runs, speedup if side else None) for side, runs in enumerate(sides)),
         tuning=tuning,
-        notes=(*notes, *reading.notes_on(recording, verdict), *reading.study_notes(study)),
     )

@@ -96,9 +96,8 @@ class Study:
         empty = [
             f for f, info in infos.items() if info["status"] == "out_of_time" and not any(f.glob("process-*/rows.bin"))
         ]
-        whole -= {
-            f for f in whole if infos[f]["labels"].get("block") in {infos[one]["labels"].get("block") for one in empty}
-        }
+        spoiled = {infos[folder]["labels"].get("block") for folder in empty}
+        whole -= {folder for folder in whole if infos[folder]["labels"].get("block") in spoiled}
         for folder, info in infos.items():
             if info["status"] == "running" or (folder not in whole and info["status"] != LOST):
                 files.write_json(
