@@ -1,11 +1,12 @@
 """Can Paceline's figures be believed?
 
-    python benchmarks/fidelity.py [distortion] [itself] [headroom] [grid]
+    python benchmarks/fidelity.py [distortion] [itself] [headroom] [grid] [rerun]
 
 distortion  a script's step time by its own clock, in a study (forked and cold) against plain python
 itself      what `compare` says of a script against itself, 20 times over
 headroom    the predicted most that faster compute could gain, against a real change: one thread to two
 grid        the winner of 20 trials against the best point of the full grid
+rerun       what `tune` claims on the healthy cases, against `paceline run` with and without its settings
 """
 
 import itertools
@@ -19,6 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import common
+import corpus
 import paceline
 from paceline.analysis.statistics import speedup
 from paceline.report.words import ratio
@@ -128,8 +130,24 @@ def grid(folder, tunes=3):
         print(f"20 trials chose {winner}: {share:.0%} of the best of {len(arms)} points", flush=True)
 
 
+def rerun(folder, pairs=4):
+    options = {"home": folder, "quiet": True}
+    for case in (one for one in corpus.load() if not one.cause and one.script.parent == corpus.CASES.resolve()):
+        tuned = paceline.tune(case.script, trials=12, **options)
+        if not tuned.best:
+            print(f"{case.name}: nothing recommended", flush=True)
+            continue
+        seconds = {None: [], tuned.settings_file: []}
+        for pair in range(pairs):
+            for settings in list(seconds)[:: 1 if pair % 2 else -1]:
+                steps = paceline.run(case.script, settings=settings, **options).timeline[1:]
+                seconds[settings].append(steps["step_ms"].sum() / steps["samples"].sum())
+        again = ratio(speedup(*seconds.values()))
+        print(f"{case.name}: {tuned.best} was said to give {ratio(tuned.speedup)}; reruns gave {again}", flush=True)
+
+
 def main():
-    checks = {check.__name__: check for check in (distortion, itself, headroom, grid)}
+    checks = {check.__name__: check for check in (distortion, itself, headroom, grid, rerun)}
     parser = common.parser(__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", type=checks.__getitem__)
     for check in parser.parse_args().checks or checks.values():

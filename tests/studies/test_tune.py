@@ -1,11 +1,16 @@
+import itertools
 import subprocess
 
+import numpy as np
 import optuna
 import pytest
 
-from paceline import UsageError
+from paceline import UsageError, files
 from paceline.studies import space
-from support import PRELUDE, SGD, command, paceline, read, write_script
+from paceline.studies.ledger import Ledger
+from paceline.studies.tune import TRIMMING_ROUNDS
+from paceline.tracking.study import Study
+from support import PRELUDE, SGD, command, paceline, read, synthetic_recording, write_script
 
 # Only "good" may win: the others collapse late, learn nothing, diverge, crash or are hopeless.
 MODES = """
@@ -17,6 +22,12 @@ for step in range(150):
     update(optimizer)
     late = 0.05 if step >= 135 else 0
     time.sleep({"plain": 0.012, "good": 0.003, "collapse": late, "hopeless": 0.1}.get(mode, 0))
+"""
+TWO_FLAGS = """
+import sys, time
+for _ in range(20):
+    update(optimizer)
+    time.sleep(float(sys.argv[1]) + float(sys.argv[2]))
 """
 
 
@@ -83,3 +94,57 @@ def test_a_wrong_space_is_refused_by_file_and_key(tmp_path, typed, words):
     (tmp_path / "space.toml").write_text(typed)
     with pytest.raises(UsageError, match=rf"space\.toml: .*{words}"):
         space.parse(tmp_path / "space.toml", ())
+
+
+def trimmed(tmp_path, seconds_for, leader):
+    """The candidate of a study whose one trial is `leader`, once the runs that the ledger asks for are made."""
+    plan = {"options": {"times": None, "steps": None, "max_memory": None, "budget": None}}
+    study, numbers = Study.create(tmp_path, "tune", "made", plan), itertools.count(1)
+
+    def make(role, change, **labels):
+        seconds, loss = seconds_for(change)
+        folder = study.folder / "runs" / f"{next(numbers):04}"
+        info = synthetic_recording(folder, {"forward": np.full(100, seconds)}, loss=loss).info
+        files.write_json(folder / "run.json", info | {"labels": {"role": role, "change": change, **labels}})
+
+    make("look", {})
+    make("trial", leader, trial=0)
+    ledger, tried = Ledger(study), None
+    while (leader := ledger.candidate()) != tried and (simpler := ledger.simpler_than(leader)):
+        for number, change in itertools.product(range(TRIMMING_ROUNDS), [leader, *simpler]):
+            make("trim", change, after=1, of=leader, round=number)
+        ledger.update()
+        tried = leader
+    return ledger.candidate()
+
+
+@pytest.mark.parametrize(
+    ("seconds_for", "kept"),
+    [
+        pytest.param(lambda c: (0.01 if "threads" in c else 0.05, 1), [{"threads"}], id="passengers"),
+        pytest.param(lambda c: (0.05 / 1.5 ** len(c), 1), [{"dtype", "threads", "workers"}], id="all needed"),
+        pytest.param(
+            lambda c: (0.01 if {"threads", "workers"} & set(c) else 0.05, 1), [{"threads"}, {"workers"}], id="either"
+        ),
+        pytest.param(
+            lambda c: (0.01 if "threads" in c else 0.05, 9 if "threads" in c and "workers" not in c else 1),
+            [{"threads", "workers"}],
+            id="one keeps the loss down",
+        ),
+    ],
+)
+def test_a_winner_keeps_only_the_settings_that_it_needs(tmp_path, seconds_for, kept):
+    assert set(trimmed(tmp_path, seconds_for, {"dtype": "bfloat16", "threads": 1, "workers": 2})) in kept
+
+
+def test_a_flag_that_gains_nothing_is_not_recommended_beside_one_that_does(tmp_path):
+    write_script(tmp_path, PRELUDE, SGD, TWO_FLAGS)
+    (tmp_path / "space.toml").write_text("wait = [0.03, 0.004]\ncost = [0.006, 0.009]\n")
+    script = ["train.py", "{wait}", "{cost}"]
+    assert paceline("tune", "--space", "space.toml", "--trials", 1, *script, cwd=tmp_path).returncode == 0
+    study = optuna.load_study(study_name=None, storage=f"sqlite:///{tmp_path}/.paceline/optuna.db")
+    study.enqueue_trial({"wait": 0.004, "cost": 0.009})
+    done = paceline("resume", "--trials", 2, "--json", "out.json", cwd=tmp_path)
+    result = read(tmp_path / "out.json")
+    assert result["trial_results"][1]["settings"] == {"wait": 0.004, "cost": 0.009}, done.stderr
+    assert result["best"] == {"wait": 0.004}

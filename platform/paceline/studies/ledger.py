@@ -13,7 +13,8 @@ from paceline.analysis.statistics import LOOKS, Interval
 from paceline.outcome import Trial
 from paceline.recording import Recording
 from paceline.settings import Settings
-from paceline.studies.tune import CONFIRM, LOOK, SELECT, SPREAD, TRIAL
+from paceline.studies.space import changes_arithmetic
+from paceline.studies.tune import CONFIRM, LOOK, SELECT, SPREAD, TRIAL, TRIM, TRIMMING_ROUNDS
 from paceline.tracking.study import Study
 
 LOSS_TOLERANCE = 0.05
@@ -21,7 +22,10 @@ LOSS_TOLERANCE = 0.05
 _WINNING, _SURELY = 1.12, 1.04
 # A further setting has to earn this much, since the simpler change is the safer one.
 _PRICE_OF_A_SETTING = 1.04
+_PRICE_OF_NEW_ARITHMETIC = 1.08
 _LEADERS = 3
+# One run of a trial under this share of the leader's speed is too far behind for luck to explain.
+_NEAR = 0.7
 
 
 class Ledger:
@@ -117,6 +121,19 @@ class Ledger:
         gaps = (self._loss_gap(one) for one in self.by_role[TRIAL][-64:] if not one.cut)
         return not self.by_role[SPREAD] and any(gap and math.inf > gap[0] > gap[1] for gap in gaps)
 
+    def _violations(self, run: Measurement) -> tuple[dict[str, float], list[str]]:
+        """By how much it exceeds each constraint, and those that it breaks in words."""
+        excess, reasons = {}, []
+        if (gap := self._loss_gap(run)) is not None:
+            excess["loss"] = min(gap[0] - gap[1], 1e30)
+            if excess["loss"] > 0:
+                reasons.append("its loss is not a number" if gap[0] == math.inf else f"its loss is {gap[0]:.3g} higher")
+        if self._plan["max_memory"] and run.peak_bytes:
+            excess["memory"] = run.peak_bytes - self._plan["max_memory"]
+            if excess["memory"] > 0:
+                reasons.append(f"it used {run.peak_bytes / 2**20:,.0f} MB")
+        return excess, reasons
+
     def judged(self, number: int) -> tuple[Trial, str, dict[str, float]]:
         """A trial, its run, and by how much it exceeds each constraint."""
         run = self.by_trial[number]
@@ -128,15 +145,7 @@ class Ledger:
             return Trial(number=number, settings=change, state=state, reason=reason, node=node), run.folder.name, {}
         assert self.look is not None
         speedup = self.rate(run) / self._baseline_rate(node)
-        excess, reasons = {}, []
-        if (gap := self._loss_gap(run)) is not None:
-            excess["loss"] = min(gap[0] - gap[1], 1e30)
-            if excess["loss"] > 0:
-                reasons.append("its loss is not a number" if gap[0] == math.inf else f"its loss is {gap[0]:.3g} higher")
-        if self._plan["max_memory"] and run.peak_bytes:
-            excess["memory"] = run.peak_bytes - self._plan["max_memory"]
-            if excess["memory"] > 0:
-                reasons.append(f"it used {run.peak_bytes / 2**20:,.0f} MB")
+        excess, reasons = self._violations(run)
         state = "pruned" if run.cut else "infeasible" if reasons else "complete"
         # In the first node's terms, so that trials on unlike nodes can be ranked.
         rate = speedup * self._baseline_rate(self.look.labels.get("node"))
@@ -169,7 +178,7 @@ class Ledger:
             one for one in self.trials() if one.state == "complete" and one.settings and (one.speedup or 0) > _SURELY
         ]
         gains.sort(key=lambda one: -_worth(one.speedup or 0, one.settings))
-        near = [one for one in gains if (one.speedup or 0) > 0.7 * (gains[0].speedup or 0)]
+        near = [one for one in gains if (one.speedup or 0) > _NEAR * (gains[0].speedup or 0)]
         chosen = [*near[:_LEADERS], *sorted(near, key=lambda one: len(one.settings))[:1]]
         return [one.settings for one in {one.number: one for one in chosen}.values()]
 
@@ -178,6 +187,38 @@ class Ledger:
         return [one for one in runs if one.labels["change"] == change]
 
     def candidate(self) -> Settings:
+        """The best of the leaders, less the settings that it does as well without."""
+        change = self._leader()
+        while (simpler := self._trimmed(change)) is not None:
+            change = simpler
+        return change
+
+    def simpler_than(self, change: Settings) -> list[Settings]:
+        """It without each of its settings, unless a trial has already shown that to be far worse."""
+        if len(change) < 2:
+            return []
+        trials = self.trials()
+        best = max(one.speedup or 0 for one in trials if one.state == "complete")
+        worse = [one.settings for one in trials if one.state != "complete" or (one.speedup or 0) < _NEAR * best]
+        return [one for name in change if (one := _without(name, change)) not in worse]
+
+    def _trimmed(self, change: Settings) -> Settings | None:
+        """One setting at a time: two can each be needless only because the other is there."""
+
+        def rates(of: Settings) -> dict[int, float]:
+            runs = (one for one in self._stage(TRIM, of) if one.labels["of"] == change)
+            return {one.labels["round"]: self.rate(one) for one in runs if not self._violations(one)[1]}
+
+        whole, worths = rates(change), {}
+        for name in change:
+            ratios = [rate / whole[number] for number, rate in rates(_without(name, change)).items() if number in whole]
+            if len(ratios) == TRIMMING_ROUNDS:
+                price = _PRICE_OF_NEW_ARITHMETIC if changes_arithmetic(name, ()) else _PRICE_OF_A_SETTING
+                worths[name] = price * statistics.geometric_mean(ratios)
+        needless = max(worths, key=worths.__getitem__, default=None)
+        return _without(needless, change) if needless is not None and worths[needless] > 1 else None
+
+    def _leader(self) -> Settings:
         first = {str(one.settings): one.speedup or 0 for one in self.trials()}
 
         def worth(change: Settings) -> float:
@@ -219,6 +260,10 @@ class Ledger:
         cost = spent / len(pairs) if pairs else self.look.info["seconds"]
         possible = self.candidate() and wanted * cost < seconds_left and len(rounds) - len(pairs) < 3
         return range(begun, begun + wanted if possible else 0)
+
+
+def _without(name: str, change: Settings) -> Settings:
+    return {key: value for key, value in change.items() if key != name}
 
 
 def _worth(speedup: float, change: Settings) -> float:

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from paceline.result import Result
     from paceline.studies.search import Search
 
-LOOK, BASELINE, SPREAD, TRIAL, SELECT, CONFIRM = "look", "baseline", "spread", "trial", "select", "confirm"
+LOOK, BASELINE, SPREAD, TRIAL = "look", "baseline", "spread", "trial"
+SELECT, TRIM, CONFIRM = "select", "trim", "confirm"
+TRIMMING_ROUNDS = 3
 _LONGEST_TRIAL_SECONDS = 120
 # A trial that has taken this much longer than the best needs for the same samples cannot win.
 _HOPELESS = 1.7
@@ -102,6 +104,12 @@ class _Tuner:
             pass
         self._ledger.update()
 
+    def _hopeless_after(self, change: Settings) -> float | None:
+        """In seconds."""
+        if not change or self._plan["times"]:
+            return None
+        return _HOPELESS * self._ledger.seconds_for_best() * self._ledger.length_of(change) + 0.5
+
     def run(self) -> None:
         from paceline.analysis.evidence import Evidence
         from paceline.studies.reading import insist_on_steps
@@ -154,14 +162,10 @@ class _Tuner:
                 batch.append(asked)
             if not batch:
                 return
-            limit = ledger.seconds_for_best()
             blocks = []
             for number, point in batch:
                 change = identity(point)
-                seconds = (
-                    _HOPELESS * limit * ledger.length_of(change) + 0.5 if change and not self._plan["times"] else None
-                )
-                request = self._request(TRIAL, change, {"trial": number}, seconds=seconds)
+                request = self._request(TRIAL, change, {"trial": number}, seconds=self._hopeless_after(change))
                 blocks += [] if number in ledger.by_trial else [[request]]
             self._run(blocks, f"trial {batch[-1][0] + 1} of {self._plan['trials']}", new=True)
             if ledger.needs_spread():
@@ -174,16 +178,28 @@ class _Tuner:
         """The best of many noisy runs is partly luck. So choose again among the leaders, then test afresh."""
         lab, ledger = self._lab, self._ledger
         stage = {"after": len(ledger.by_trial)}
-        if (
-            not ledger.confirming
-            and len(leaders := ledger.leaders()) > 1
-            and lab.seconds_left() > ledger.seconds_to_conclude()
-        ):
+        if self._may_choose() and len(leaders := ledger.leaders()) > 1:
             rounds = range(_SELECTION_ROUNDS)
             blocks = [[self._request(SELECT, one, stage | {"round": n}) for one in leaders] for n in rounds]
             self._run(blocks, "choosing among the leaders")
+        self._trim(stage)
         while rounds := ledger.rounds_to_confirm(lab.seconds_left() if lab.options.budget else math.inf):
             pair: tuple[Settings, ...] = ({}, ledger.candidate())
             self._run(
                 [[self._request(CONFIRM, one, stage | {"round": n}) for one in pair] for n in rounds], "confirming"
             )
+
+    def _may_choose(self) -> bool:
+        return not self._ledger.confirming and self._lab.seconds_left() > self._ledger.seconds_to_conclude()
+
+    def _trim(self, stage: dict[str, int]) -> None:
+        """A setting that gains nothing can ride along with one that does. Try the leader without each."""
+        tried = None
+        while (leader := self._ledger.candidate()) != tried and (simpler := self._ledger.simpler_than(leader)):
+            for number in range(TRIMMING_ROUNDS):
+                if not self._may_choose():
+                    return
+                labels = stage | {"of": leader, "round": number}
+                without = [self._request(TRIM, one, labels, seconds=self._hopeless_after(one)) for one in simpler]
+                self._run([[self._request(TRIM, leader, labels), *without]], "checking that each setting is needed")
+            tried = leader
