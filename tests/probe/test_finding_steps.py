@@ -277,7 +277,7 @@ def test_the_probes_memory_stays_flat(record):
 
 
 def test_a_bug_in_the_probe_is_recorded_and_the_training_goes_on(record):
-    sabotage = "import paceline.probe.tracker as t\nt._pack = None\nfor _ in range(5): update(optimizer)"
-    with pytest.raises(AssertionError, match="'NoneType' object is not callable") as caught:
+    sabotage = "import paceline.probe.tracker as t\nt.EMPTY_ROW = None\nfor _ in range(5): update(optimizer)"
+    with pytest.raises(AssertionError, match="'NoneType' object has no attribute 'copy'") as caught:
         record(PRELUDE, SGD, sabotage)
     assert "in _row" in str(caught.value)  # the probe's own record, from a run that finished

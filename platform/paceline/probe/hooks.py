@@ -14,7 +14,7 @@ from torch.utils.data._utils import fetch
 
 from paceline.probe import frames
 from paceline.probe.patching import uncompiled, wrap
-from paceline.probe.tracker import NAN, Feed, first_batch
+from paceline.probe.tracker import NAN, Feed, Tracker, first_batch
 
 if TYPE_CHECKING:
     from paceline.probe.session import Probe
@@ -23,6 +23,8 @@ _compiling = torch.compiler.is_dynamo_compiling
 
 
 def install(probe: Probe) -> None:
+    for method in (Tracker.begin_call, Tracker.begin_backward, Tracker.end_backward):
+        uncompiled(method)
     _watch_modules(probe)
     _watch_backward(probe)
     _watch_optimizers(probe)
@@ -41,12 +43,18 @@ def _watch_modules(probe: Probe) -> None:
     def _(original: Any) -> Any:
         def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             run = self._compiled_call_impl or self._call_impl
-            if not _compiling() and tracker.waiting and begin(self, args, kwargs):
-                try:
-                    return run(*args, **kwargs)
-                finally:
+            if _compiling() or not tracker.waiting:
+                return run(*args, **kwargs)
+            evaluates = False
+            try:
+                evaluates = tracker.begin_call(self, args, kwargs)
+            except Exception as error:
+                probe.absorb(error)
+            try:
+                return run(*args, **kwargs)
+            finally:
+                if evaluates:
                     end()
-            return run(*args, **kwargs)
 
         return call
 
@@ -77,17 +85,24 @@ def _watch_modules(probe: Probe) -> None:
 
 def _watch_backward(probe: Probe) -> None:
     tracker = probe.tracker
-    begin, end = probe.shielded(tracker.begin_backward), probe.shielded(tracker.end_backward)
 
     def timed(original: Any, loss: Any, args: Any, kwargs: Any) -> Any:
-        if not begin():
+        outermost = False
+        try:
+            outermost = tracker.begin_backward()
+        except Exception as error:
+            probe.absorb(error)
+        if not outermost:
             return original(*args, **kwargs)
         try:
             result = original(*args, **kwargs)
         except BaseException:
             tracker.abandon()
             raise
-        end(loss)
+        try:
+            tracker.end_backward(loss)
+        except Exception as error:
+            probe.absorb(error)
         return result
 
     uncompiled(timed, callees=False)
@@ -117,16 +132,21 @@ def _watch_backward(probe: Probe) -> None:
 
 def _watch_optimizers(probe: Probe) -> None:
     tracker = probe.tracker
-    begin, end = probe.shielded(tracker.begin_update), probe.shielded(tracker.end_update)
 
     # Dynamo cannot trace sys._getframe, so it runs torch's hook loop eagerly and compiles the rest.
     @uncompiled
     def before(optimizer: Any, args: Any, kwargs: Any) -> None:
-        begin(sys._getframe(1))
+        try:
+            tracker.begin_update(sys._getframe(1))
+        except Exception as error:
+            probe.absorb(error)
 
     @uncompiled
     def after(optimizer: Any, args: Any, kwargs: Any) -> None:
-        end(optimizer, sys._getframe(1))
+        try:
+            tracker.end_update(optimizer, sys._getframe(1))
+        except Exception as error:
+            probe.absorb(error)
 
     register_optimizer_step_pre_hook(before)
     register_optimizer_step_post_hook(after)

@@ -89,15 +89,21 @@ class Probe:
             try:
                 return function(*args)
             except Exception as error:
-                if _raised_by_signal_handler(error):
-                    raise
-                self.fail()
+                self.absorb(error)
                 return None
 
         return call
 
+    def absorb(self, error: Exception) -> None:
+        """The shield itself, for the hooks of every step: they catch in place, to spare a frame."""
+        if _raised_by_signal_handler(error):
+            raise error
+        if not self.failed:
+            self.fail()
+
     def fail(self) -> None:
         self.failed = True
+        self.tracker.halt()
         self.stream.emit("failure", traceback=traceback.format_exc())
         self.stream.flush()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import struct
 import time
@@ -23,7 +24,11 @@ ROW_FIELDS = (
     ("kind", "b"),
     ("loader", "b"),
 )
-ROW = struct.Struct("<" + "".join(code for _, code in ROW_FIELDS))
+_ROW_CODES, _ROW_WIDTH = "".join(code for _, code in ROW_FIELDS), len(ROW_FIELDS)
+# A row in memory is a list of those fields with the end moved last, so that a phase's number is its place.
+LOSS, SAMPLES, ELEMENTS, SOURCE, KIND, LOADER, END = range(len(PHASES), _ROW_WIDTH)
+EMPTY_ROW: list[float] = [*[0.0] * len(PHASES), math.nan, math.nan, math.nan, 0, 0, 0, 0.0]
+_ROWS_AT_ONCE = 32
 # For a row, by its number: its phases as the GPU went through them, and how long the GPU was busy.
 DEVICE_FIELDS = (("row", "q"), *((phase, "f") for phase in PHASES), ("busy", "f"))
 DEVICE_ROW = struct.Struct("<" + "".join(code for _, code in DEVICE_FIELDS))
@@ -45,7 +50,8 @@ class Stream:
 
     def __init__(self, root: str) -> None:
         self.root = root
-        self.rows: list[bytes] = []
+        # One row after another. Packing each as it ends, with cold caches, would cost ten times as much.
+        self.rows: list[float] = []
         self.device_rows: list[bytes] = []
         self.events: list[dict[str, Any]] = []
         self.in_worker = False
@@ -74,7 +80,7 @@ class Stream:
                 _append(os.path.join(self.root, "workers.jsonl"), lines.encode())
             else:
                 _append(os.path.join(self._own_folder(), "events.jsonl"), lines.encode())
-                _append(os.path.join(self._own_folder(), "rows.bin"), b"".join(rows))
+                _append(os.path.join(self._own_folder(), "rows.bin"), _packed(rows))
                 _append(os.path.join(self._own_folder(), "device.bin"), b"".join(device_rows))
         except OSError as error:
             # After a partial write later rows would be misaligned, so stop for good.
@@ -87,6 +93,15 @@ class Stream:
             _mkdir(folder)
             self._folder = folder
         return self._folder
+
+
+def _packed(rows: list[float]) -> bytes:
+    fields = [0.0, *rows]
+    fields[:-1:_ROW_WIDTH] = rows[END::_ROW_WIDTH]  # each end goes to the front of its row
+    del fields[-1]
+    size = _ROWS_AT_ONCE * _ROW_WIDTH
+    parts = (fields[start : start + size] for start in range(0, len(fields), size))
+    return b"".join(struct.pack("<" + _ROW_CODES * (len(part) // _ROW_WIDTH), *part) for part in parts)
 
 
 def _take(buffer: list[Any]) -> list[Any]:

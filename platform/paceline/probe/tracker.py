@@ -21,20 +21,27 @@ from paceline.probe.losses import LateLosses
 from paceline.probe.stream import (
     BACKWARD,
     DATA,
+    ELEMENTS,
+    EMPTY_ROW,
+    END,
     EVALUATION,
     FORWARD,
+    KIND,
+    LOADER,
+    LOSS,
     MANUAL,
     OPTIMIZER,
     OTHER,
     PASS,
-    ROW,
+    SAMPLES,
+    SOURCE,
     UPDATE,
     Stream,
     clock,
 )
 
 NAN = math.nan
-_pack, _Tensor, _grad_enabled = ROW.pack, torch.Tensor, torch.is_grad_enabled
+_Tensor, _grad_enabled = torch.Tensor, torch.is_grad_enabled
 # An optimizer that lets this many passes go by is not what updates the weights.
 LONGEST_ACCUMULATION = 1024
 
@@ -71,11 +78,11 @@ class Tracker:
         self.reset()
 
     def reset(self) -> None:
+        self._keep: Callable[[list[float]], None] = self.stream.rows.extend
         self.thread = get_ident()
         self.phase = OTHER
         self.mark = clock()
-        self.spent = [0.0] * 6
-        self.loss = self.samples = self.elements = NAN
+        self.row = EMPTY_ROW.copy()
         self.row_count = self.steps = 0
         # `on_step` is called at the first step boundary after this time.
         self.due = 0.0
@@ -86,7 +93,6 @@ class Tracker:
         self.manual = False
 
         self.feed = self.training_feed = Feed()
-        self.from_loader = False
         self.last_wait = 0.0
         self.held: tuple[float, float, float] | None = None
         self.evaluated: tuple[float, float] | None = None
@@ -104,16 +110,21 @@ class Tracker:
         self.update_frame = 0
         self.unscaled: Any = None
 
+    def halt(self) -> None:
+        """Record nothing more. The hooks go on calling, so that they need not ask first."""
+        self._keep, self.due = lambda row: None, math.inf
+        self.device = self.loss_watcher = None
+
     def enter(self, phase: int) -> None:
         now = clock()
-        self.spent[self.phase] += now - self.mark
+        self.row[self.phase] += now - self.mark
         if self.device is not None:
             self.device.mark(self.phase)
         self.mark, self.phase = now, phase
 
     def restart_clock(self) -> None:
         """Leave the time since the last row out of the next: it is not training."""
-        self.spent = [0.0] * 6
+        self.row[:LOSS] = EMPTY_ROW[:LOSS]
         self.mark = clock()
         self.held = self.evaluated = None
         if self.device is not None:
@@ -157,35 +168,35 @@ class Tracker:
             if (batch := first_batch(args)) is None and (batch := first_batch(kwargs)) is None:
                 return False
             shape = batch.shape
-        if type(size := shape[0]) is int:  # symbolic while a tracer runs
-            self.samples, self.elements = size, math.prod(shape)
+        if type(size := shape[0]) is int and type(elements := batch.numel()) is int:  # symbolic while a tracer runs
+            self.row[SAMPLES], self.row[ELEMENTS] = size, elements
         return False
 
     def _begin_evaluation(self) -> None:
         self.enter(EVALUATION)
-        spent = self.spent
+        row = self.row
         if self.evaluated is not None:
             # Loading and metrics between two evaluation calls are evaluation too.
-            data, other = spent[DATA] - self.evaluated[0], spent[OTHER] - self.evaluated[1]
+            data, other = row[DATA] - self.evaluated[0], row[OTHER] - self.evaluated[1]
         else:
-            data, other = (min(self.last_wait, spent[DATA]) if self.feed.sizes else 0.0), 0.0
+            data, other = (min(self.last_wait, row[DATA]) if self.feed.sizes else 0.0), 0.0
         if self.feed.sizes:
-            self.held = (data, spent[EVALUATION] + other, self.feed.sizes.popleft())
-        spent[DATA] -= data
-        spent[OTHER] -= other
-        spent[EVALUATION] += data + other
+            self.held = (data, row[EVALUATION] + other, self.feed.sizes.popleft())
+        row[DATA] -= data
+        row[OTHER] -= other
+        row[EVALUATION] += data + other
 
     def end_evaluation(self) -> None:
         self.enter(OTHER)
-        self.evaluated = (self.spent[DATA], self.spent[OTHER])
+        self.evaluated = (self.row[DATA], self.row[OTHER])
         self.waiting = True
 
     def _undo_evaluation(self, wait: float, before: float, size: float) -> None:
         # The batch goes on to be trained on, so the no-grad call was a teacher or a frozen backbone.
-        spent = self.spent
-        spent[DATA] += wait
-        spent[FORWARD] += max(0.0, spent[EVALUATION] - before - wait)
-        spent[EVALUATION] = before
+        row = self.row
+        row[DATA] += wait
+        row[FORWARD] += max(0.0, row[EVALUATION] - before - wait)
+        row[EVALUATION] = before
         self.feed.sizes.appendleft(size)
         self.held = None
 
@@ -204,24 +215,28 @@ class Tracker:
         if self.unscaled is not None:
             loss, self.unscaled = self.unscaled, None
         if isinstance(loss, _Tensor) and loss.numel() == 1:
-            if loss.is_cpu:
-                self.loss = loss.item()
-            else:
-                self.late.add(self.row_count, loss)
+            if not loss.is_cpu:
+                self._read_later(loss)
+            elif type(value := loss.item()) is float:
+                self.row[LOSS] = value
             if self.loss_watcher is not None:
                 self._show_loss(loss, self.loss_watcher)
         feed = self.feed if self.feed.sizes else self.training_feed
         if feed.sizes:
             if (size := feed.sizes.popleft()) == size:
-                self.samples = size
-            self.from_loader, self.training_feed = True, feed
+                self.row[SAMPLES] = size
+            self.row[LOADER], self.training_feed = 1, feed
         self.passes += 1
-        if self.update_frame and self.passes - self.passes_before_update > 1 and not self.from_loader:
+        if self.update_frame and self.passes - self.passes_before_update > 1 and not self.row[LOADER]:
             # A closure that is evaluated again, as under LBFGS, sees the same batch.
-            self.samples = self.elements = self.loss = NAN
+            self.row[SAMPLES] = self.row[ELEMENTS] = self.row[LOSS] = NAN
         self._row(PASS, self.model_serial, OPTIMIZER if self.update_frame else OTHER)
-        if not self.manual and (not self.born or self.passes > LONGEST_ACCUMULATION):
+        if not self.manual and (self.passes > LONGEST_ACCUMULATION or (self.optimizer() is None and not self.born)):
             self._step()
+
+    def _read_later(self, loss: Any) -> None:
+        if self.due < math.inf:  # once halted, nothing would collect it
+            self.late.add(self.row_count, loss)
 
     def _show_loss(self, loss: Any, watcher: Callable[[Any], None]) -> None:
         self.loss_watcher, started = None, clock()
@@ -276,11 +291,11 @@ class Tracker:
         if not self.manual:
             self.manual = True
             self.steps = 0
-        self.samples = NAN if samples is None else samples
+        self.row[SAMPLES] = NAN if samples is None else float(samples)
         if isinstance(loss, _Tensor) and not loss.is_cpu:
-            self.late.add(self.row_count, loss)
+            self._read_later(loss)
         elif loss is not None:
-            self.loss = loss.item() if isinstance(loss, _Tensor) else float(loss)
+            self.row[LOSS] = float(loss.item() if isinstance(loss, _Tensor) else loss)
         self._row(MANUAL, 0, OTHER)
         self._step()
 
@@ -296,20 +311,17 @@ class Tracker:
         return serial
 
     def _row(self, kind: int, source: int, phase: int) -> None:
-        now, spent = clock(), self.spent
-        spent[self.phase] += now - self.mark
-        self.stream.rows.append(
-            _pack(now, *spent, self.loss, self.samples, self.elements, source, kind, self.from_loader)
-        )
+        now, row = clock(), self.row
+        row[self.phase] += now - self.mark
+        row[SOURCE], row[KIND], row[END] = source, kind, now
+        self._keep(row)
         if self.device is not None:
             self.device.mark(self.phase, self.row_count)
         self.row_count += 1
-        self.spent = [0.0] * 6
+        self.row = EMPTY_ROW.copy()
         self.mark, self.phase = now, phase
-        self.loss = self.samples = self.elements = NAN
         self.held = self.evaluated = None
         self.last_wait = 0.0
-        self.from_loader = False
         self.waiting = True
 
     def _step(self) -> None:
