@@ -5,6 +5,8 @@
 Each tool runs a small and a large search, and the figure is the difference for each further trial.
 """
 
+import contextlib
+import io
 import os
 import tempfile
 import time
@@ -39,7 +41,7 @@ def with_paceline(trials, folder):
 
 
 def with_ray_tune(trials, folder, reuse):
-    with private_ray():
+    with private_ray(), contextlib.redirect_stdout(io.StringIO()):
         from ray import tune
         from ray.air.integrations.mlflow import MLflowLoggerCallback
         from ray.tune.search.optuna import OptunaSearch

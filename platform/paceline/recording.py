@@ -24,6 +24,7 @@ Event = dict[str, Any]
 # Above this share of a core, Paceline's own work may have slowed the steps beside it.
 _OVERLAP_CORES = 0.07
 _LONG_STALL = 1000  # times the usual step
+_PUBLIC_MARKS = {"training": "training", "round": "retraining", "overlapped": "overlapped"}
 
 
 @dataclass(frozen=True)
@@ -61,18 +62,21 @@ def _read_events(path: Path) -> dict[str, list[Event]]:
     return events
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def public_steps(steps: pd.DataFrame, info: Event, first: int = 0) -> pd.DataFrame:
+    columns = {name: column.to_numpy() for name, column in steps.items()}
     return pd.DataFrame(
         {
             "step": first + steps.index,
-            "timestamp": info["started"] + steps["end"] - info["clock"],
-            "step_ms": 1000 * steps["seconds"],
-            "rate": steps["samples"] / steps["seconds"],
-            "samples": steps["samples"],
-            "loss": steps["loss"],
-            **{f"{phase}_ms": 1000 * steps[phase] for phase in PHASES},
-            **({"gpu_busy_ms": 1000 * steps["gpu_busy"]} if "gpu_busy" in steps else {}),
-        }
+            "timestamp": info["started"] + columns["end"] - info["clock"],
+            "step_ms": 1000 * columns["seconds"],
+            "rate": columns["samples"] / columns["seconds"],
+            "samples": columns["samples"],
+            "loss": columns["loss"],
+            **{f"{name}_ms": 1000 * columns[name] for name in (*PHASES, "gpu_busy") if name in columns},
+            **{shown: columns[name] for name, shown in _PUBLIC_MARKS.items() if name in columns},
+        },
+        index=steps.index,
     )
 
 
@@ -186,12 +190,16 @@ class Recording:
             more = {"training": count + new.cumsum() - 1, "round": rounds, "first": new}
             if len(steps):
                 last, count = (own[-1], rounds[-1]), count + new.sum()
-            yield steps.drop(columns=["source", "rows"]).assign(
-                parameters=steps["source"].map({key: source["parameters"] for key, source in sources.items()}),
-                overlapped=self._overlapped(ends),
-                altered=self._altered(ends),
-                **more,
-            )
+            # Built in one go: for a short run, adding columns one by one takes longer than reading it.
+            columns = {name: column.to_numpy() for name, column in steps.items() if name not in ("source", "rows")}
+            serials, which = np.unique(steps["source"].to_numpy(), return_inverse=True)
+            sizes = np.array([sources.get(serial, {}).get("parameters", math.nan) for serial in serials.tolist()])
+            columns |= {
+                "parameters": sizes[which],
+                "overlapped": self._overlapped(ends),
+                "altered": self._altered(ends),
+            }
+            yield pd.DataFrame(columns | more, index=steps.index, copy=False)
 
     @cached_property
     def steps(self) -> pd.DataFrame:
@@ -216,8 +224,7 @@ class Recording:
     def step_tables(self) -> Iterator[pd.DataFrame]:
         """Every step as users get them, a piece at a time: see docs/formats.md."""
         for steps in [self.steps] if len(self.steps) == self.step_count else self._pieces():
-            more = steps[["training", "round", "overlapped"]].rename(columns={"round": "retraining"})
-            yield public_steps(steps, self.info).join(more)
+            yield public_steps(steps, self.info)
 
     @property
     def step_table(self) -> pd.DataFrame:
@@ -250,10 +257,11 @@ class Recording:
         whole = path.read_bytes().rpartition(b"\n")[0] if path.exists() else b""
         if not whole.startswith(b"time,"):
             return pd.DataFrame({"time": np.empty(0)})
-        table = pd.read_csv(io.BytesIO(whole), on_bad_lines="skip", encoding_errors="replace")
         try:
-            values = table.to_numpy(float)
+            table = pd.read_csv(io.BytesIO(whole), on_bad_lines="skip", encoding_errors="replace", dtype=float)
+            values = table.to_numpy()
         except ValueError:  # a damaged line
+            table = pd.read_csv(io.BytesIO(whole), on_bad_lines="skip", encoding_errors="replace")
             values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
         return pd.DataFrame(values[~np.isnan(values[:, 0])], columns=table.columns)
 

@@ -71,7 +71,7 @@ def phase_seconds(recording: Recording) -> tuple[Floats, Floats]:
     Occasional evaluation is work, not a stall; passing steal is the machine's noise.
     """
     steps = recording.steps
-    phases: Floats = np.nan_to_num(steps[list(PHASES)].to_numpy())
+    phases: Floats = np.nan_to_num(np.array([steps[phase].to_numpy() for phase in PHASES]).T, copy=False)
     if len(steps) and recording.evaluates_occasionally:
         phases[:, PHASES.index("evaluation")] = 0
     stolen = stolen_seconds(steps, phases, recording.hardware)
@@ -93,11 +93,11 @@ def judge(recording: Recording) -> Verdict:
     stalls[at] = False if shape.stalls is None else shape.stalls
     slow[at[shape.slow]], fast[at[shape.fast]] = True, True
 
-    kept = steps[judged]
-    total = kept["seconds"].sum()
-    shares = {p: float(kept[p].sum() / total) if kept[p].notna().any() and total else None for p in PHASES}
+    kept = {name: steps[name].to_numpy()[judged] for name in ("seconds", "samples", *PHASES)}
+    total = np.nansum(kept["seconds"])
+    shares = {p: float(np.nansum(kept[p]) / total) if total and not np.isnan(kept[p]).all() else None for p in PHASES}
     growth = phases[slow].mean(axis=0) - phases[fast].mean(axis=0) if slow.any() else None
-    counted = kept[kept["samples"].notna()]
+    counted = kept["samples"][~np.isnan(kept["samples"])]
     return Verdict(
         steps=recording.step_count,
         trainings=int(steps["training"].max()) + 1 if len(steps) else 0,
@@ -105,11 +105,11 @@ def judge(recording: Recording) -> Verdict:
         slowdown=shape.slowdown,
         onset_step=None if shape.onset is None else int(steps.index[at[shape.onset]]),
         lost_share=shape.lost_share,
-        step_ms=_ms(kept["seconds"].median()) if judged.any() else None,
+        step_ms=_ms(np.nanmedian(kept["seconds"])) if judged.any() else None,
         mean_ms=_ms(seconds[judged].mean()) if judged.any() else None,
         fast_ms=_ms(seconds[fast].mean()) if slow.any() else None,
         slow_ms=_ms(seconds[slow].mean()) if slow.any() else None,
-        rate=float(counted["samples"].sum() / total) if len(counted) > len(kept) / 2 else None,
+        rate=float(counted.sum() / total) if len(counted) > judged.sum() / 2 else None,
         bound=bound_of(recording, phases, fast),
         phases=shares,
         phase_growth_ms={} if growth is None else dict(zip(PHASES, map(_ms, growth), strict=True)),
@@ -132,7 +132,9 @@ def _ms(seconds: float) -> float:
 
 def _shape_by_model(steps: pd.DataFrame, seconds: Floats, phases: Floats, judged: Mask) -> tuple[Mask, Shape]:
     """Different models are not compared: each is judged alone, and the worst stands for the run."""
-    size = steps.groupby("training")["parameters"].transform("first").fillna(0).to_numpy()
+    size = np.zeros(len(steps))
+    if steps["training"].nunique() > 1:
+        size = steps.groupby("training")["parameters"].transform("first").fillna(0).to_numpy()
     sizes, counts = np.unique(size[judged], return_counts=True)
     groups = [judged & (size == one) for one in sizes[counts >= FEWEST_STEPS]]
     if len(groups) < 2:

@@ -31,10 +31,8 @@ NOT_FAITHFUL = 97
 _PR_SET_CHILD_SUBREAPER = 36
 # What every run would import. Loading them patches nothing.
 _OWN_MODULES = (
-    *(
-        f"paceline.probe.{name}"
-        for name in ("session", "guard.overlay", "guard.large", "guard.services", "guard.interception")
-    ),
+    "paceline.probe.session",
+    *(f"paceline.probe.guard.{name}" for name in ("overlay", "large", "services", "interception", "landlock")),
     *("threadpoolctl", "cloudpickle", "resource"),
 )
 # Variables that torch and the libraries under it read while they load.

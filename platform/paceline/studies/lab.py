@@ -78,10 +78,13 @@ class Lab:
         shuffled = [self._order.sample(block, len(block)) for block in planned]
         self.progress.begin(doing, [(request, Path(folder)) for block in shuffled for request, folder in block])
         self._between_blocks()
-        for index in self.pool.run(shuffled, self.progress.tick):
+        for ended, index in enumerate(self.pool.run(shuffled, self.progress.tick), 1):
             self._say_cluster_notes()
+            if ended == len(planned) and self.writer.wait(0) and self.writer.error is None:
+                self._update_mlflow()  # on another core, while the study works out what to run next
             yield [Recording(Path(folder)) for _, folder in planned[index]]
-            self._between_blocks()
+            if ended < len(planned):
+                self._between_blocks()
 
     def _plan(self, requests: Sequence[Request]) -> Block:
         self._blocks += 1
@@ -105,14 +108,17 @@ class Lab:
             known = self.study.decided().get("cluster notes", [])
             self.study.decide("cluster notes", list(dict.fromkeys([*known, *new]))[:20], anew=True)
 
+    def _update_mlflow(self) -> None:
+        if self.seconds_left() > _SYNC_EVERY_SECONDS:
+            self.writer.request()
+            self._synced = math.inf
+
     def _between_blocks(self) -> None:
         """MLflow is updated between blocks, never beside one on this machine."""
         if self.pool.timing_here:
             return
-        due = time.monotonic() - self._synced > _SYNC_EVERY_SECONDS
-        if due and self.seconds_left() > _SYNC_EVERY_SECONDS:
-            self.writer.request()
-            self._synced = math.inf
+        if time.monotonic() - self._synced > _SYNC_EVERY_SECONDS:
+            self._update_mlflow()
         if not self.writer.wait_while_working(max(0.0, self.seconds_left() / 10)):
             self.writer.pause()  # stuck on a server or a lock, or out of time: the study does not wait
         elif self._synced == math.inf:

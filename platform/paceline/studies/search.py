@@ -66,7 +66,6 @@ class Search:
         """`identity` makes points equal that would measure the same thing."""
         self._distributions = {key: _distribution(values) for key, values in space.items()}
         self._identity = identity
-        self._asked: dict[int, optuna.Trial] = {}
         self.study = optuna.create_study(
             storage=open_storage(url),
             study_name=name,
@@ -89,7 +88,7 @@ class Search:
         return dict(self.study.get_trials(False)[number].params)
 
     def count(self) -> int:
-        return len(self.study.get_trials(False)) - len(self.study.get_trials(False, (TrialState.WAITING,)))
+        return sum(trial.state != TrialState.WAITING for trial in self.study.get_trials(False))
 
     def ask(self, first: Sequence[Settings]) -> tuple[int, Settings] | None:
         """The next trial: one that the user has queued, one of `first`, or Optuna's. None if all are tried."""
@@ -99,9 +98,12 @@ class Search:
             fresh = (point for point in first if str(self._identity(point)) not in tried and self.allows(point))
             if (point := next(fresh, None) or self._propose(trials, tried)) is None:
                 return None
-            self.study.enqueue_trial(point)
+            # One commit, where enqueueing and asking take one for each setting and three more.
+            self.study.add_trial(
+                optuna.trial.create_trial(state=TrialState.RUNNING, params=point, distributions=self._distributions)
+            )
+            return self.unfinished()[-1], dict(point)
         trial = self.study.ask(self._distributions)
-        self._asked[trial.number] = trial
         return trial.number, dict(trial.params)
 
     def _propose(self, trials: list[optuna.trial.FrozenTrial], tried: set[str]) -> Settings | None:
@@ -123,9 +125,8 @@ class Search:
 
     def tell(self, result: Trial, run: str, excess: dict[str, float]) -> None:
         """`excess` is how far each constraint is exceeded; 0 or less meets it."""
-        trial = self._asked.pop(result.number, None)
-        if trial is None:  # an interrupted study asked for it
-            trial = optuna.Trial(self.study, self.study.get_trials(False)[result.number]._trial_id)
+        # Optuna has no public way to take up a running trial, as a resumed study must.
+        trial = optuna.Trial(self.study, self.study.get_trials(False)[result.number]._trial_id)
         trial.set_user_attr("run", run)
         if result.reason:
             trial.set_user_attr("reason", result.reason)

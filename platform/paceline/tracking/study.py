@@ -27,6 +27,7 @@ class Study:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.plan = files.read_json(folder / "study.json")
+        self._folders: dict[str, Path] = {}
         self._ended: dict[Path, dict[str, Any]] = {}
         self._measured: dict[Path, Measurement | None] = {}
         self.damaged: set[Path] = set()
@@ -137,7 +138,9 @@ class Study:
     def run_folders(self) -> list[Path]:
         runs = self.folder / "runs"
         names = [name for name in os.listdir(runs) if name.isdigit()] if runs.is_dir() else []
-        return [runs / name for name in sorted(names, key=int)]
+        # Asked after every run, and making thousands of paths each time would add up.
+        self._folders.update((name, runs / name) for name in names if name not in self._folders)
+        return [self._folders[name] for name in sorted(names, key=int)]
 
     def info(self, folder: Path) -> dict[str, Any] | None:
         """A run's run.json; None if the run has not begun, or the file is damaged."""

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import psutil
 import pyarrow
 from filelock import FileLock
@@ -16,7 +17,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-from pyarrow.parquet import ParquetWriter
+from pyarrow.parquet import ParquetWriter, write_table
 
 from paceline.analysis.verdict import judge
 from paceline.recording import Recording
@@ -175,12 +176,12 @@ class View:
             with contextlib.ExitStack() as stack:
                 file = None
                 for steps in recording.step_tables():
-                    table = pyarrow.Table.from_pandas(steps, preserve_index=False, nthreads=1)
+                    table = _as_table(steps)
                     file = file or stack.enter_context(ParquetWriter(Path(scratch, "steps.parquet"), table.schema))
                     file.write_table(table)
                     last = steps.empty or steps["step"].iloc[-1] + 1 == recording.step_count
                     points += series.step_points(steps, final=last, of=recording.step_count)
-            recording.hardware.to_parquet(Path(scratch, "hardware.parquet"), index=False)
+            write_table(_as_table(recording.hardware), Path(scratch, "hardware.parquet"))
             self._client.log_artifacts(self._ids[recording.folder.name], scratch)
         return points
 
@@ -229,6 +230,11 @@ class View:
             tags=[RunTag(key, str(value)[:7900]) for key, value in (tags or {}).items() if value is not None],
             synchronous=True,
         )
+
+
+def _as_table(frame: pd.DataFrame) -> pyarrow.Table:
+    """Without pandas' own metadata, which takes longer to make than a short run's table."""
+    return pyarrow.table({name: pyarrow.array(column.to_numpy(), from_pandas=True) for name, column in frame.items()})
 
 
 def _as_text(text: str) -> str:

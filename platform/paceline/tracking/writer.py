@@ -23,6 +23,7 @@ from paceline.tracking import store
 
 _DONE = "done"
 _IDLE_SECONDS, _STALLED_SECONDS = 2, 15
+_YOUNG_OBJECTS = 50_000  # MLflow makes a dozen short-lived objects for each point
 
 
 class Writer:
@@ -162,6 +163,7 @@ def _serve(folder: Path) -> None:
             view, answer = None, " ".join(f"{type(error).__name__}: {error}".split())[:300]
         if not gc.isenabled():
             gc.freeze()
+            gc.set_threshold(_YOUNG_OBJECTS)
             gc.enable()
         print(answer, file=answers, flush=True)
 

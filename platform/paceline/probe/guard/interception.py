@@ -130,8 +130,10 @@ class Interceptor:
             keeps_originals = name in ("posix", "nt", "_io", "_sqlite3") or name.startswith("paceline")
             if isinstance(module, ModuleType) and name.startswith(prefix) and not keeps_originals:
                 namespace = object.__getattribute__(module, "__dict__")
-                for key in [key for key, value in namespace.items() if id(value) in self._replaced]:
-                    namespace[key] = self._replaced[id(namespace[key])][1]
+                # torch alone has thousands of modules, and nearly all hold none.
+                if not self._replaced.keys().isdisjoint(map(id, namespace.values())):
+                    for key in [key for key, value in namespace.items() if id(value) in self._replaced]:
+                        namespace[key] = self._replaced[id(namespace[key])][1]
 
     def install(self) -> None:
         for name in ("stat", "access", "statvfs", "listxattr", "getxattr", "chdir"):
