@@ -22,7 +22,7 @@ import numpy as np
 import common
 import corpus
 import paceline
-from paceline.analysis.statistics import speedup
+from paceline.analysis.statistics import Interval, speedup
 from paceline.report.words import ratio
 
 TIMED = """
@@ -32,6 +32,13 @@ for number in range(550):
         started = time.perf_counter()
     step(batch, target)
 print((time.perf_counter() - started) / 500)
+"""
+# Healthy, and yet every setting applies to it.
+LOADED = """
+rows = torch.utils.data.TensorDataset(torch.randn(4096, 64), torch.randint(10, (4096,)))
+for _ in range(6):
+    for batch, target in torch.utils.data.DataLoader(rows, batch_size=32, shuffle=True):
+        step(batch, target)
 """
 # Something that torch reads while it loads, so that a fork would not be faithful.
 COLD = 'import os\nos.environ["TORCH_SHOW_CPP_STACKTRACES"] = "0"\n'
@@ -130,20 +137,22 @@ def grid(folder, tunes=3):
         print(f"20 trials chose {winner}: {share:.0%} of the best of {len(arms)} points", flush=True)
 
 
-def rerun(folder, pairs=4):
+def rerun(folder, pairs=5):
     options = {"home": folder, "quiet": True}
-    for case in (one for one in corpus.load() if not one.cause and one.script.parent == corpus.CASES.resolve()):
-        tuned = paceline.tune(case.script, trials=12, **options)
+    loaded = folder / "with_a_loader.py"
+    loaded.write_text(common.MLP + LOADED)
+    for script in [loaded, *(case.script for case in corpus.load() if not case.cause)]:
+        tuned = paceline.tune(script, **options)
         if not tuned.best:
-            print(f"{case.name}: nothing recommended", flush=True)
+            print(f"{script.name}: nothing recommended", flush=True)
             continue
         seconds = {None: [], tuned.settings_file: []}
         for pair in range(pairs):
             for settings in list(seconds)[:: 1 if pair % 2 else -1]:
-                steps = paceline.run(case.script, settings=settings, **options).timeline[1:]
+                steps = paceline.run(script, settings=settings, **options).timeline[1:]
                 seconds[settings].append(steps["step_ms"].sum() / steps["samples"].sum())
-        again = ratio(speedup(*seconds.values()))
-        print(f"{case.name}: {tuned.best} was said to give {ratio(tuned.speedup)}; reruns gave {again}", flush=True)
+        said, again = ratio(Interval(**tuned.speedup)), ratio(speedup(*seconds.values()))
+        print(f"{script.name}: {tuned.best} was said to give {said}; reruns gave {again}", flush=True)
 
 
 def main():

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # For each setting a list of choices, or a range: {"low", "high", "log"}.
 Space = dict[str, Any]
 _MOST_CHOICES = 1000
+_LACKS = {"dtype": "this CPU has no instructions for {}", "device": "the cluster has no device for {}"}
 _RECIPE = (
     "it applies where Paceline drives the retraining (--times N). For a loop inside the script, move its body "
     "into a script that trains once, and run that from a shell loop"
@@ -136,10 +137,10 @@ def narrowed(
     on_cpu = evidence.recording.last("effect").get("device", "cpu") == "cpu"
     native = evidence.recording.info.get("machine", {}).get("cpu_types")
 
-    def lacking(name: str, value: Value) -> str | None:
-        if name == "dtype" and on_cpu and value not in ("float32", *(["bfloat16"] if native is None else native)):
-            return "this CPU has no instructions for it"
-        return "the cluster has no such device" if name == "device" and value != "cpu" and not has_gpu else None
+    def lacking(name: str, value: Value) -> bool:
+        if name == "dtype":
+            return on_cpu and value not in ("float32", *(["bfloat16"] if native is None else native))
+        return name == "device" and value != "cpu" and not has_gpu
 
     for name, values in space.items():
         why = None if name in own else _why_idle(name, evidence, plan["times"])
@@ -148,13 +149,13 @@ def narrowed(
         if why is None and plan["space"] is None and name in base:
             why = "it is fixed by --set"
         if why is None and isinstance(values, list):
-            for value in values if name not in own else ():
-                if value != current[name] and (lack := lacking(name, value)):
-                    left_out[f"{name}={value}"] = lack
-            values = [value for value in values if f"{name}={value}" not in left_out]
-            values = list(dict.fromkeys([*values, current[name]]))
+            absent = [value for value in values if name not in own and value != current[name] and lacking(name, value)]
+            values = list(dict.fromkeys([*(value for value in values if value not in absent), current[name]]))
             values = sorted(values) if all(type(value) in (int, float) for value in values) else values
-            why = "it has one possible value here" if len(values) == 1 else None
+            if len(values) == 1:
+                why = _LACKS[name].format(" or ".join(absent)) if absent else "it has one possible value here"
+            else:
+                left_out |= {f"{name}={value}": _LACKS[name].format("it") for value in absent}
         if why is None:
             kept[name] = values
         else:
