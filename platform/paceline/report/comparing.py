@@ -83,6 +83,8 @@ def tune_verdict(outcome: Outcome, tuning: Tuning) -> list[str]:
         return [f"The study ended before any setting was tried on {outcome.workload}, so nothing is recommended."]
     lines = [f"Nothing beats {outcome.workload} as it is, so nothing is recommended."]
     if tuning.speedup is not None:
+        if tuning.speedup.low > 1:
+            lines = [f"Nothing speeds {outcome.workload} up by enough to count on, so nothing is recommended."]
         lines.append(f"The best trial, {settings.show(tuning.candidate)}, gave {ratio(tuning.speedup)} on fresh runs.")
     elif tuning.candidate:
         lines = [f"The study ended before {settings.show(tuning.candidate)} was confirmed, so nothing is recommended."]

@@ -19,7 +19,7 @@ from paceline.tracking.study import Study
 
 LOSS_TOLERANCE = 0.05
 # A smaller gain would not survive a change of the machine's mood.
-_WINNING, _SURELY = 1.12, 1.04
+_WINNING, _SURELY = 1.15, 1.10
 # A further setting has to earn this much, since the simpler change is the safer one.
 _PRICE_OF_A_SETTING = 1.04
 _PRICE_OF_NEW_ARITHMETIC = 1.08
@@ -175,7 +175,9 @@ class Ledger:
     def leaders(self) -> list[Settings]:
         """The trials worth measuring again: the fastest, and the simplest that is nearly as fast."""
         gains = [
-            one for one in self.trials() if one.state == "complete" and one.settings and (one.speedup or 0) > _SURELY
+            one
+            for one in self.trials()
+            if one.state == "complete" and one.settings and (one.speedup or 0) > _PRICE_OF_A_SETTING
         ]
         gains.sort(key=lambda one: -_worth(one.speedup or 0, one.settings))
         near = [one for one in gains if (one.speedup or 0) > _NEAR * (gains[0].speedup or 0)]
