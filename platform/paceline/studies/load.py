@@ -51,7 +51,8 @@ def report(name: str | os.PathLike[str] | None, home: str | None, out: TextIO | 
     stored = study.result()
     if study.in_progress() or not os.access(study.folder, os.W_OK):
         result = Result(study, outcome)
-        ending.say(str(result), out)
+        if out is not None:
+            ending.say(str(result), out)
         return result
     status = stored["status"] if stored else "interrupted"
     return ending.conclude(study, outcome, Writer(study.folder), out, status)
