@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 failed = False
-for name in ("startup", "overhead", "trial_cost", "shapes", "diagnoses", "fidelity", "scale"):
+for name in ("startup", "overhead", "hook_cost", "trial_cost", "shapes", "diagnoses", "fidelity", "scale"):
     print(f"\n== {name}", flush=True)
     failed |= subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")]).returncode != 0
 sys.exit(failed)

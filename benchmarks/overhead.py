@@ -1,6 +1,6 @@
 """What `paceline run` and its peers cost a step, all included, against plain `python`.
 
-    python benchmarks/overhead.py [--pairs 12] [--peer-pairs 3]
+    python benchmarks/overhead.py [--pairs 12] [--peer-pairs 5]
 
 The machine's noise is larger than the effect, so a tool and plain Python are two live processes that
 take turns at short bursts of steps. A tool's whole process tree is stopped during the plain bursts.
@@ -118,9 +118,14 @@ def measure(tool, pairs, cells, orders, bursts):
         for number, pair in enumerate(sides):
             for at, cell in enumerate(cells):
                 order = orders.setdefault(cell, orders.get(cell) or order_for(pair[0], *cell))
-                for burst in range(-1, bursts):  # the first is warm-up, and is overwritten
+                threads, rows, steps = order
+                # The warm-up also tells how many steps make a burst under a tool that is very slow.
+                warm_up = [side.timed_burst(threads, rows, max(3, steps // 4)) for side in pair]
+                if warm_up[1] > 2 * warm_up[0]:
+                    steps = max(3, round(steps * warm_up[0] / warm_up[1]))
+                for burst in range(bursts):
                     for side in (0, 1) if burst % 2 else (1, 0):
-                        times[number, at, side, burst] = pair[side].timed_burst(*order)
+                        times[number, at, side, burst] = pair[side].timed_burst(threads, rows, steps)
         return times.mean(axis=3)
 
 
@@ -129,7 +134,7 @@ def main():
     parser.add_argument("--step-ms", type=float, nargs="+", default=[0.3, 1.0, 10.0])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, psutil.cpu_count(logical=False)])
     parser.add_argument("--pairs", type=int, default=12, help="of processes")
-    parser.add_argument("--peer-pairs", type=int, default=3)
+    parser.add_argument("--peer-pairs", type=int, default=5)
     parser.add_argument("--bursts", type=int, default=6, help="for each process, step time and number of threads")
     options = parser.parse_args()
     cells, orders = [(threads, ms) for ms in options.step_ms for threads in options.threads], {}

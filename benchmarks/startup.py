@@ -61,7 +61,11 @@ def main():
     for name in tools:
         later = statistics.median(one[name][0] - one["python"][0] for one in rounds)
         verdict, gone = (statistics.median(one[name][part] for one in rounds) for part in (1, 2))
-        print(f"{name:18}trains {later:+.2f} s later; after the last step: verdict {verdict:.2f} s, exit {gone:.2f} s")
+        behind = statistics.median(one[name][1] - one["python"][2] for one in rounds)
+        print(
+            f"{name:18}trains {later:+.2f} s later; verdict {behind:+.2f} s after python would have exited; "
+            f"after the last step: verdict {verdict:.2f} s, exit {gone:.2f} s"
+        )
 
 
 if __name__ == "__main__":
