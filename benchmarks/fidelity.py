@@ -9,10 +9,12 @@ grid        the winner of 20 trials against the best point of the full grid
 rerun       what `tune` claims on the healthy cases, against `paceline run` with and without its settings
 """
 
+import contextlib
 import itertools
 import subprocess
 import sys
 import tempfile
+import textwrap
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -44,24 +46,32 @@ for _ in range(6):
 COLD = 'import os\nos.environ["TORCH_SHOW_CPP_STACKTRACES"] = "0"\n'
 
 
-def distortion(folder, rounds=8):
+def distortion(folder, rounds=10, repeats=3):
+    """The plain processes stay alive between their turns, so that these lie close to the study's runs."""
     scripts = {"forked": folder / "forked.py", "cold": folder / "cold.py"}
     scripts["forked"].write_text(common.MLP + TIMED)
     scripts["cold"].write_text(COLD + common.MLP + TIMED)
+    on_demand = common.MLP + "for _ in sys.stdin:" + textwrap.indent(TIMED, "    ")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     times = {"python": [], "forked": [], "cold": []}
 
-    def plain():
-        return float(subprocess.run([sys.executable, scripts["forked"]], capture_output=True, check=True).stdout)
+    def turn(process):
+        print(file=process.stdin, flush=True)
+        return float(process.stdout.readline())
 
-    for _ in range(rounds):
-        before = plain()
-        result = paceline.compare(scripts, repeats=2, home=folder, quiet=True)
-        times["python"].append((before + plain()) / 2)
-        for name in scripts:
-            runs = result.timeline.query("arm == @name")["run"].unique()
-            times[name].append(
-                np.mean([float((result.folder / "runs" / run / "stdout.txt").read_text()) for run in runs])
-            )
+    with contextlib.ExitStack() as stack:
+        command = [sys.executable, "-u", "-c", on_demand]
+        plain = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(repeats)]
+        for process in plain:
+            turn(process)
+        for _ in range(rounds):
+            before = [turn(process) for process in plain]
+            result = paceline.compare(scripts, repeats=repeats, home=folder, quiet=True)
+            times["python"].append(np.mean([*before, *map(turn, plain)]))
+            for name in scripts:
+                runs = result.timeline.query("arm == @name")["run"].unique()
+                outputs = (result.folder / "runs" / run / "stdout.txt" for run in runs)
+                times[name].append(np.mean([float(output.read_text()) for output in outputs]))
     for name in scripts:
         print(f"{name} in a study, against plain python: {ratio(speedup(times['python'], times[name]))} the speed")
 
