@@ -18,14 +18,16 @@ import textwrap
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
-import numpy as np
+import psutil
 
 import common
 import corpus
 import paceline
 from paceline.analysis.statistics import Interval, speedup
 from paceline.report.words import ratio
+from paceline.studies.lab import Lab
 
 TIMED = """
 batch, target = torch.randn(512, 64), torch.randint(10, (512,))
@@ -46,32 +48,51 @@ for _ in range(6):
 COLD = 'import os\nos.environ["TORCH_SHOW_CPP_STACKTRACES"] = "0"\n'
 
 
-def distortion(folder, rounds=10, repeats=3):
-    """The plain processes stay alive between their turns, so that these lie close to the study's runs."""
+@contextlib.contextmanager
+def stopped(processes):
+    def tell(order):
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                getattr(process, order)()
+
+    tell("suspend")
+    try:
+        yield
+    finally:
+        tell("resume")
+
+
+def distortion(folder, studies=4, blocks=6):
+    """A plain process takes a turn before each block, while Ray and the rest of the study are stopped.
+
+    A virtual machine's speed drifts within seconds, so only turns that close make a fair comparison.
+    """
     scripts = {"forked": folder / "forked.py", "cold": folder / "cold.py"}
     scripts["forked"].write_text(common.MLP + TIMED)
     scripts["cold"].write_text(COLD + common.MLP + TIMED)
     on_demand = common.MLP + "for _ in sys.stdin:" + textwrap.indent(TIMED, "    ")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     times = {"python": [], "forked": [], "cold": []}
+    between_blocks = Lab._between_blocks
 
-    def turn(process):
-        print(file=process.stdin, flush=True)
-        return float(process.stdout.readline())
+    def turn():
+        with stopped([one for one in psutil.Process().children(recursive=True) if one.pid != plain.pid]):
+            print(file=plain.stdin, flush=True)
+            return float(plain.stdout.readline())
 
-    with contextlib.ExitStack() as stack:
-        command = [sys.executable, "-u", "-c", on_demand]
-        plain = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(repeats)]
-        for process in plain:
-            turn(process)
-        for _ in range(rounds):
-            before = [turn(process) for process in plain]
-            result = paceline.compare(scripts, repeats=repeats, home=folder, quiet=True)
-            times["python"].append(np.mean([*before, *map(turn, plain)]))
-            for name in scripts:
-                runs = result.timeline.query("arm == @name")["run"].unique()
-                outputs = (result.folder / "runs" / run / "stdout.txt" for run in runs)
-                times[name].append(np.mean([float(output.read_text()) for output in outputs]))
+    def with_a_turn(lab):
+        between_blocks(lab)
+        times["python"].append(turn())
+
+    for _ in range(studies):
+        with subprocess.Popen([sys.executable, "-u", "-c", on_demand], **pipes) as plain:
+            turn()
+            with mock.patch.object(Lab, "_between_blocks", with_a_turn):
+                result = paceline.compare(scripts, repeats=blocks, home=folder, quiet=True)
+        for name in scripts:
+            runs = result.timeline.query("arm == @name")["run"].unique()
+            times[name] += [float((result.folder / "runs" / run / "stdout.txt").read_text()) for run in runs]
+    assert len({len(one) for one in times.values()}) == 1, "each block needs its own plain turn"
     for name in scripts:
         print(f"{name} in a study, against plain python: {ratio(speedup(times['python'], times[name]))} the speed")
 
