@@ -54,9 +54,11 @@ def main(home, full):
         switching = {"clean, device switch half-way": partial(clean, switch_after=times // 2)}
         results.append(paceline.retrain(switching, times=times, repeats=1, budget=None if full else 30, home=home))
         switch = []
-    space = {"restart_every": [times // 6, times // 2, times], "dedupe_hooks": [False, True]}
+    if not full:
+        times //= 2  # the leak's cost grows with the square of this, and the search repeats it a dozen times
+    space = {"restart_every": [times // 5, times // 2, times], "dedupe_hooks": [False, True]}
     tuned = paceline.tune(
-        leaking, times=times, space=space, name="imposed leak", budget=None if full else 75, home=home
+        leaking, times=times, space=space, name="imposed leak", budget=None if full else 90, home=home
     )
 
     answer = [

@@ -172,6 +172,12 @@ class Ledger:
         needed = LOOKS[0] * (self.look.info["seconds"] + best) + 2 * _LEADERS * best
         return float(min(needed, (self._plan["budget"] or math.inf) / 2))
 
+    def seconds_to_keep(self) -> float:
+        """The search stops when less is left. Until a setting has been tried there is nothing to conclude."""
+        assert self.look is not None
+        tried = any(one.settings for one in self.trials())
+        return min(self.seconds_to_conclude(), math.inf if tried else float(self.look.info["seconds"]))
+
     def leaders(self) -> list[Settings]:
         """The trials worth measuring again: the fastest, and the simplest that is nearly as fast."""
         gains = [

@@ -154,7 +154,7 @@ class _Tuner:
         while True:
             # Those that an interrupted study left open come first.
             batch = [(number, search.point_of(number)) for number in search.unfinished()]
-            time_for_more = lab.seconds_left() > ledger.seconds_to_conclude()
+            time_for_more = lab.seconds_left() > ledger.seconds_to_keep()
             while time_for_more and len(batch) < len(lab.pool.nodes) and search.count() < self._plan["trials"]:
                 if (asked := search.ask(first)) is None:
                     lab.study.decide("exhausted", True)
