@@ -111,7 +111,7 @@ def test_an_unknown_fault_is_located_wherever_it_is(record, tmp_path, where):
 def test_a_cause_with_no_switch_is_found_in_one_recording(record, tmp_path, name):
     case = CASES[name]
     shutil.copy(case.script, tmp_path)
-    (found,) = suspicions(record(case.script.read_text(), inspect=True), case.cause[0])
+    (found,) = suspicions(record(case.script.read_text(), inspect=True, seconds=60), case.cause[0])
     assert any(text in found.where.text for text in case.lines)
 
 

@@ -9,7 +9,9 @@ from torch import nn
 
 def watch():
     while True:
-        sum(number * number for number in range(20_000))
+        until = time.thread_time() + 0.0005
+        while time.thread_time() < until:
+            sum(number * number for number in range(500))
         time.sleep(0.012)
 
 
