@@ -56,7 +56,7 @@ def main(home, full):
         switch = []
     if not full:
         times //= 2  # the leak's cost grows with the square of this, and the search repeats it a dozen times
-    space = {"restart_every": [times // 5, times // 2, times], "dedupe_hooks": [False, True]}
+    space = {"restart_every": [max(1, times // 5), times // 2, times], "dedupe_hooks": [False, True]}
     tuned = paceline.tune(
         leaking, times=times, space=space, name="imposed leak", budget=None if full else 90, home=home
     )

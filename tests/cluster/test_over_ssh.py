@@ -59,12 +59,10 @@ def lay_out(folder):
     for key in ("head_start_ray_commands", "worker_start_ray_commands"):
         config[key] = [f"{config[key][-1]} --object-store-memory=200000000"]  # these hosts are new: nothing to stop
     (folder / "cluster.yaml").write_text(yaml.safe_dump(config))
-    small = (
-        (ROOT / "experiments" / "retrain_decay.py")
-        .read_text()
-        .replace("(30, 20)", "(6, 3)")
-        .replace("else 75", "else 25")
-    )
+    small = (ROOT / "experiments" / "retrain_decay.py").read_text()
+    for usual, less in (("(30, 20)", "(6, 3)"), ('leak", budget=None if full else 90', 'leak", budget=25')):
+        assert usual in small
+        small = small.replace(usual, less)
     (folder / "retrain_decay.py").write_text(small)
     for number, seconds in ((10, 0.004), (11, 0.004), (12, 0.1)):
         home = folder / f"home{number}"
