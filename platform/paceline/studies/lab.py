@@ -95,7 +95,7 @@ class Lab:
                 request,
                 labels={**request.labels, "block": self._blocks, "block_size": len(requests)},
                 timeout=request.timeout or (max(left, 1.0) if left < math.inf else None),
-                hang_after=self.options.hang_after,
+                hang_after=min(request.hang_after or math.inf, self.options.hang_after),
                 max_memory=self.options.max_memory,
             )
             block.append((request, str(self.study.folder / "runs" / f"{self._runs:04}")))
