@@ -60,7 +60,7 @@ def test_the_winner_is_sustained_feasible_confirmed_and_can_be_applied(tmp_path)
         assert "The Optuna dashboard is at http://127.0.0.1" in server.stdout.readline()
     finally:
         server.terminate()
-        server.communicate()
+        server.communicate(timeout=60)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from paceline.tracking import store
 from paceline.tracking.study import Study
 
 _FIRST_PORT = 5000
-_START_SECONDS = 120
+_START_SECONDS, _POLL_SECONDS = 120, 0.3
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -109,13 +109,15 @@ def _keep_serving(
         try:
             deadline, page = time.monotonic() + _START_SECONDS, None
             while page is None and server.poll() is None and time.monotonic() < deadline:
-                time.sleep(0.3)
+                time.sleep(_POLL_SECONDS)
                 page = find_page()
             if page is not None:
                 print(f"{name} is at {page}\nCtrl+C stops it.", flush=True)
                 if browser:
                     webbrowser.open(page)
-                server.wait()
+                # Not `wait()`: a signal that comes just before that blocks is not acted on until it returns.
+                while server.poll() is None:
+                    time.sleep(_POLL_SECONDS)
             log.seek(0)
             end = "\n".join(log.read().decode(errors="replace").splitlines()[-8:])
             raise PacelineError(f"{name} stopped. The end of its output:\n{end}")
