@@ -11,6 +11,26 @@ def test_threads_overrides_the_script_in_every_pool(record, cold):
     assert {pool["threads"] for pool in run.last("process")["pools"]} == {1}
 
 
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_threads_leaves_a_loader_worker_its_one_thread(record, start):
+    script = f"""
+        def threads(_): return torch.get_num_threads()
+        if __name__ == "__main__":
+            update(optimizer)
+            print(threads(None), *DataLoader([0], collate_fn=threads, num_workers=1, multiprocessing_context="{start}"))
+    """
+    assert record(PRELUDE, SGD, script, settings={"threads": 2}).output == "2 1\n"
+
+
+def test_threads_lets_a_forked_helper_ask_for_fewer(record):
+    script = """
+        update(optimizer)
+        with torch.multiprocessing.get_context("fork").Pool(1, torch.set_num_threads, [1]) as pool:
+            print(pool.apply(torch.get_num_threads))
+    """
+    assert record(PRELUDE, SGD, script, settings={"threads": 2}).output == "1\n"
+
+
 def test_dtype_computes_lower_and_hands_back_float32(record):
     script = """
         model[0].register_forward_hook(lambda module, inputs, output: print(output.dtype))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -38,12 +40,19 @@ def limit_pools(spec: Spec) -> None:
 
 def install(spec: Spec) -> None:
     limit_pools(spec)
+    threads, pid = spec.settings["threads"], os.getpid()
 
     @wrap(torch, "set_num_threads")
     def _(original: Any) -> Any:
         def set_num_threads(count: int) -> None:
-            # Torch gives each loader worker one thread; that is not the script's choice.
-            by_torch = torch.utils.data._utils.worker.__dict__ is sys._getframe(1).f_globals
-            original(count if by_torch else spec.settings["threads"])
+            # Helpers ask for one thread with reason: OpenMP deadlocks in a fork of a process that has used it.
+            helper = os.getpid() != pid or _in_loader_worker()
+            original(min(count, threads) if helper else threads)
 
         return set_num_threads
+
+
+def _in_loader_worker() -> bool:
+    """By the stack, since torch sets a worker's threads before `get_worker_info` knows of it."""
+    module = vars(torch.utils.data._utils.worker)
+    return any(frame.f_globals is module for frame, _ in traceback.walk_stack(sys._getframe()))
