@@ -1,11 +1,18 @@
 """A run that goes wrong is failed with its reason, and keeps what it recorded."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import psutil
 
 from paceline.analysis.verdict import judge
 from paceline.recording import Recording
 from paceline.redaction import redact
-from support import PRELUDE, SGD, alive
+from paceline.runner.request import Request
+from paceline.runner.trial import run_trial
+from paceline.runner.warm import Template
+from paceline.workload import prepare
+from support import PRELUDE, SGD, alive, wait_for, write_script
 
 TRAINS = "import os, sys, time\nfor _ in range(50):\n    update(optimizer)\n"
 FLUSHED = "time.sleep(1)\n"
@@ -34,6 +41,19 @@ def test_children_end_with_the_run_even_in_a_session_of_their_own(record):
     source = "if (pid := os.fork()) == 0:\n    os.setsid()\n    time.sleep(999)\ntime.sleep(0.2)\nprint(pid)\n"
     pid = int(record(PRELUDE, SGD, TRAINS, source).output)
     assert not psutil.pid_exists(pid) or not alive([psutil.Process(pid)])
+
+
+def test_a_run_that_loses_its_template_is_not_blamed_but_started_again(tmp_path):
+    source = "import sys, time\nif 'torch' in sys.modules:\n    print('forked', flush=True)\n    time.sleep(999)\n"
+    program = prepare(write_script(tmp_path, source))
+    template, output = Template(program, os.environ), tmp_path / "1" / "stdout.txt"
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(run_trial, Request(program=program, arm="a"), tmp_path / "1", os.environ, template.ready())
+        wait_for(lambda: output.exists() and output.read_text())
+        template.close()
+        run.result()
+    info = Recording(tmp_path / "1").info
+    assert (info["status"], info["start"]) == ("finished", "cold")
 
 
 def test_a_flood_of_output_keeps_only_its_end(record):

@@ -100,7 +100,7 @@ def _supervise(pid: int, connection: socket.socket, alive: int) -> None:
         ready = select.select(watched, [], [], 0.05 if alive in watched else 0.001)[0]
         if alive in ready:
             watched.remove(alive)
-        if 0 in ready or connection in ready:
+        if dismissed := 0 in ready or connection in ready:
             os.kill(pid, signal.SIGKILL)
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
@@ -109,8 +109,9 @@ def _supervise(pid: int, connection: socket.socket, alive: int) -> None:
     with contextlib.suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
     _end_orphans()
-    with contextlib.suppress(OSError):
-        connection.sendall(f"{os.waitstatus_to_exitcode(status)}\n".encode())
+    if not dismissed:  # or its exit code would be taken for a failure of its own
+        with contextlib.suppress(OSError):
+            connection.sendall(f"{os.waitstatus_to_exitcode(status)}\n".encode())
 
 
 def _end_orphans() -> None:

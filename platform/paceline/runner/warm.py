@@ -8,6 +8,7 @@ import json
 import os
 import select
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -138,11 +139,11 @@ class Fork:
     def wait(self, seconds: float) -> int | None:
         if not select.select([self._socket], [], [], seconds)[0]:
             return None
-        code = self._number()
-        if code is None:  # the template died, and left the run unsupervised
+        if (code := self._number()) is None:
             with contextlib.suppress(OSError):
-                os.killpg(self.pid, 9)
-        return -9 if code is None else code
+                os.killpg(self.pid, signal.SIGKILL)
+            raise ConnectionError("the template has gone")
+        return code
 
     def close(self) -> None:
         with self._socket, contextlib.suppress(OSError):
