@@ -100,6 +100,14 @@ def synthetic_recording(folder, phases, events=(), **columns):
     process.mkdir(parents=True)
     rows.tofile(process / "rows.bin")
     (process / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
-    info = {"workload": "made.py", "arm": "a", "settings": {}, "labels": {}, "status": "finished", "seed": None}
+    info = {
+        "workload": "made.py",
+        "arm": "a",
+        "settings": {},
+        "placeholders": [],
+        "labels": {},
+        "status": "finished",
+        "seed": None,
+    }
     files.write_json(Path(folder) / "run.json", info | {"started": 1e9, "clock": 0.0, "start": "cold"})
     return Recording(Path(folder))

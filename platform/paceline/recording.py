@@ -257,11 +257,10 @@ class Recording:
         whole = path.read_bytes().rpartition(b"\n")[0] if path.exists() else b""
         if not whole.startswith(b"time,"):
             return pd.DataFrame({"time": np.empty(0)})
+        table = pd.read_csv(io.BytesIO(whole), on_bad_lines="skip", encoding_errors="replace")
         try:
-            table = pd.read_csv(io.BytesIO(whole), on_bad_lines="skip", encoding_errors="replace", dtype=float)
-            values = table.to_numpy()
+            values = table.to_numpy(float)
         except ValueError:  # a damaged line
-            table = pd.read_csv(io.BytesIO(whole), on_bad_lines="skip", encoding_errors="replace")
             values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
         return pd.DataFrame(values[~np.isnan(values[:, 0])], columns=table.columns)
 

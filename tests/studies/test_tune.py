@@ -12,13 +12,14 @@ from paceline.studies.tune import TRIMMING_ROUNDS
 from paceline.tracking.study import Study
 from support import PRELUDE, SGD, command, paceline, read, synthetic_recording, write_script
 
-# Only "good" may win: the others collapse late, learn nothing, diverge, crash or are hopeless.
+# Only "good" may win: the others collapse late, learn nothing, diverge, crash, hang or are hopeless.
 MODES = """
 import sys, time
 mode = sys.argv[2]
 optimizer.param_groups[0]["lr"] = {"lazy": 0.0, "nan": 1e9}.get(mode, 0.2)
 for step in range(150):
     assert mode != "crash" or step < 20, "boom"
+    time.sleep(999 * (mode == "stuck" and step == 20))
     update(optimizer)
     late = 0.05 if step >= 135 else 0
     time.sleep({"plain": 0.012, "good": 0.003, "collapse": late, "hopeless": 0.1}.get(mode, 0))
@@ -33,22 +34,23 @@ for _ in range(20):
 
 def test_the_winner_is_sustained_feasible_confirmed_and_can_be_applied(tmp_path):
     write_script(tmp_path, PRELUDE, SGD, MODES)
-    modes = '["plain", "good", "collapse", "lazy", "nan", "crash", "hopeless"]'
+    modes = '["plain", "good", "collapse", "lazy", "nan", "crash", "stuck", "hopeless"]'
     (tmp_path / "space.toml").write_text(f"mode = {modes}\nworkers = [0, 2]\n")
-    script = ["train.py", "--mode", "{mode}"]
-    done = paceline("tune", "--space", "space.toml", "--trials", 4, "--json", "out.json", *script, cwd=tmp_path)
+    script, options = ["train.py", "--mode", "{mode}"], ["--space", "space.toml", "--trials", 4, "--hang-after", 6]
+    done = paceline("tune", *options, "--json", "out.json", *script, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "Left out: workers, since it needs a training DataLoader" in done.stdout
     assert paceline("resume", "--trials", 12, "--json", "out.json", cwd=tmp_path).returncode == 0
 
     result = read(tmp_path / "out.json")
-    assert result["best"] == {"mode": "good"} and result["speedup"]["low"] > 1.5 and result["trials"] == 7
+    assert result["best"] == {"mode": "good"} and result["speedup"]["low"] > 1.5 and result["trials"] == 8
     trials = {one["settings"].get("mode", "plain"): one for one in result["trial_results"]}
     assert trials["plain"]["number"] == 0 and "boom" in trials["crash"]["reason"]
+    assert trials["stuck"]["reason"].startswith("hung: it made no step for 6 s")
     states = {mode: trials[mode]["state"] for mode in ("lazy", "nan", "crash", "hopeless")}
     assert states == {"lazy": "infeasible", "nan": "infeasible", "crash": "failed", "hopeless": "pruned"}
     study = optuna.load_study(study_name=result["optuna_study"], storage=f"sqlite:///{tmp_path}/.paceline/optuna.db")
-    assert study.best_params == {"mode": "good"} and len(study.trials) == 7
+    assert study.best_params == {"mode": "good"} and len(study.trials) == 8
 
     applied = paceline("run", "--settings", result["settings_file"], "--json", "run.json", *script, cwd=tmp_path)
     assert applied.returncode == 0 and read(tmp_path / "run.json")["settings"]["asked"] == {"mode": "good"}
@@ -96,16 +98,17 @@ def test_a_wrong_space_is_refused_by_file_and_key(tmp_path, typed, words):
         space.parse(tmp_path / "space.toml", ())
 
 
-def trimmed(tmp_path, seconds_for, leader):
+def trimmed(tmp_path, seconds_for, leader, own=()):
     """The candidate of a study whose one trial is `leader`, once the runs that the ledger asks for are made."""
     plan = {"options": {"times": None, "steps": None, "max_memory": None, "budget": None}}
     study, numbers = Study.create(tmp_path, "tune", "made", plan), itertools.count(1)
 
     def make(role, change, **labels):
         seconds, loss = seconds_for(change)
+        labels |= {"role": role, "change": change}
         folder = study.folder / "runs" / f"{next(numbers):04}"
         info = synthetic_recording(folder, {"forward": np.full(100, seconds)}, loss=loss).info
-        files.write_json(folder / "run.json", info | {"labels": {"role": role, "change": change, **labels}})
+        files.write_json(folder / "run.json", info | {"placeholders": own, "labels": labels})
 
     make("look", {})
     make("trial", leader, trial=0)
@@ -135,6 +138,14 @@ def trimmed(tmp_path, seconds_for, leader):
 )
 def test_a_winner_keeps_only_the_settings_that_it_needs(tmp_path, seconds_for, kept):
     assert set(trimmed(tmp_path, seconds_for, {"dtype": "bfloat16", "threads": 1, "workers": 2})) in kept
+
+
+@pytest.mark.parametrize(("name", "kept"), [("workers", True), ("dtype", False), ("flag", False)])
+def test_a_small_gain_pays_for_a_setting_only_if_the_arithmetic_stays(tmp_path, name, kept):
+    def seconds_for(change):
+        return (0.01 if "threads" in change else 0.05) / (1.06 if name in change else 1), 1
+
+    assert (name in trimmed(tmp_path, seconds_for, {"threads": 1, name: 2}, own=["flag"])) == kept
 
 
 def test_a_flag_that_gains_nothing_is_not_recommended_beside_one_that_does(tmp_path):

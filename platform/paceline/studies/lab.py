@@ -15,7 +15,7 @@ from paceline.cluster.pool import Block, Pool
 from paceline.errors import UsageError
 from paceline.report.progress import Progress
 from paceline.runner.request import Request
-from paceline.studies.options import Options
+from paceline.studies.options import HANG_SECONDS, Options
 from paceline.studies.turns import Turns
 from paceline.tracking.study import Study
 from paceline.tracking.writer import Writer
@@ -95,7 +95,7 @@ class Lab:
                 request,
                 labels={**request.labels, "block": self._blocks, "block_size": len(requests)},
                 timeout=request.timeout or (max(left, 1.0) if left < math.inf else None),
-                hang_after=min(request.hang_after or math.inf, self.options.hang_after),
+                hang_after=self.options.hang_after or request.hang_after or HANG_SECONDS,
                 max_memory=self.options.max_memory,
             )
             block.append((request, str(self.study.folder / "runs" / f"{self._runs:04}")))

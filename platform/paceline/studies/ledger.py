@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _PRICE_OF_NEW_ARITHMETIC = 1.08
 _LEADERS = 3
 # One run of a trial under this share of the leader's speed is too far behind for luck to explain.
 _NEAR = 0.7
+_HANG_MARGIN_SECONDS = 30
 
 
 class Ledger:
@@ -165,6 +167,11 @@ class Ledger:
         warm_up = max(0.0, self.look.seconds - self.look.samples / self.look.rate)
         return self.look.samples / (slowest * best) + warm_up
 
+    def seconds_to_hang(self) -> int:
+        """A setting can deadlock a script, and the limit of a hopeless trial is only checked between steps."""
+        assert self.look is not None
+        return round(_HANG_MARGIN_SECONDS + 3 * float(self.look.info["seconds"]))
+
     def seconds_to_conclude(self) -> float:
         assert self.look is not None
         start = self.look.info["seconds"] - self.look.seconds + 0.3
@@ -178,6 +185,12 @@ class Ledger:
         tried = any(one.settings for one in self.trials())
         return min(self.seconds_to_conclude(), math.inf if tried else float(self.look.info["seconds"]))
 
+    def _price(self, names: Iterable[str]) -> float:
+        """The gain that changing these settings has to earn."""
+        assert self.look is not None
+        own = self.look.info["placeholders"]
+        return math.prod(_PRICE_OF_NEW_ARITHMETIC if changes_arithmetic(n, own) else _PRICE_OF_A_SETTING for n in names)
+
     def leaders(self) -> list[Settings]:
         """The trials worth measuring again: the fastest, and the simplest that is nearly as fast."""
         gains = [
@@ -185,7 +198,7 @@ class Ledger:
             for one in self.trials()
             if one.state == "complete" and one.settings and (one.speedup or 0) > _PRICE_OF_A_SETTING
         ]
-        gains.sort(key=lambda one: -_worth(one.speedup or 0, one.settings))
+        gains.sort(key=lambda one: -(one.speedup or 0) / self._price(one.settings))
         near = [one for one in gains if (one.speedup or 0) > _NEAR * (gains[0].speedup or 0)]
         chosen = [*near[:_LEADERS], *sorted(near, key=lambda one: len(one.settings))[:1]]
         return [one.settings for one in {one.number: one for one in chosen}.values()]
@@ -221,8 +234,7 @@ class Ledger:
         for name in change:
             ratios = [rate / whole[number] for number, rate in rates(_without(name, change)).items() if number in whole]
             if len(ratios) == TRIMMING_ROUNDS:
-                price = _PRICE_OF_NEW_ARITHMETIC if changes_arithmetic(name, ()) else _PRICE_OF_A_SETTING
-                worths[name] = price * statistics.geometric_mean(ratios)
+                worths[name] = self._price([name]) * statistics.geometric_mean(ratios)
         needless = max(worths, key=worths.__getitem__, default=None)
         return _without(needless, change) if needless is not None and worths[needless] > 1 else None
 
@@ -233,7 +245,7 @@ class Ledger:
             again = [
                 self.rate(one) / self._baseline_rate(one.labels.get("node")) for one in self._stage(SELECT, change)
             ]
-            return _worth(statistics.geometric_mean([first[str(change)], *again]), change)
+            return statistics.geometric_mean([first[str(change)], *again]) / self._price(change)
 
         return max(self.leaders(), key=worth, default={})
 
@@ -272,7 +284,3 @@ class Ledger:
 
 def _without(name: str, change: Settings) -> Settings:
     return {key: value for key, value in change.items() if key != name}
-
-
-def _worth(speedup: float, change: Settings) -> float:
-    return speedup / _PRICE_OF_A_SETTING ** len(change)

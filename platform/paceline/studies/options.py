@@ -41,7 +41,7 @@ class Options:
     home: str | os.PathLike[str] = DEFAULT_HOME
     address: str | None = None
     max_memory: int | None = None
-    hang_after: float = HANG_SECONDS
+    hang_after: float | None = None  # the user's own limit
     storage: str | None = None  # Optuna's; never stored, since it can hold a password
     quiet: bool = False
 
@@ -73,6 +73,6 @@ def check(
         home=given.get("home") or DEFAULT_HOME,
         address=given.get("address"),
         max_memory=None if memory is None else settings_module.parse_size("max_memory", memory),
-        hang_after=hang_after or HANG_SECONDS,
+        hang_after=hang_after,
         quiet=given.get("quiet", False),
     )

@@ -31,7 +31,6 @@ _LONGEST_TRIAL_SECONDS = 120
 # A trial that has taken this much longer than the best needs for the same samples cannot win.
 _HOPELESS = 1.7
 _SELECTION_ROUNDS = 2
-_HANG_MARGIN_SECONDS = 30
 
 
 def tune(
@@ -91,14 +90,12 @@ class _Tuner:
     def _request(self, role: str, change: Settings, labels: dict[str, Any] | None = None, **more: Any) -> Request:
         chosen = self._lab.options.settings | change
         more = {"seed": 0, "steps": self._ledger.steps_for(change) or self._lab.options.steps} | more
-        if change and (look := self._ledger.look) is not None:
-            # A setting can deadlock a script, and a limit in seconds is only checked between steps.
-            more["hang_after"] = round(_HANG_MARGIN_SECONDS + 3 * look.info["seconds"])
         return Request(
             program=self._lab.programs[0],
             arm=settings.show(change) or "as it is",
             settings=chosen,
             rounds=min(int(chosen.get("restart_every", 10**9)), self._plan["times"] or 1),
+            hang_after=self._ledger.seconds_to_hang() if change else None,
             labels={"role": role, "change": change, **(labels or {})},
             **more,
         )
