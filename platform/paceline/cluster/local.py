@@ -60,10 +60,13 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
                 os.environ[key] = value
 
 
+def is_connected() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
 def is_private(address: str | None) -> bool:
     """Whether a study with this address starts a Ray of its own."""
-    running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    return not running and _address(address) == "local"
+    return not is_connected() and _address(address) == "local"
 
 
 def _address(given: str | None) -> str:
@@ -85,7 +88,7 @@ def _our_code() -> list[str]:
 
 @contextlib.contextmanager
 def connect(address: str | None) -> Iterator[None]:
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if is_connected():
         yield  # the caller's own connection
     elif is_private(address):
         with private_ray():

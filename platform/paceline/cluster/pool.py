@@ -39,8 +39,12 @@ class Pool:
         if self.private:
             self._template = Template(self._program, self._environment)  # warms up while Ray starts
             stack.callback(self._template.close)
+        self._running: dict[Any, tuple[int, Node]] = {}
+        borrowed = local.is_connected()
         stack.enter_context(local.connect(address))
         stack.callback(self._dismiss_keepers)
+        # Leaving Ray ends the tasks too, and more safely: it aborts the driver if one ends as it is cancelled.
+        stack.callback(self._cancel if borrowed else self._running.clear)
 
         import ray
 
@@ -55,7 +59,6 @@ class Pool:
             self._parcel = ray.put(shipping.pack(programs))
             self._survey()
         self._here = ray.get_runtime_context().get_node_id()
-        self._running: dict[Any, tuple[int, Node]] = {}
         self._turn = itertools.count()
         # A lost run is not tried again behind the study's back.
         self._run_block = ray.remote(max_retries=0, max_calls=0)(tasks.run_block)
@@ -149,10 +152,13 @@ class Pool:
                     else:
                         _give_up(blocks[index], f"was lost {MOST_ATTEMPTS} times, last on {node.name} ({problem})")
                         yield index
-        finally:
-            for task in running:
-                self._ray.cancel(task, force=True)
-            running.clear()
+        except GeneratorExit:  # the study wants no more of these, and may go on with others
+            self._cancel()
+            raise
+
+    def _cancel(self) -> None:
+        while self._running:
+            self._ray.cancel(self._running.popitem()[0], force=True)
 
     def _place(self, blocks: Sequence[Block], waiting: deque[int], lost_on: dict[int, list[Node]]) -> Iterator[int]:
         """Start what can start. Yields the blocks that no living node can run."""
