@@ -76,9 +76,13 @@ class ThreadOversubscription(Cause):
         queueing = waiting + throttled >= max(_WAITING_CORES, evidence.hardware("steal_cores") or 0)
         if widest == 1 or not (queueing or threads > math.ceil(cores - 0.25)):
             return []
+        # With torch on one thread, another library's pool counts only if it is seen at work.
+        if threads == 1 and (evidence.hardware("cpu_cores") or 0) + waiting + throttled < 1 + _WAITING_CORES:
+            return []
+        whose = "" if threads > 1 else " of " + max(pools, key=lambda pool: pool["threads"])["library"]
         threads = threads if threads > 1 else widest
         limit = f"a quota of {quota:g} cores" if quota == cores else f"{cores:.0f} usable core" + "s" * (cores >= 1.5)
-        summary = f"{threads} compute threads run on {limit}, and {waiting:.1f} of them on average wait for a core."
+        summary = f"{threads} compute threads{whose} run on {limit}, and {waiting:.1f} on average wait for a core."
         if throttled >= 0.05:
             summary += f" The quota throttles them for {throttled:.1f} s each second."
 
@@ -86,11 +90,13 @@ class ThreadOversubscription(Cause):
             return Remedy(
                 settings={"threads": count},
                 label=f"With {count} thread" + "s" * (count > 1),
-                fix=f"Call torch.set_num_threads({count}) before any work, and set OMP_NUM_THREADS={count}.",
+                fix=f"Set OMP_NUM_THREADS={count} before Python starts: torch's own setting does not reach that pool."
+                if whose
+                else f"Call torch.set_num_threads({count}) before any work, and set OMP_NUM_THREADS={count}.",
             )
 
         remedies = tuple(map(remedy, dict.fromkeys([_fewer(threads, cores), 1])))
-        where = evidence.line(readings[-1]["site"]) if readings else None
+        where = evidence.line(readings[-1]["site"]) if readings and not whose else None
         explains = evidence.waits_more_when_slow
         return [Suspicion(summary=summary, where=where, fix=remedies[0].fix, remedies=remedies, explains=explains)]
 
