@@ -1,6 +1,6 @@
 import pytest
 
-from paceline.cli import main
+from paceline.cli import arguments, main
 from support import write_script
 
 
@@ -37,3 +37,9 @@ def test_bad_input_gets_one_message_and_leaves_nothing(words, code, message, tmp
     assert message in error
     assert error.count("paceline: ") == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["broken.py", "train.py"]
+
+
+def test_an_option_after_the_script_is_pointed_out_unless_the_script_takes_it(tmp_path):
+    script = write_script(tmp_path, "parser.add_argument('--steps')")
+    given = arguments.parse(["tune", str(script), "--steps", "3", "--epochs", "2", "--trials=5", "--json", "out.json"])
+    assert arguments.misplaced(given) == ["--trials", "--json"]

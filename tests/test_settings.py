@@ -27,3 +27,11 @@ def test_a_mistake_names_the_file_and_the_way_out(tmp_path, text, words):
     with pytest.raises(UsageError, match=r"s\.toml") as caught:
         settings.parse(tmp_path / "s.toml")
     assert words in str(caught.value)
+
+
+def test_booleans_may_be_typed_as_in_python_and_text_stays_as_typed(tmp_path):
+    (tmp_path / "s.toml").write_text(
+        "quiet_gc = True  # it's True\nflag = 'True'\nTAG = \"a \\\" FALSE\"\nper_epoch = 2"
+    )
+    parsed = settings.parse(tmp_path / "s.toml", own=["flag", "tag", "per-epoch"])
+    assert parsed == {"quiet_gc": True, "flag": "True", "tag": 'a " FALSE', "per-epoch": 2}

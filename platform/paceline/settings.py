@@ -20,11 +20,17 @@ Settings = dict[str, Value]
 FILE_VERSION = 1
 _LARGEST_FILE_BYTES = 1 << 20
 
+_EXAMPLES = {
+    "settings": 'threads = 2 and dtype = "bfloat16"',
+    "space": 'threads = [1, 2] and dtype = ["float32", "bfloat16"]',
+}
 _DTYPES = {
     **dict.fromkeys(("float32", "fp32", "f32", "float", "32"), "float32"),
     **dict.fromkeys(("bfloat16", "bf16"), "bfloat16"),
     **dict.fromkeys(("float16", "fp16", "f16", "half", "16"), "float16"),
 }
+# TOML knows only `true`, and people who write Python type `True`.
+_QUOTED_OR_BOOLEAN = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*'|#.*)|\b(?i:true|false)\b""")
 _ALIASES = {"num_workers": "workers", "num_threads": "threads", "batchsize": "batch_size"}
 
 
@@ -74,7 +80,7 @@ def parse_name(name: str, origin: str = "", own: Collection[str] = ()) -> str:
     if name.strip() in own:
         return name.strip()
     plain = re.sub(r"[-\s]+", "_", name.strip().lower())
-    plain = next((one for one in own if one.lower() == plain), _ALIASES.get(plain, plain))
+    plain = next((one for one in own if one.lower().replace("-", "_") == plain), _ALIASES.get(plain, plain))
     if plain not in known:
         close = difflib.get_close_matches(plain, known, n=1)
         hint = f" Did you mean {close[0]}?" if close else ""
@@ -144,11 +150,9 @@ def read_table(path: str | os.PathLike[str], section: str) -> dict[str, Any]:
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = "\n".join(raw.decode("utf-16" if wide else "utf-8-sig", errors="replace").splitlines())
     try:
-        table = tomllib.loads(text)
+        table = tomllib.loads(_QUOTED_OR_BOOLEAN.sub(lambda found: found[1] or found[0].lower(), text))
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(
-            f'{name} is not valid TOML: {error}. Write lines such as threads = 2 and dtype = "bfloat16".'
-        ) from None
+        raise UsageError(f"{name} is not valid TOML: {error}. Write lines such as {_EXAMPLES[section]}.") from None
     keys: dict[str, Any] = {}
     for key, value in table.items():
         nested = key.lower() == section and isinstance(value, dict)

@@ -25,7 +25,7 @@ from paceline.errors import UsageError, WorkloadError
 from paceline.redaction import redact
 
 _NAMELESS = "<nameless>"
-PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*(?:-\w+)*)\}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -62,9 +62,10 @@ def test_a_tune_survives_kill_and_interrupt_and_refuses_a_changed_script(tmp_pat
     assert refused.returncode == 2 and "tra in.py has changed" in refused.stderr and snapshot(home) == stored
     script.write_text(source)
 
-    driver = start("resume", cwd=folder)
+    driver = start("resume", "--json", "out.json", cwd=folder)
     wait_for(lambda: any(info["labels"]["role"] == "confirm" for info in infos(home).values()))
-    assert "paceline resume" in end_by(signal.SIGINT, driver)
+    said = end_by(signal.SIGINT, driver)
+    assert "paceline resume" in said and "out.json was not written" in said and driver.returncode == 130
     done = paceline("resume", "--json", "out.json", cwd=folder)
     assert done.returncode == 0, done.stderr
 

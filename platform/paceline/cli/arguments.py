@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from pathlib import Path
 from typing import Any, NoReturn
 
 import paceline
@@ -112,15 +113,27 @@ def parse(words: list[str]) -> argparse.Namespace:
     ours, script_args = _split(words)
     given = _parser().parse_args(ours)
     given.scripts = []
-    if given.command == "compare" and not given.vary:
-        # `compare SCRIPT --vary ...` and `compare OLD.py NEW.py` can mean nothing else.
-        at = next((n for n, word in enumerate(script_args) if word.partition("=")[0] == "--vary"), len(script_args))
+    if given.command == "compare":
+        # `compare SCRIPT --vary ...` and `compare OLD.py NEW.py` can mean nothing else, and a check must not be lost.
+        late = ["--fail-if-slower", *([] if given.vary else ["--vary"])]
+        at = next((n for n, word in enumerate(script_args) if word.partition("=")[0] in late), len(script_args))
         given = _parser().parse_args([ours[0], *script_args[at:], *ours[1:]])
         script_args, given.scripts = script_args[:at], []
         while not given.vary and script_args and script_args[0].endswith(".py") and not os.path.isdir(script_args[0]):
             given.scripts.append(script_args.pop(0))
     given.script_args = script_args
     return given
+
+
+def misplaced(given: argparse.Namespace) -> list[str]:
+    """Paceline's options among the script's arguments, if the script shows no sign of taking them."""
+    names = {f"--{name.replace('_', '-')}" for name in vars(given)}
+    found = [name for word in given.script_args if (name := word.partition("=")[0]) in names]
+    try:
+        source = Path(given.script).read_text(errors="replace") if found and not given.module else None
+    except OSError:  # reported when the workload is checked
+        return []
+    return [] if source is None else [name for name in found if name[2:] not in source.replace("_", "-")]
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:

@@ -38,6 +38,8 @@ def _study(given: argparse.Namespace) -> Result:
     from paceline import conditions, settings
     from paceline.workload import PLACEHOLDER
 
+    for option in arguments.misplaced(given):
+        print(f"paceline: {option} goes to the script. If it is meant for Paceline, put it first.", file=sys.stderr)
     own = PLACEHOLDER.findall(" ".join(given.script_args))
     chosen = settings.parse(given.settings, own=own) | settings.parse_pairs(given.set, own)
     options = {name: value for name, value in vars(given).items() if name not in _READ_HERE}
@@ -53,6 +55,17 @@ def _study(given: argparse.Namespace) -> Result:
     return command(workloads if given.scripts else workloads[0], settings=chosen, quiet=given.markdown, **options)  # type: ignore[no-any-return]
 
 
+def _result(given: argparse.Namespace) -> Result:
+    if given.command == "report":
+        from paceline.studies.load import report
+
+        return report(given.study, given.home, None if given.markdown else sys.stdout)
+    if given.command == "resume":
+        options = {name: getattr(given, name) for name in ("home", "address", "budget", "trials", "storage")}
+        return paceline.resume(given.study, quiet=given.markdown, **options)
+    return _study(given)
+
+
 def _dispatch(words: list[str]) -> int:
     given = arguments.parse(words)
     if given.command in ("init", "gpu-check"):
@@ -66,15 +79,12 @@ def _dispatch(words: list[str]) -> int:
         ui.serve(study, given.port, optuna=given.optuna, storage=given.storage, browser=not given.no_browser)
         return 0
     check_writable(given.json)
-    if given.command == "report":
-        from paceline.studies.load import report
-
-        result = report(given.study, given.home, None if given.markdown else sys.stdout)
-    elif given.command == "resume":
-        options = {name: getattr(given, name) for name in ("home", "address", "budget", "trials", "storage")}
-        result = paceline.resume(given.study, quiet=given.markdown, **options)
-    else:
-        result = _study(given)
+    try:
+        result = _result(given)
+    except KeyboardInterrupt:
+        if given.json:
+            print(f"paceline: {given.json} was not written. Give --json to `resume` or `report`.", file=sys.stderr)
+        raise
     if given.markdown:
         print(result.to_markdown(), file=sys.stderr if given.command == "run" else sys.stdout)
     if given.json:
