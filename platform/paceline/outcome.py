@@ -77,6 +77,7 @@ class Tuning:
     space: dict[str, Any]
     left_out: dict[str, str]
     importance: dict[str, float]
+    same_result: bool
     changes_arithmetic: tuple[str, ...]
     code: tuple[str, ...]
     loss_tolerance: float | None

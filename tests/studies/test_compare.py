@@ -26,6 +26,16 @@ def test_two_scripts_as_a_ci_check_name_the_phase_that_differs(tmp_path):
     assert done.stdout.startswith(r"**new \[1\].py is slower than old.py")
 
 
+def test_a_setting_that_had_no_effect_gets_no_answer(tmp_path):
+    script = write_script(tmp_path, PRELUDE, SGD, LOOP.format(0.002))
+    vary = {"batch_size": [32, 256], "threads": [1, 2]}
+    result = api.compare(script, vary=vary, repeats=2, home=tmp_path, quiet=True)
+    arms = {arm["name"]: arm for arm in result.to_dict()["arms"]}
+    idle = arms["batch_size=256, threads=1"]
+    assert (idle["answer"], idle["speedup"]) == ("undecided", None) and "batch_size had no effect" in str(result)
+    assert arms["batch_size=256, threads=2"]["speedup"] is not None
+
+
 def train(log, crash=False):
     import time
 
@@ -86,11 +96,14 @@ def test_gpu_check_says_so_where_there_is_no_gpu(tmp_path):
         ("--vary threads=1,2 a.py b.py --vary x", ["threads=1,2"], [], ["b.py", "--vary", "x"]),
         ("a.py --epochs 3 --vary device=all --budget 9", ["device=all"], [], ["--epochs", "3"]),
         ("a.py b.py --epochs 3", [], ["b.py"], ["--epochs", "3"]),
+        ("a.py b.py --epochs 3 --fail-if-slower 5", [], ["b.py"], ["--epochs", "3"]),
+        ("--vary threads=1,2 a.py --fail-if-slower=5", ["threads=1,2"], [], []),
     ],
 )
 def test_the_words_after_the_script_are_its_own_unless_they_cannot_be(typed, vary, scripts, script_args):
     given = arguments.parse(["compare", *typed.split()])
     assert (given.script, given.vary, given.scripts, given.script_args) == ("a.py", vary, scripts, script_args)
+    assert given.fail_if_slower == (5 if "--fail" in typed else None)
 
 
 @pytest.mark.parametrize(

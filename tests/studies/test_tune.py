@@ -5,6 +5,7 @@ import numpy as np
 import optuna
 import pytest
 
+import paceline as api
 from paceline import UsageError, files
 from paceline.studies import space
 from paceline.studies.ledger import Ledger
@@ -85,7 +86,7 @@ def test_a_space_file_is_read_as_people_type_it(tmp_path, typed):
         ("threads = [0, 1]", "threads must be a whole number from 1"),
         ('dtype = ["int8"]', "float32, bfloat16 or float16"),
         ("threads = []", "threads needs from 1"),
-        ("threads = {low = 4, high = 2}", "threads must be a list, or a range"),
+        ("threads = {low = 4, high = 2}", "its low, 4, above its high"),
         ("dtype = {low = 16, high = 32}", "dtype must be a list, or a range"),
         ("workers = {low = 0, high = 4, log = true}", "above 0"),
         ("replay_batch = [true, false]", "serves only to measure"),
@@ -100,7 +101,7 @@ def test_a_wrong_space_is_refused_by_file_and_key(tmp_path, typed, words):
 
 def trimmed(tmp_path, seconds_for, leader, own=()):
     """The candidate of a study whose one trial is `leader`, once the runs that the ledger asks for are made."""
-    plan = {"options": {"times": None, "steps": None, "max_memory": None, "budget": None}}
+    plan = {"options": {"times": None, "steps": None, "max_memory": None, "budget": None, "same_result": False}}
     study, numbers = Study.create(tmp_path, "tune", "made", plan), itertools.count(1)
 
     def make(role, change, **labels):
@@ -146,6 +147,21 @@ def test_a_small_gain_pays_for_a_setting_only_if_the_arithmetic_stays(tmp_path, 
         return (0.01 if "threads" in change else 0.05) / (1.06 if name in change else 1), 1
 
     assert (name in trimmed(tmp_path, seconds_for, {"threads": 1, name: 2}, own=["flag"])) == kept
+
+
+def test_same_result_admits_a_flag_of_the_scripts_own_only_if_the_loss_stays(tmp_path):
+    loop = """
+        import sys, time
+        optimizer.param_groups[0]["lr"] = 0.2 if sys.argv[1] == "bold" else 0.01
+        for _ in range(30):
+            update(optimizer)
+            time.sleep({"plain": 0.03, "prompt": 0.006}.get(sys.argv[1], 0))
+    """
+    script = api.Workload(script=write_script(tmp_path, PRELUDE, SGD, loop), args=["{run-mode}", "{batch_size}"])
+    searched = {"run_mode": ["plain", "prompt", "bold"], "batch_size": [8, 16]}
+    result = api.tune(script, space=searched, same_result=True, home=tmp_path, quiet=True)
+    assert result.best == {"run-mode": "prompt"} and "arithmetic" in result.left_out["batch_size"]
+    assert "it changes the loss (--same-result)" in result.trial_results["reason"].tolist()
 
 
 def test_a_flag_that_gains_nothing_is_not_recommended_beside_one_that_does(tmp_path):

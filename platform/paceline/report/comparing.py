@@ -25,7 +25,9 @@ def describe_answer(arm: Arm, baseline: Arm) -> str:
     link = {"the same": "the same as", "undecided": "undecided against"}.get(arm.answer or "", f"{arm.answer} than")
     text = f"{arm.name} is {link} {baseline.name}: {ratio(arm.speedup)} the speed."
     if arm.explained_by:
-        text += f" The {phase_name(arm.explained_by)} phase makes {arm.explained_share:.0%} of the difference."
+        other = "Time outside loading, the model and the optimizer"
+        part = other if arm.explained_by == "other" else f"The {phase_name(arm.explained_by)} phase"
+        text += f" {part} makes {arm.explained_share:.0%} of the difference."
     return text
 
 
@@ -75,7 +77,11 @@ def tune_verdict(outcome: Outcome, tuning: Tuning) -> list[str]:
             f"{rate_of(after)} ({shape_of(after)}) tuned, both as sustained to the end.",
         ]
         if marked := [name for name in tuning.best if name in tuning.changes_arithmetic]:
-            lines.append(f"Changes the arithmetic: {listed(marked)}. --same-result leaves such settings out.")
+            lines.append(
+                f"The loss is the same with {listed(marked)}; what else the script's own flags change cannot be seen."
+                if tuning.same_result
+                else f"May change the arithmetic: {listed(marked)}. --same-result rules such changes out."
+            )
         return lines
     if not tuning.space:
         return [f"No setting applies to {outcome.workload} here, so nothing is recommended."]

@@ -155,7 +155,10 @@ def _tuning(tuning: Tuning) -> list[str]:
     lines += ["Or with no edit:", f"  {tuning.apply_with}"] if tuning.apply_with else []
     if tuning.trials:
         marks = " (* changes the arithmetic)" if tuning.changes_arithmetic else ""
-        lines += ["", f"The fastest of {len(tuning.trials)} trials{marks}:"]
+        lines += [
+            "",
+            f"The fastest of {len(tuning.trials)} trials, against the median of the script's own runs{marks}:",
+        ]
         lines += ["  " + row for row in table(comparing.trial_rows(tuning))]
     return [*lines, "", *comparing.tune_details(tuning)]
 

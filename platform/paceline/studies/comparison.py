@@ -91,8 +91,20 @@ class Comparison:
             return statistics.speedup(before, after, 0.05 / family)
         return statistics.sequential_speedup(before, after, family, LOOKS)
 
+    def idle_settings(self, arm: int) -> list[str]:
+        """What sets an arm apart from the first, if none of that took effect."""
+        first, plan = self.arms[0], self.arms[arm]
+        if not (self.runs[0] and self.runs[arm]) or any(plan[key] != first[key] for key in ("program", "node")):
+            return []
+        before, after = (next(iter(self.runs[side].values())) for side in (0, arm))
+        names = [name for name, value in plan["settings"].items() if value != first["settings"].get(name)]
+        watched = reading.NO_EFFECT.keys() - set(after.info["placeholders"])
+        return names if all(n in watched and before.effect.get(n) == after.effect.get(n) for n in names) else []
+
     def _is_clear(self, arm: int) -> bool:
         speedup, percent = self.speedup(arm), self._plan["fail_if_slower"]
+        if self.idle_settings(arm):
+            return True
         if speedup is None:
             return arm in self.hopeless
         if percent is not None:
@@ -141,7 +153,7 @@ def _slowness(runs: list[Measurement]) -> tuple[Interval, Interval | None]:
 
 def _arm(comparison: Comparison, index: int) -> Arm:
     plan, runs = comparison.arms[index], list(comparison.runs[index].values())
-    speedup = comparison.speedup(index) if index else None
+    speedup = comparison.speedup(index) if index and not comparison.idle_settings(index) else None
     answer = answer_for(speedup) if index else None
     shape = Counter(one.shape for one in runs).most_common(1)[0][0]
     slowdowns = [one.slowdown for one in runs if one.shape == shape and one.slowdown is not None]
@@ -153,8 +165,10 @@ def _arm(comparison: Comparison, index: int) -> Arm:
     slow_runs, slow_steps = _slowness(runs)
     length = Counter(one.curve.shape[1] for one in runs).most_common(1)[0][0]
     curves = np.array([one.curve[:2] for one in runs if one.curve.shape[1] == length])
+    idle = comparison.idle_settings(index)
     return Arm(
         name=plan["name"],
+        verdict=f"{plan['name']} was not compared, since {listed(idle)} had no effect on this script." if idle else "",
         runs=len(runs),
         shape=shape,
         slowdown=float(np.median(slowdowns)) if slowdowns else None,
@@ -203,7 +217,8 @@ def _notes(study: Study, comparison: Comparison, arms: list[Arm]) -> list[str]:
     notes += [f"Imposed: {imposed}, on {listed(list(names))}." for imposed, names in hardships.items()]
     if steps := comparison.common_steps():
         notes.append(f"To fit the budget, each run was cut short after {steps:,} steps.")
-    if any(arm.answer == UNDECIDED for arm in arms):
+    idle = {plan["name"] for index, plan in enumerate(comparison.arms) if comparison.idle_settings(index)}
+    if any(arm.answer == UNDECIDED and arm.name not in idle for arm in arms):
         more = "more --repeats" if study.plan["options"]["repeats"] else "`paceline resume` with a larger --budget"
         notes.append(f"What is undecided could be settled by {more}.")
     if len(comparison.arms) == 1:
@@ -224,7 +239,7 @@ def read(study: Study) -> Outcome:
             + " It needs two steps; if it lacked the time, `paceline resume --budget SECONDS` goes on."
         )
     arms = [_arm(comparison, index) for index, runs in enumerate(comparison.runs) if runs]
-    arms[1:] = [replace(arm, verdict=describe_answer(arm, arms[0])) for arm in arms[1:]]
+    arms[1:] = [replace(arm, verdict=arm.verdict or describe_answer(arm, arms[0])) for arm in arms[1:]]
     first = Recording(study.usable_folders()[0])
     pilot = first if first.labels["round"] == PILOT else None
     typical = next(one for one in comparison.runs[0].values() if one.shape == arms[0].shape)

@@ -10,6 +10,7 @@ import numpy as np
 
 from paceline.analysis import statistics
 from paceline.analysis.measurement import Measurement
+from paceline.analysis.proof import SAME_LOSS
 from paceline.analysis.statistics import LOOKS, Interval
 from paceline.outcome import Trial
 from paceline.recording import Recording
@@ -113,6 +114,17 @@ class Ledger:
         allowed = max(LOSS_TOLERANCE * abs(theirs[0]), fall, 2 * math.hypot(theirs[1], ours[1]), 2 * np.nanstd(seeds))
         return ours[0] - theirs[0], float(allowed)
 
+    def _loss_drift(self, run: Measurement) -> float | None:
+        """Only the loss can tell whether a script's own flag changes its result. Above 0, it does."""
+        assert self.look is not None
+        if run.labels["change"].keys().isdisjoint(self.look.info["placeholders"]):
+            return None
+        samples = min(run.samples, self.look.samples)
+        alike = [one for one in self.baselines() if one.labels["role"] != SPREAD]
+        ours, theirs, *again = ((one.loss_at(samples) or [math.nan])[0] for one in (run, self.look, *alike))
+        allowed = max(SAME_LOSS * abs(theirs), *(2 * abs(loss - theirs) for loss in again))
+        return abs(ours - theirs) - allowed if math.isfinite(ours - theirs) else None
+
     def loss_tolerance(self) -> float | None:
         """As a share of the baseline's loss."""
         gap = self._loss_gap(self.look) if self.look else None
@@ -130,6 +142,10 @@ class Ledger:
             excess["loss"] = min(gap[0] - gap[1], 1e30)
             if excess["loss"] > 0:
                 reasons.append("its loss is not a number" if gap[0] == math.inf else f"its loss is {gap[0]:.3g} higher")
+        if self._plan["same_result"] and (drift := self._loss_drift(run)) is not None:
+            excess["same result"] = drift
+            if drift > 0 and not reasons:
+                reasons.append("it changes the loss (--same-result)")
         if self._plan["max_memory"] and run.peak_bytes:
             excess["memory"] = run.peak_bytes - self._plan["max_memory"]
             if excess["memory"] > 0:

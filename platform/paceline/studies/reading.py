@@ -78,7 +78,7 @@ def notes_on(recording: Recording, verdict: Verdict) -> list[str]:
         if stalls := recording.long_stalls:
             notes[-1] += f" The whole run has {len(stalls):,} very long stalls, of {sum(stalls):,.0f} s together."
     if verdict.overlapped_steps:
-        notes.append(f"{verdict.overlapped_steps:,} steps ran beside Paceline's own work and were not judged.")
+        notes.append(f"Steps that ran beside Paceline's own work, and were not judged: {verdict.overlapped_steps:,}.")
     return notes
 
 

@@ -60,8 +60,10 @@ def _range(name: str, table: Mapping[str, Any], origin: str, own: Collection[str
         low, high = (float(end) if isinstance(end, str) else end for end in ends)
     except ValueError:
         raise UsageError(rule) from None
-    if isinstance(low, bool) or not -math.inf < low <= high < math.inf or log not in ("true", "false"):
+    if isinstance(low, bool) or not (math.isfinite(low) and math.isfinite(high)) or log not in ("true", "false"):
         raise UsageError(rule)
+    if low > high:
+        raise UsageError(f"{origin}{name} has its low, {low}, above its high, {high}. Swap them.")
     if log == "true" and low <= 0:
         raise UsageError(f"{origin}{name} is on a log scale, so its low must be above 0, not {low}.")
     return {"low": low, "high": high, "log": log == "true"}
@@ -144,8 +146,10 @@ def narrowed(
 
     for name, values in space.items():
         why = None if name in own else _why_idle(name, evidence, plan["times"])
-        if why is None and plan["same_result"] and name not in own and changes_arithmetic(name, own):
+        if why is None and plan["same_result"] and changes_arithmetic(name.replace("-", "_"), ()):
             why = "it changes the arithmetic (--same-result)"
+        if why is None and plan["same_result"] and name in own and evidence.recording.steps["loss"].isna().all():
+            why = "no loss was seen, which could show that it keeps the result (--same-result)"
         if why is None and plan["space"] is None and name in base:
             why = "it is fixed by --set"
         if why is None and isinstance(values, list):

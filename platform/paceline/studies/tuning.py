@@ -58,7 +58,8 @@ def read(study: Study) -> Outcome:
     if look.cut:
         notes.append(f"Trials cover its first {look.steps:,} steps. If it slows down later, give --steps beyond that.")
     if search["space"] and len(trials) < plan["trials"]:
-        why = "every point was tried" if decided.get("exhausted") else "`paceline resume` with more --budget goes on"
+        further = "`paceline resume` " + "with more --budget " * bool(plan["budget"]) + "goes on"
+        why = "every point was tried" if decided.get("exhausted") else further
         notes.append(f"It made {len(trials)} of the {plan['trials']} trials; {why}.")
     tuning = Tuning(
         trials=tuple(trials),
@@ -69,6 +70,7 @@ def read(study: Study) -> Outcome:
         space=search["space"],
         left_out=search["left_out"],
         importance=decided.get("importance", {}),
+        same_result=plan["same_result"],
         changes_arithmetic=tuple(name for name in search["space"] if spaces.changes_arithmetic(name, own)),
         code=tuple(spaces.equivalent_code(best, own, str(look.effect.get("device", "cpu")).partition(":")[0])),
         loss_tolerance=ledger.loss_tolerance(),
