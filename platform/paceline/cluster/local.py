@@ -150,6 +150,9 @@ def _session(**options: Any) -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    except SystemExit:  # Ray's own answer to a SIGTERM that comes while it starts
+        ray.shutdown()
+        raise KeyboardInterrupt from None
     except Exception as error:  # Ray raises a dozen kinds, all with the same way out
         ray.shutdown()
         cause = " ".join(str(error).split())[:300]
