@@ -46,6 +46,21 @@ def test_a_switch_proves_a_cause_only_if_the_symptom_goes_with_it(decay, paces, 
     assert finding.status == status and words in finding.evidence
 
 
+@pytest.mark.parametrize(("stall_seconds", "proves"), [(0, True), (0.04, False)])
+def test_a_wandering_machine_is_not_taken_for_stalls_that_stay(tmp_path, stall_seconds, proves):
+    at = np.arange(300)
+
+    def run(name, step, stall):
+        seconds = step * np.where(at % 100 < 35, 1.8, 1) + stall * (at % 75 == 60)
+        return synthetic_recording(tmp_path / name, {"data": seconds})
+
+    off, on = run("off", 0.005, 0.2), run("on", 0.001, stall_seconds)
+    verdict = Evidence(off).verdict
+    stretch = stretch_for(verdict, Suspicion(summary="s", fix="f", where=LINE))
+    found = proof.from_runs([(stretch.pace(off), stretch.pace(on))] * 3, [(np.ones(9), np.ones(9))] * 3, verdict, 1)
+    assert verdict.shape == "spikes" and found.gains and found.proves == proves
+
+
 def test_a_specific_cause_stands_above_or_in_place_of_the_general_one(decay):
     def order(*suspects):
         return [one.cause for one in findings.ranked([suspect(decay, "growing_work", share=0.8), *suspects])]

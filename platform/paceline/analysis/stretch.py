@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from paceline.causes._base import Suspicion
 from paceline.recording import Recording
 
 _ENOUGH_SECONDS, _ENOUGH_STEPS, _ENOUGH_STALLS = 0.6, 14, 5
+_SMALLEST_STALL = 2.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Stretch:
     steps: int  # a rerun is cut here
     start: int  # and measured from here
     fast: tuple[int, int] | None = None  # the steps before a decay or a cliff
+    stall: float | None = None  # of spikes: a step that takes this many times the median is one
     with_warm_up: bool = False
     early: bool = False  # it ends before the slowdown, with which the suspect has nothing to do
 
@@ -37,6 +40,9 @@ class Stretch:
         slow = seconds[judged & (at >= self.start) & (at < self.steps)]
         if not len(slow) or recording.step_count < (self.start + self.steps) / 2:
             return None
+        if self.stall is not None:
+            # Against the median, the machine's wandering would pass for stalls that stay.
+            return Pace(float(slow.mean()), float(slow[slow <= self.stall * np.median(slow)].mean()))
         if self.fast is None:
             return Pace(float(slow.mean()), float(np.median(slow)))
         fast = seconds[judged & (at >= self.fast[0]) & (at < self.fast[1])]
@@ -63,7 +69,8 @@ def stretch_for(verdict: Verdict, suspicion: Suspicion) -> Stretch:
         return Stretch(steps=count, start=0)
     if suspicion.grows:
         return Stretch(steps=count, start=count * 3 // 4)
-    return Stretch(steps=_enough(verdict), start=0)
+    stall = max(_SMALLEST_STALL, math.sqrt(verdict.slowdown or 1)) if verdict.shape == "spikes" else None
+    return Stretch(steps=_enough(verdict), start=0, stall=stall)
 
 
 def _enough(verdict: Verdict) -> int:
