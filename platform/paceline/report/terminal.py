@@ -116,6 +116,7 @@ def _retraining_arm(arm: Arm) -> list[str]:
     if (trend := arm.trend_percent_per_100) is not None:
         facts.append(
             f"step time {trend.value:+,.0f}% per 100 retrainings (95%: {trend.low:+,.0f} to {trend.high:+,.0f})"
+            + ", too few to tell" * (trend.low < -100 and trend.high > 100)
         )
     lines = [f"{(arm.shape or '').upper():<13}{arm.name}: {arm.verdict}", " " * 13 + "; ".join(facts)]
     if arm.speedup is not None:
