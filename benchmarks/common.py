@@ -1,9 +1,12 @@
 """What the benchmarks share."""
 
 import argparse
+import contextlib
 import importlib.util
 import sys
 from pathlib import Path
+
+import psutil
 
 BIN = Path(sys.executable).parent
 PACELINE = [sys.executable, "-m", "paceline"]
@@ -56,6 +59,13 @@ def traceml(number=0):
     """Each copy needs ports of its own."""
     ports = ["--aggregator-port", str(29700 + 2 * number), "--master-port", str(29701 + 2 * number)]
     return [str(BIN / "traceml"), "run", "--mode", "summary", *ports]
+
+
+def tell(processes, order):
+    """Suspend, resume or kill those that are still there."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            getattr(process, order)()
 
 
 def percent(interval):

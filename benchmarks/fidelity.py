@@ -9,7 +9,6 @@ grid        the winner of 20 trials against the best point of the full grid
 rerun       what `tune` claims on the healthy cases, against `paceline run` with and without its settings
 """
 
-import contextlib
 import itertools
 import subprocess
 import sys
@@ -48,20 +47,6 @@ for _ in range(6):
 COLD = 'import os\nos.environ["TORCH_SHOW_CPP_STACKTRACES"] = "0"\n'
 
 
-@contextlib.contextmanager
-def stopped(processes):
-    def tell(order):
-        for process in processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                getattr(process, order)()
-
-    tell("suspend")
-    try:
-        yield
-    finally:
-        tell("resume")
-
-
 def distortion(folder, studies=4, blocks=6):
     """A plain process takes a turn before each block, while Ray and the rest of the study are stopped.
 
@@ -76,9 +61,13 @@ def distortion(folder, studies=4, blocks=6):
     between_blocks = Lab._between_blocks
 
     def turn():
-        with stopped([one for one in psutil.Process().children(recursive=True) if one.pid != plain.pid]):
+        study = [one for one in psutil.Process().children(recursive=True) if one.pid != plain.pid]
+        common.tell(study, "suspend")
+        try:
             print(file=plain.stdin, flush=True)
             return float(plain.stdout.readline())
+        finally:
+            common.tell(study, "resume")
 
     def with_a_turn(lab):
         between_blocks(lab)

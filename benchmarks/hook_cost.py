@@ -1,9 +1,10 @@
-"""What the probe's hooks cost a step of 1 ms, against the least that any timing of phases could cost.
+"""What the probe's hooks cost a step of 1 ms, against the least that such a record could cost.
 
     python benchmarks/hook_cost.py [--seconds 30]
 
 The hooks are switched on and off every few steps inside one process, which resolves a microsecond or
-two. Sampling, and the check in every module's call, go on throughout: overhead.py counts those too.
+two. The check in every module's call goes on throughout: overhead.py counts that too. Then the work beside
+the training (stack and hardware samples, writing, MLflow) is measured by its CPU time.
 """
 
 import random
@@ -13,10 +14,17 @@ import tempfile
 import time
 
 import numpy as np
+import psutil
 
 import common
 from paceline.analysis.statistics import mean_interval
 from paceline.probe import start
+
+
+def background_seconds():
+    driver = psutil.Process().parent()
+    others = [one for one in (driver, *driver.children()) if one != psutil.Process()]
+    return time.process_time() - time.thread_time() + sum(sum(one.cpu_times()[:2]) for one in others)
 
 
 def measure(seconds):
@@ -37,9 +45,15 @@ def measure(seconds):
         plain_backward(*args, **kwargs)
         stamps.append(clock())
 
+    def stamped_and_read(loss, *args, **kwargs):
+        stamps.append(clock())
+        plain_backward(loss, *args, **kwargs)
+        stamps.extend((clock(), loss.item(), data[0].shape))
+
     ways = {
         "none": (plain_backward, {}, {}),
         "four bare timestamps": (stamped_backward, {0: stamp}, {0: stamp}),
+        "those, loss and size": (stamped_and_read, {0: stamp}, {0: stamp}),
         "the probe": (torch.autograd.backward, *map(dict, tables)),
     }
 
@@ -69,6 +83,11 @@ def measure(seconds):
         cost = mean_interval([np.median(part) for part in np.array_split(taken / plain - 1, 20)])
         step_ms = 1000 * np.median(plain)
         print(f"{way:22}{step_ms:.2f} ms step: {1000 * cost.value * step_ms:+.0f} us, {common.percent(cost)}")
+
+    used, began = background_seconds(), clock()
+    while clock() < began + seconds:
+        step_seconds("the probe", *data)
+    print(f"in the background     {(background_seconds() - used) / (clock() - began):.2%} of one core")
 
 
 def main():

@@ -69,6 +69,7 @@ class Contender:
         self.orders, self.times = (
             stack.enter_context((folder / n).open(m)) for n, m in (("orders", "w"), ("times", "r"))
         )
+        self.family = []
         stack.callback(self.close)
         self.burst(1, 256, 20)
 
@@ -77,22 +78,17 @@ class Contender:
         return float(self.times.readline())
 
     def freeze(self):
-        family = getattr(self, "family", None) or [self.process, *self.process.children(recursive=True)]
-        self.family = [member for member in family if member.is_running()]
-        for member in self.family:
-            member.suspend()
+        self.family = self.family or [self.process, *self.process.children(recursive=True)]
+        common.tell(self.family, "suspend")
 
     def timed_burst(self, *order):
-        for member in reversed(self.family):
-            member.resume()
+        common.tell(reversed(self.family), "resume")
         seconds = self.burst(*order)
         self.freeze()
         return seconds
 
     def close(self):
-        for member in [*self.process.children(recursive=True), self.process]:
-            with contextlib.suppress(psutil.Error):
-                member.kill()
+        common.tell([*self.process.children(recursive=True), self.process], "kill")
         self.process.wait()
 
 
