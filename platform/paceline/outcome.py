@@ -80,7 +80,8 @@ class Tuning:
     same_result: bool
     changes_arithmetic: tuple[str, ...]
     code: tuple[str, ...]
-    loss_tolerance: float | None
+    loss_margin: float | None
+    loss_tolerance: float | None  # the margin as a share of the script's loss
     settings_file: str | None
     apply_with: str | None
     optuna_study: str

@@ -9,7 +9,6 @@ import paceline as api
 from paceline import UsageError, files
 from paceline.studies import space
 from paceline.studies.ledger import Ledger
-from paceline.studies.tune import TRIMMING_ROUNDS
 from paceline.tracking.study import Study
 from support import PRELUDE, SGD, command, paceline, read, synthetic_recording, write_script
 
@@ -99,27 +98,45 @@ def test_a_wrong_space_is_refused_by_file_and_key(tmp_path, typed, words):
         space.parse(tmp_path / "space.toml", ())
 
 
-def trimmed(tmp_path, seconds_for, leader, own=()):
-    """The candidate of a study whose one trial is `leader`, once the runs that the ledger asks for are made."""
+def made_up(tmp_path, seconds_for, trials, own=()):
+    """The ledger of a study with these trials, and what adds a run to it."""
     plan = {"options": {"times": None, "steps": None, "max_memory": None, "budget": None, "same_result": False}}
     study, numbers = Study.create(tmp_path, "tune", "made", plan), itertools.count(1)
+    ledger = Ledger(study)
 
     def make(role, change, **labels):
         seconds, loss = seconds_for(change)
-        labels |= {"role": role, "change": change}
+        labels |= {"role": role, "change": change, "after": len(trials)}
         folder = study.folder / "runs" / f"{next(numbers):04}"
-        info = synthetic_recording(folder, {"forward": np.full(100, seconds)}, loss=loss).info
+        info = synthetic_recording(folder, {"forward": np.full(40, seconds)}, loss=loss).info
         files.write_json(folder / "run.json", info | {"placeholders": own, "labels": labels})
+        ledger.update()
 
     make("look", {})
-    make("trial", leader, trial=0)
-    ledger, tried = Ledger(study), None
+    for number, change in enumerate(trials):
+        make("trial", change, trial=number)
+    return ledger, make
+
+
+def trimmed(tmp_path, seconds_for, leader, own=()):
+    ledger, make = made_up(tmp_path, seconds_for, [leader], own)
+    tried = None
     while (leader := ledger.candidate()) != tried and (simpler := ledger.simpler_than(leader)):
-        for number, change in itertools.product(range(TRIMMING_ROUNDS), [leader, *simpler]):
-            make("trim", change, after=1, of=leader, round=number)
-        ledger.update()
+        for number, change in itertools.product(range(ledger.effort.trims), [leader, *simpler]):
+            make("trim", change, of=leader, round=number)
         tried = leader
     return ledger.candidate()
+
+
+def test_leaders_are_run_until_luck_is_told_from_speed_and_laggards_drop_out(tmp_path):
+    lucky, best, laggard = ({"threads": count} for count in (1, 2, 3))
+    seconds = {0: [0.05], 1: [0.008] * 3 + [0.0125] * 9, 2: [0.01] * 12, 3: [0.011] + [0.02] * 2}
+    ledger, make = made_up(tmp_path, lambda c: (seconds[c.get("threads", 0)].pop(0), 1), [lucky, best, laggard])
+    assert ledger.candidate() == lucky
+    while (number := ledger.round_to_select()) is not None:
+        for change in ledger.contenders():
+            make("select", change, round=number)
+    assert ledger.candidate() == best and not seconds[3]
 
 
 @pytest.mark.parametrize(

@@ -101,10 +101,10 @@ def tune_details(tuning: Tuning) -> list[str]:
     lines = []
     if mattered := [f"{name} {share:.0%}" for name, share in tuning.importance.items() if share >= 0.05]:
         lines.append(f"What mattered: {', '.join(mattered)} of the differences between trials.")
-    if tuning.trials and tuning.loss_tolerance is not None:
-        lines.append(
-            f"A trial's loss had to be within {tuning.loss_tolerance:.0%} of the script's after the same samples."
-        )
+    if tuning.trials and tuning.loss_margin is not None:
+        share = tuning.loss_tolerance  # which means little where the loss ends near zero
+        margin = f"{share:.0%}" if share is not None and share < 1 else f"{tuning.loss_margin:.2g}"
+        lines.append(f"A trial's loss had to be within {margin} of the script's after the same samples.")
     elif tuning.trials:
         lines.append("No loss was seen, so the trials' losses were not checked.")
     return lines + [f"Left out: {name}, since {why}." for name, why in tuning.left_out.items()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,15 @@ from paceline.outcome import Trial
 from paceline.recording import Recording
 from paceline.settings import Settings
 from paceline.studies.space import changes_arithmetic
-from paceline.studies.tune import CONFIRM, LOOK, SELECT, SPREAD, TRIAL, TRIM, TRIMMING_ROUNDS
+from paceline.studies.tune import CONFIRM, LOOK, SELECT, SPREAD, TRIAL, TRIM
 from paceline.tracking.study import Study
+
+
+class _Effort(NamedTuple):
+    leaders: int
+    selections: int  # rounds, at most
+    trims: int
+
 
 LOSS_TOLERANCE = 0.05
 # A smaller gain would not survive a change of the machine's mood.
@@ -25,7 +33,11 @@ _WINNING, _SURELY = 1.15, 1.10
 # A further setting has to earn this much, since the simpler change is the safer one.
 _PRICE_OF_A_SETTING = 1.04
 _PRICE_OF_NEW_ARITHMETIC = 1.08
-_LEADERS = 3
+# Short runs are noisy and cheap, so the choice of the winner gets more of them.
+_SHORT_SECONDS = 3
+_LONG, _SHORT = _Effort(leaders=3, selections=2, trims=3), _Effort(leaders=5, selections=8, trims=6)
+# After n rounds, a leader goes on if it is within this share, over the root of n, of the best.
+_CONTENDING = 0.3
 # One run of a trial under this share of the leader's speed is too far behind for luck to explain.
 _NEAR = 0.7
 _HANG_MARGIN_SECONDS = 30
@@ -37,7 +49,7 @@ class Ledger:
         self._seen: set[str] = set()
         self.by_role: dict[str, list[Measurement]] = defaultdict(list)
         self.by_trial: dict[int, Measurement | Recording] = {}  # the recording, if it gave no measurement
-        self._rounds: dict[int, set[int]] = defaultdict(set)
+        self._rounds: dict[tuple[str, int], set[int]] = defaultdict(set)
         self._plain: list[Measurement] = []
         self._judged: dict[int, Trial] = {}
         self.update()
@@ -55,12 +67,16 @@ class Ledger:
                     self.by_role[labels["role"]].append(found)
                 if labels["role"] == TRIAL:
                     self.by_trial[labels["trial"]] = found or Recording(folder)
-                elif labels["role"] == CONFIRM:
-                    self._rounds[labels["after"]].add(labels["round"])
+                elif labels["role"] in (SELECT, CONFIRM):
+                    self._rounds[labels["role"], labels["after"]].add(labels["round"])
 
     @property
     def look(self) -> Measurement | None:
         return next(iter(self.by_role[LOOK]), None)
+
+    @property
+    def effort(self) -> _Effort:
+        return _SHORT if self.look is not None and self.look.seconds < _SHORT_SECONDS else _LONG
 
     def _batch_ratio(self, change: Settings) -> float:
         """The script's batch size over this one's. A step may be several batches."""
@@ -125,11 +141,10 @@ class Ledger:
         allowed = max(SAME_LOSS * abs(theirs), *(2 * abs(loss - theirs) for loss in again))
         return abs(ours - theirs) - allowed if math.isfinite(ours - theirs) else None
 
-    def loss_tolerance(self) -> float | None:
-        """As a share of the baseline's loss."""
+    def loss_margin(self) -> float | None:
+        """How much higher than the baseline's a trial's loss may end."""
         gap = self._loss_gap(self.look) if self.look else None
-        loss = self.look.loss_at(self.look.samples) if self.look else None
-        return gap[1] / abs(loss[0]) if gap and loss and loss[0] else None
+        return gap and gap[1]
 
     def needs_spread(self) -> bool:
         gaps = (self._loss_gap(one) for one in self.by_role[TRIAL][-64:] if not one.cut)
@@ -192,7 +207,7 @@ class Ledger:
         assert self.look is not None
         start = self.look.info["seconds"] - self.look.seconds + 0.3
         best = start + min(self.seconds_for_best(), self.look.seconds)
-        needed = LOOKS[0] * (self.look.info["seconds"] + best) + 2 * _LEADERS * best
+        needed = LOOKS[0] * (self.look.info["seconds"] + best) + 2 * self.effort.leaders * best
         return float(min(needed, (self._plan["budget"] or math.inf) / 2))
 
     def seconds_to_keep(self) -> float:
@@ -216,7 +231,7 @@ class Ledger:
         ]
         gains.sort(key=lambda one: -(one.speedup or 0) / self._price(one.settings))
         near = [one for one in gains if (one.speedup or 0) > _NEAR * (gains[0].speedup or 0)]
-        chosen = [*near[:_LEADERS], *sorted(near, key=lambda one: len(one.settings))[:1]]
+        chosen = [*near[: self.effort.leaders], *sorted(near, key=lambda one: len(one.settings))[:1]]
         return [one.settings for one in {one.number: one for one in chosen}.values()]
 
     def _stage(self, role: str, change: Settings) -> list[Measurement]:
@@ -225,7 +240,7 @@ class Ledger:
 
     def candidate(self) -> Settings:
         """The best of the leaders, less the settings that it does as well without."""
-        change = self._leader()
+        change = next(iter(self.contenders()), {})
         while (simpler := self._trimmed(change)) is not None:
             change = simpler
         return change
@@ -249,21 +264,29 @@ class Ledger:
         whole, worths = rates(change), {}
         for name in change:
             ratios = [rate / whole[number] for number, rate in rates(_without(name, change)).items() if number in whole]
-            if len(ratios) == TRIMMING_ROUNDS:
+            if len(ratios) == self.effort.trims:
                 worths[name] = self._price([name]) * statistics.geometric_mean(ratios)
         needless = max(worths, key=worths.__getitem__, default=None)
         return _without(needless, change) if needless is not None and worths[needless] > 1 else None
 
-    def _leader(self) -> Settings:
+    def contenders(self) -> list[Settings]:
+        """The leaders that further runs have not left behind, the best first."""
         first = {str(one.settings): one.speedup or 0 for one in self.trials()}
+        again = [(change, self._stage(SELECT, change)) for change in self.leaders()]
+        rounds = max((len(runs) for _, runs in again), default=0)
 
-        def worth(change: Settings) -> float:
-            again = [
-                self.rate(one) / self._baseline_rate(one.labels.get("node")) for one in self._stage(SELECT, change)
-            ]
-            return statistics.geometric_mean([first[str(change)], *again]) / self._price(change)
+        def worth(change: Settings, runs: list[Measurement]) -> float:
+            speedups = [self.rate(one) / self._baseline_rate(one.labels.get("node")) for one in runs]
+            return statistics.geometric_mean([first[str(change)], *speedups]) / self._price(change)
 
-        return max(self.leaders(), key=worth, default={})
+        ranked = sorted(((worth(c, runs), c) for c, runs in again if len(runs) == rounds), key=lambda pair: -pair[0])
+        share = 1 - _CONTENDING / math.sqrt(rounds) if rounds > 1 else 0
+        return [change for value, change in ranked if value >= share * ranked[0][0]]
+
+    def round_to_select(self) -> int | None:
+        """The next, if there is still a choice to make."""
+        done = len(self._rounds[SELECT, len(self.by_trial)])
+        return done if done < self.effort.selections and len(self.contenders()) > 1 else None
 
     def pairs(self) -> list[tuple[Measurement, Measurement]]:
         before = {one.labels["round"]: one for one in self._stage(CONFIRM, {})}
@@ -280,11 +303,11 @@ class Ledger:
 
     @property
     def confirming(self) -> bool:
-        return bool(self._rounds[len(self.by_trial)])
+        return bool(self._rounds[CONFIRM, len(self.by_trial)])
 
     def rounds_to_confirm(self, seconds_left: float) -> range:
         assert self.look is not None
-        pairs, speedup, rounds = self.pairs(), self.speedup(), self._rounds[len(self.by_trial)]
+        pairs, speedup, rounds = self.pairs(), self.speedup(), self._rounds[CONFIRM, len(self.by_trial)]
         begun = max(rounds, default=-1) + 1
         spent = sum(one.info["seconds"] for pair in pairs for one in pair)
         if speedup is not None:

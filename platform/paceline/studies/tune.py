@@ -26,11 +26,9 @@ if TYPE_CHECKING:
 
 LOOK, BASELINE, SPREAD, TRIAL = "look", "baseline", "spread", "trial"
 SELECT, TRIM, CONFIRM = "select", "trim", "confirm"
-TRIMMING_ROUNDS = 3
 _LONGEST_TRIAL_SECONDS = 120
 # A trial that has taken this much longer than the best needs for the same samples cannot win.
 _HOPELESS = 1.7
-_SELECTION_ROUNDS = 2
 
 
 def tune(
@@ -179,10 +177,9 @@ class _Tuner:
         """The best of many noisy runs is partly luck. So choose again among the leaders, then test afresh."""
         lab, ledger = self._lab, self._ledger
         stage = {"after": len(ledger.by_trial)}
-        if self._may_choose() and len(leaders := ledger.leaders()) > 1:
-            rounds = range(_SELECTION_ROUNDS)
-            blocks = [[self._request(SELECT, one, stage | {"round": n}) for one in leaders] for n in rounds]
-            self._run(blocks, "choosing among the leaders")
+        while self._may_choose() and (number := ledger.round_to_select()) is not None:
+            block = [self._request(SELECT, one, stage | {"round": number}) for one in ledger.contenders()]
+            self._run([block], "choosing among the leaders", new=True)
         self._trim(stage)
         while rounds := ledger.rounds_to_confirm(lab.seconds_left() if lab.options.budget else math.inf):
             pair: tuple[Settings, ...] = ({}, ledger.candidate())
@@ -197,7 +194,7 @@ class _Tuner:
         """A setting that gains nothing can ride along with one that does. Try the leader without each."""
         tried = None
         while (leader := self._ledger.candidate()) != tried and (simpler := self._ledger.simpler_than(leader)):
-            for number in range(TRIMMING_ROUNDS):
+            for number in range(self._ledger.effort.trims):
                 if not self._may_choose():
                     return
                 labels = stage | {"of": leader, "round": number}

@@ -61,6 +61,7 @@ def read(study: Study) -> Outcome:
         further = "`paceline resume` " + "with more --budget " * bool(plan["budget"]) + "goes on"
         why = "every point was tried" if decided.get("exhausted") else further
         notes.append(f"It made {len(trials)} of the {plan['trials']} trials; {why}.")
+    margin, loss = ledger.loss_margin(), look.loss_at(look.samples)
     tuning = Tuning(
         trials=tuple(trials),
         best=best,
@@ -73,7 +74,8 @@ def read(study: Study) -> Outcome:
         same_result=plan["same_result"],
         changes_arithmetic=tuple(name for name in search["space"] if spaces.changes_arithmetic(name, own)),
         code=tuple(spaces.equivalent_code(best, own, str(look.effect.get("device", "cpu")).partition(":")[0])),
-        loss_tolerance=ledger.loss_tolerance(),
+        loss_margin=margin,
+        loss_tolerance=margin / abs(loss[0]) if margin is not None and loss and loss[0] else None,
         settings_file=str(path) if best else None,
         apply_with=_command(study, ending.shown(path)) if best else None,
         optuna_study=search["name"],
