@@ -45,7 +45,9 @@ def classify(seconds: Floats, phases: Floats | None = None) -> Shape:
     phases = seconds[:, None] if phases is None else phases
     level = _rolling_median(seconds, 11)
     stalls = _costly_stalls(seconds, level, phases)
-    shape = _intermittent(seconds, level) or _rise(seconds, level, phases, stalls)
+    shape = _intermittent(seconds, level)
+    if shape is None or _floor_rises(level):
+        shape = _rise(seconds, level, phases, stalls) or shape
     if shape is None and stalls.any():
         shape = _measured("spikes", seconds, stalls, ~stalls, int(stalls.argmax()))
     if shape is None:
@@ -137,6 +139,12 @@ def _intermittent(seconds: Floats, level: Floats) -> Shape | None:
     return _measured("intermittent", seconds, slow, fast, stretches[0][0])
 
 
+def _floor_rises(level: Floats) -> bool:
+    """Slow stretches can lie on top of a decay. The best pace between them then gets worse and worse."""
+    floors = np.array([part.min() for part in np.array_split(level, min(16, len(level)))])
+    return _order(floors) >= 0.65 and bool(floors[-2:].min() >= BEYOND_NOISE * floors.min())
+
+
 def _recovers(level: Floats, pace: float) -> bool:
     return int((level < 1.6 * pace).sum()) >= 6
 
@@ -188,7 +196,9 @@ def _rise(seconds: Floats, level: Floats, phases: Floats, stalls: Mask) -> Shape
     whole = max(end / start, after / before)
     level_after = end <= 1.5 * np.median(seconds[split : split + near])
     sudden = np.log(jump) >= 0.7 * np.log(whole) or (jump >= 2 * BEYOND_NOISE and level_after)
-    if stays and sudden and (late_cliff or not brief):
+    # On top of a decay, the start of a slow stretch looks like a jump; but the pace comes back.
+    came_back = np.quantile(level[split:], 0.1) < np.median(seconds[split : split + near]) / np.sqrt(jump)
+    if stays and sudden and not (came_back and _floor_rises(level)) and (late_cliff or not brief):
         return _measured("cliff", seconds, _span(count, split, count), _span(count, 0, split), split)
     if not risen:
         return _measured("decay", seconds, _span(count, split, count), _span(count, 0, split), split)
@@ -231,5 +241,9 @@ def _is_own(seconds: Floats, phases: Floats, edges: NDArray[np.intp], stalls: Ma
 
 def _keeps_rising(means: Floats) -> bool:
     """Over minutes, drift goes both ways; a leak does not."""
-    later_is_slower = np.sign(means[None, :] - means[:, None])[np.triu_indices(len(means), 1)]
-    return len(means) >= 20 and bool(later_is_slower.mean() >= 0.85)
+    return len(means) >= 20 and _order(means) >= 0.85
+
+
+def _order(values: Floats) -> float:
+    """Kendall's tau: 1 if each is above all before it, 0 if there is no trend."""
+    return float(np.sign(values[None, :] - values[:, None])[np.triu_indices(len(values), 1)].mean())
