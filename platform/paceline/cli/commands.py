@@ -38,7 +38,7 @@ def _study(given: argparse.Namespace) -> Result:
     from paceline import conditions, settings
     from paceline.workload import PLACEHOLDER
 
-    for option in arguments.misplaced(given):
+    for option in arguments.misplaced(given) if given.command != "run" else ():  # which starts as python would
         print(f"paceline: {option} goes to the script. If it is meant for Paceline, put it first.", file=sys.stderr)
     own = PLACEHOLDER.findall(" ".join(given.script_args))
     chosen = settings.parse(given.settings, own=own) | settings.parse_pairs(given.set, own)
