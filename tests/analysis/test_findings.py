@@ -8,6 +8,7 @@ from paceline.analysis.headroom import headroom
 from paceline.analysis.measurement import measure
 from paceline.analysis.stretch import Pace, stretch_for
 from paceline.causes._base import Remedy, Suspicion
+from paceline.probe.stream import BACKWARD, OTHER
 from paceline.recording import Line
 from support import machine_noise, synthetic_recording
 
@@ -106,3 +107,18 @@ def test_a_sweep_of_batch_sizes_splits_a_step(tmp_path):
     found = headroom([arm(100), arm(25), arm(1600)], 0)
     assert (found.fixed_ms, found.input_ms, found.compute_ms) == pytest.approx((3, 0.5, 2), rel=0.01)
     assert found.most_gain == pytest.approx(5.5 / 3.5, rel=0.01) and found.pays_from_batch_size == 200
+
+
+@pytest.mark.parametrize(("backward_growth", "located"), [(1, True), (5, False)])
+def test_a_line_that_fills_the_step_is_held_against_the_clock_of_the_other_phases(tmp_path, backward_growth, located):
+    phases = {"other": np.linspace(0.004, 0.02, 200), "backward": np.linspace(0.0005, 0.0005 * backward_growth, 200)}
+    ends = 1 + np.cumsum(sum(phases.values()))
+    new = [
+        {"id": n, "lines": [["train.py", n, "f", "work()"]], "call": None, "leaf": None, "phase": phase, "place": None}
+        for n, phase in ((1, OTHER), (2, BACKWARD))
+    ]
+    # By chance the other line has one sample early, and two late.
+    samples = [[end - 1e-4, 0.005, 2 if step in (20, 170, 180) else 1] for step, end in enumerate(ends)]
+    events = [{"kind": "stacks", "new": new, "samples": [value for sample in samples for value in sample]}]
+    evidence = Evidence(synthetic_recording(tmp_path, phases, events))
+    assert [entry.where.line for entry in evidence.culprits(evidence.changed_lines)] == [1] * located

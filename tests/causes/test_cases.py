@@ -100,7 +100,7 @@ GROWING = {
 
 @pytest.mark.parametrize("where", GROWING)
 def test_an_unknown_fault_is_located_wherever_it_is(record, tmp_path, where):
-    (tmp_path / "slow.py").write_text("import time\ndef wait(step):\n    time.sleep(step / 4000)\n")
+    (tmp_path / "slow.py").write_text("import time\ndef wait(step):\n    time.sleep(step**2 / 300_000)\n")
     ranked = findings.ranked(findings.suspects_in(Evidence(record(PRELUDE, SGD, GROWING[where][0], inspect=True))))
     top = ranked[0]
     assert (top.cause, top.status, str(top.where)) == ("growing_work", "located", "slow.py:3")

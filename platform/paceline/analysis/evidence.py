@@ -16,6 +16,7 @@ from paceline.analysis.trend import SmallTrend, small_trend
 from paceline.analysis.verdict import contrasted_steps, judge, phase_seconds
 from paceline.recording import Event, Line, Recording
 
+_FEWEST_SAMPLES = 20
 _CULPRIT_SHARE = 0.12
 # A slower machine slows every line alike. A culprit has grown this much more than the rest.
 _CONCENTRATED = 1.5
@@ -151,7 +152,11 @@ class Evidence:
             others = sorted((e for e in apart if e.fast_ms), key=lambda e: e.slow_ms / e.fast_ms)
             usual = np.cumsum([e.fast_ms for e in others])
             rest = others[int(np.searchsorted(usual, usual[-1] / 2))] if others else None
-            if rest is None or grown >= _CONCENTRATED * max(1.0, rest.slow_ms / rest.fast_ms):
+            everywhere = 0.0 if rest is None else max(1.0, rest.slow_ms / rest.fast_ms)
+            if rest is not None and rest.samples < _FEWEST_SAMPLES and entry.rest_growth is not None:
+                # A line that takes most of the step leaves the others too few samples to go by.
+                everywhere = min(everywhere, max(1.0, entry.rest_growth))
+            if grown >= _CONCENTRATED * everywhere:
                 found.append(entry)
         if any(entry.place == "worker" for entry in found):
             found = [entry for entry in found if entry.place != "main" or entry.phase != "data"]

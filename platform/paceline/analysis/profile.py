@@ -29,6 +29,7 @@ class LineTime:
     samples: int
     share: float  # of the slow steps' time: what it gained, or what it takes if nothing is compared
     sure: bool  # beyond the chance of sampling
+    rest_growth: float | None = None  # of the time outside its phase, by the steps' own clock
 
     def setting(self) -> str:
         """Where it runs and what it calls, to follow a statement about its time."""
@@ -67,7 +68,7 @@ def line_times(recording: Recording, seconds: Floats, slow: Mask, fast: Mask | N
         sides.append((by_line, step_ms, 0 if main is None else main["count"]))
     (after, slow_step_ms, _), (before, fast_step_ms, fast_count) = sides
 
-    found = []
+    found, rest_growth = [], {} if fast is None else _growth_outside_each_phase(recording.steps, slow, fast)
     for (line, place), entries in after.items():
         earlier = before.get((line, place), [])
         slow_ms, count = sum(e[1] for e in entries), sum(e[2] for e in entries)
@@ -80,11 +81,12 @@ def line_times(recording: Recording, seconds: Floats, slow: Mask, fast: Mask | N
             for stack, ms, _ in side_entries:
                 gains[stack] += sign * ms  # type: ignore[assignment]
         top = _representative(gains)
+        phase = PHASES[top.phase] if top.phase >= 0 else None
         found.append(
             LineTime(
                 where=line,
                 place=place,
-                phase=PHASES[top.phase] if top.phase >= 0 else None,
+                phase=phase,
                 call=top.call,
                 leaf=top.leaf,
                 callers=top.lines[:-1],
@@ -93,9 +95,16 @@ def line_times(recording: Recording, seconds: Floats, slow: Mask, fast: Mask | N
                 samples=count,
                 share=(slow_ms - fast_ms) / slow_step_ms,
                 sure=count >= 3 and slow_ms - fast_ms > 2 * error,
+                rest_growth=rest_growth.get(phase),
             )
         )
     return sorted(found, key=lambda entry: -entry.share)
+
+
+def _growth_outside_each_phase(steps: pd.DataFrame, slow: Mask, fast: Mask) -> dict[str | None, float]:
+    after, before = (steps.loc[mask, list(PHASES)].median().fillna(0) for mask in (slow, fast))
+    outside = {phase: (after.drop(phase).sum(), before.drop(phase).sum()) for phase in PHASES}
+    return {phase: float(later / earlier) for phase, (later, earlier) in outside.items() if earlier > 0}
 
 
 def _representative(gains: Counter[Stack]) -> Stack:
