@@ -19,6 +19,7 @@ class Case:
     gain: float | None = None
     patch: bool = False
     source: str = ""
+    rank: int | None = None
     decoy: str = ""  # the wrong edit that it invites
 
     @property

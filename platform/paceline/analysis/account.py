@@ -16,11 +16,12 @@ from paceline.core.values import Where, Word
 from paceline.probe.events import Via, Work
 from paceline.probe.instruments.graph import GraphSize
 from paceline.probe.instruments.threads import OwnCpuTime
-from paceline.probe.stream import BACKWARD, FORWARD, OPTIMIZER, OTHER, PHASES
+from paceline.probe.stream import BACKWARD, COLLECTIVE, FORWARD, OPTIMIZER, OTHER, PHASES
 from paceline.recording.profile import Place, Stack
 from paceline.recording.recording import Recording
 
 FEWEST_SAMPLES = 20
+OTHER_RANKS = "<other ranks>"  # the `call` of a row for the time spent waiting for them
 _LEAVE_HOOKS = ("broadcast", "all_reduce", "register_hook")  # their time in the backward pass is no arithmetic
 
 
@@ -47,6 +48,10 @@ class Row:
     @property
     def loading(self) -> bool:
         return self.purpose is not None and self.purpose.loading
+
+    @property
+    def is_between_ranks(self) -> bool:
+        return self.call in (COLLECTIVE, OTHER_RANKS)
 
     @property
     def path(self) -> tuple[Where, ...]:
@@ -119,9 +124,9 @@ def scaled(row: Row, factor: float) -> Row:
 
 
 def summed(step_ms: float, rows: Iterable[Row], layers: Sequence[Layer] = ()) -> Account:
-    groups: dict[tuple[Where | None, Kind], list[Row]] = defaultdict(list)
+    groups: dict[object, list[Row]] = defaultdict(list)
     for row in (row for row in rows if row.ms > 1e-9):
-        groups[row.where, row.kind].append(row)
+        groups[row.where, row.kind, row.is_between_ranks and row.call].append(row)
     merged = []
     for group in groups.values():
         calls: Counter[str | None] = Counter()

@@ -9,6 +9,7 @@ import pandas as pd
 
 from paceline.analysis.account import FEWEST_SAMPLES, Account, Row, account_of, corrected_phases
 from paceline.analysis.costly import Costly, costly_among
+from paceline.analysis.job import Job, job_of
 from paceline.analysis.kinds import Kind, Purposes
 from paceline.analysis.owners import Owners
 from paceline.analysis.profile import LineTime, line_times
@@ -42,9 +43,14 @@ _ITERATING = (
 
 
 class Evidence:
-    def __init__(self, recording: Recording, traced: Recording | None = None) -> None:
-        """`traced` is another run of the same, which kept to `trace_plan`."""
-        self.recording, self._traced = recording, traced
+    def __init__(
+        self, recording: Recording, traced: Recording | None = None, swapped: tuple[Recording, ...] = ()
+    ) -> None:
+        """Other runs of the same: one that kept to `trace_plan`, and those with a job's ranks on other nodes."""
+        self.job, self._swapped = job_of(recording), swapped
+        self.recording = recording = self.job.recording if self.job else recording
+        rank = recording.process.rank
+        self._traced = traced.of_rank(rank) if traced and rank is not None and rank in traced.ranks else traced
         verdict = judge(recording)
         self.verdict = replace(verdict, phases=corrected_phases(recording, verdict.judged, verdict.phases))
         self.worsens = self.verdict.worsens
@@ -62,8 +68,19 @@ class Evidence:
     @cached_property
     def account(self) -> Account:
         if self.trace is None:
-            return account_of(self.recording, self.verdict.judged)
+            account = account_of(self.recording, self.verdict.judged)
+            return self.job.account_with_collectives(account) if self.job else account
         return account_with_trace(self.recording, self.verdict.judged, self._usual, self.trace)
+
+    @cached_property
+    def swapped(self) -> list[Job]:
+        return [job for one in self._swapped if not one.failed and (job := job_of(one))]
+
+    @property
+    def slow_node(self) -> str | None:
+        """One whose ranks straggle, whichever they are."""
+        node = self.job.late_node if self.job and self.swapped else None
+        return node if all(one.late_node == node for one in self.swapped) else None
 
     @cached_property
     def _rare(self) -> Mask:
@@ -128,6 +145,7 @@ class Evidence:
         growing |= {row.where for row in self.account.rows if row.where and row.path and row.path[0] in chores}
         sampled = self.verdict.judged[self.recording.profile[0]["step"]].sum() >= FEWEST_SAMPLES
         rows = [row for row in self.account.rows if sampled and row.where and row.where not in growing]
+        rows = [row for row in rows if not row.is_between_ranks]
         # The second step holds each chore under `if step % N == 0`. If the run ends soon after, N is not known.
         seconds = self.recording.steps["seconds"].to_numpy()
         if self.recording.cut_short and self.verdict.judged[1:2].any() and seconds[1] > seconds[2:].sum():

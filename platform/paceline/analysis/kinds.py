@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from paceline.analysis.owners import Owners, is_backward, is_update
 from paceline.core.values import Where, Word
 from paceline.probe.frameworks import Part
-from paceline.probe.stream import BACKWARD, DATA, EVALUATION, FORWARD, OPTIMIZER, UNPLACED
+from paceline.probe.stream import BACKWARD, COLLECTIVE, DATA, EVALUATION, FORWARD, OPTIMIZER, UNPLACED
 from paceline.recording.profile import Place, Stack
 from paceline.recording.recording import Recording
 
@@ -145,6 +145,8 @@ class Purposes:
 
     def of(self, stack: Stack) -> Purpose:
         """For a stack as its owner has it."""
+        if stack.call == COLLECTIVE:
+            return Purpose(Kind.WAITING, ())
         path, after = self._path(stack.lines)
         if stack.via is not None:
             kind = {Part.LOOP: Kind.DISPATCH, Part.RECOMPUTING: Kind.MODEL}.get(stack.via.part, Kind.UPKEEP)

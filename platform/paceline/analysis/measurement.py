@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paceline.analysis.account import Bound, account_of
+from paceline.analysis.ranks import compare_ranks
 from paceline.analysis.shape import Floats, Mask, Shape
 from paceline.analysis.statistics import loss_difference
 from paceline.analysis.verdict import after_warm_up, judge
@@ -15,6 +16,7 @@ from paceline.core.change import Change
 from paceline.core.policy import POLICY
 from paceline.core.values import Word
 from paceline.probe.events import Ended
+from paceline.probe.instruments.loaders import TrainingLoader
 from paceline.probe.stream import PHASES
 from paceline.recording.info import RunInfo
 from paceline.recording.recording import Recording
@@ -26,6 +28,7 @@ class Basis(Word):
     """The unit of work by which two runs are compared."""
 
     SAMPLES = "samples"
+    INPUTS = "inputs"  # the numbers that go into the model, over all ranks
     STEPS = "steps"
     WHOLE_RUNS = "whole runs"
 
@@ -54,6 +57,10 @@ class Measurement:
     peak_bytes: float | None
     quantiles: Floats  # of the step times
     curve: Floats  # rows: the step at which a window ends, its mean ms, the samples so far, its mean loss
+    ranks: int = 1
+    batches: int | None = None  # in a pass over its loader
+    communication_share: float | None = None
+    waiting_share: float | None = None
 
     @property
     def samples(self) -> float:
@@ -93,12 +100,16 @@ def basis_for(first: Sequence[Measurement], second: Sequence[Measurement]) -> Ba
     runs = [*first, *second]
     if all(one.counted for one in runs):
         return Basis.SAMPLES
+    if len({one.ranks for one in runs}) > 1 and all(one.elements for one in runs):
+        return Basis.INPUTS
     # Steps on unlike input, such as fewer and larger ones, have only the whole job in common.
     alike = input_ratio(first, second) == 1 or len({one.steps for one in runs}) == 1
     return Basis.WHOLE_RUNS if not alike and all(one.whole for one in runs) else Basis.STEPS
 
 
 def seconds_for(run: Measurement, basis: Basis) -> float:
+    if basis == Basis.INPUTS:
+        return run.mean_work / (run.elements or 1) / run.rate
     return {Basis.SAMPLES: 1, Basis.STEPS: run.mean_work, Basis.WHOLE_RUNS: run.mean_work * run.steps}[basis] / run.rate
 
 
@@ -125,7 +136,12 @@ def measure(recording: Recording, *, with_bound: bool = False) -> Measurement | 
     kept, hardware = steps[timed], recording.hardware
     peaks = [*(one.rss_bytes for one in ended), hardware["rss_bytes"].max() if "rss_bytes" in hardware else None]
     fades = verdict.worsens and not verdict.more_work
+    compared = compare_ranks(recording) if with_bound else None
     return Measurement(
+        ranks=recording.process.ranks or 1,
+        batches=next((one.batches for one in recording.events(TrainingLoader) if one.batches), None),
+        communication_share=compared.communication_share if compared else None,
+        waiting_share=compared.waiting_share if compared else None,
         run=recording.folder.name,
         info=recording.info,
         effect=recording.effect,

@@ -5,7 +5,7 @@ import os
 import traceback
 from typing import Any
 
-from paceline.bootstrap import editing, exit_report
+from paceline.bootstrap import editing, exit_report, jobs
 from paceline.core.catalog import classes_in
 from paceline.core.patching import after_import, wrap
 from paceline.core.redaction import redact
@@ -14,16 +14,13 @@ from paceline.probe.events import Failure
 from paceline.probe.plugins import Instrument
 from paceline.probe.spec import Spec
 from paceline.probe.stream import Stream
-from paceline.sandbox.enter import enter
 from paceline.settings import all_settings
 
 all_instruments = functools.partial(classes_in, "paceline.probe.instruments", Instrument)
 
 
-def arm(spec: Spec, *, first: bool) -> None:
-    """`first` is the run's own process, and not one that it has started."""
-    if spec.sandbox is not None:
-        enter(spec.sandbox, first=first)
+def arm(spec: Spec) -> None:
+    jobs.keep_to_own_job(spec)
     if spec.change.edits:
         editing.install(spec.change.edits)
     source.roots[:] = [spec.cwd]

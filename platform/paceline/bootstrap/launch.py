@@ -11,37 +11,88 @@ import runpy
 import sys
 import types
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
-from paceline.bootstrap import exit_report
+from paceline.bootstrap import exit_report, forks, jobs
 from paceline.bootstrap.arming import arm
 from paceline.core import serial
+from paceline.core.children import dying_with_parent
 from paceline.core.patching import after_import, borrow
 from paceline.probe import frames, start
 from paceline.probe.events import Limit
 from paceline.probe.spec import ENVIRONMENT_KEY, STACK_SIGNAL, Spec, consume
+from paceline.sandbox.enter import enter
+from paceline.workload.launchers import Tool
 from paceline.workload.program import Kind
+
+_AGAIN = "from paceline.bootstrap.launch import again; again()"
+_SEEDS_APART = 1_000_003  # for the ranks of one run
+
+
+def _inherited_spec() -> Spec:
+    return serial.decode(Spec, json.loads(os.environ[ENVIRONMENT_KEY]))
 
 
 def arm_from_environment() -> None:
-    if not (text := os.environ.get(ENVIRONMENT_KEY)):
+    if not os.environ.get(ENVIRONMENT_KEY):
         return
-    spec = serial.decode(Spec, json.loads(text))
+    spec = _inherited_spec()
+    if spec.sandbox is not None:
+        if os.name == "posix":
+            _start_like_the_first(spec)
+        enter(spec.sandbox, first=False)
+        _offer_stacks(spec)
     # A process that the script left behind, such as a tmux server, can outlive the run.
     if spec.trial or (os.path.exists(f"/proc/{spec.pid}") if spec.pid else os.path.isdir(spec.folder)):
         exit_report.arrange(spec)
-        arm(spec, first=False)
+        arm(spec)
 
 
-def main(path: str) -> None:
+def _start_like_the_first(spec: Spec) -> None:
+    """Python itself would read a rank's script past the sandbox's interception, and without a change's edits."""
+    words, count = sys.orig_argv, len(sys.argv)
+    by_path = spec.kind == Kind.SCRIPT and os.path.realpath(sys.argv[0]) == os.path.realpath(spec.source or "")
+    by_name = spec.kind == Kind.MODULE and words[-count - 1 :][:2] == ["-m", spec.target]
+    if by_path or by_name:
+        # A launcher gives each rank a session of its own, in which it would outlive the run.
+        if os.getsid(0) == os.getpid() and (follow_parent := dying_with_parent()):
+            follow_parent()
+        os.execv(sys.executable, [*words[: -count - by_name], "-c", _AGAIN, *words[-count:]])
+
+
+def again() -> None:
+    """Run the workload in a further process of a trial, which is armed already."""
+    _run(replace(_inherited_spec(), target=sys.argv[1], args=tuple(sys.argv[2:]), rounds=1))
+
+
+def main(path: str, *, forked: bool = False) -> None:
     """Run the workload of the spec at `path`. Ends by SystemExit, as the workload did."""
     spec = serial.decode(Spec, json.loads(consume(path)))
     pickled = consume(spec.target) if spec.kind == Kind.FUNCTION else b""
     os.environ[ENVIRONMENT_KEY] = spec.for_environment()
-    if spec.trial:
+    if spec.sandbox is not None:
+        enter(spec.sandbox, first=True)
         _offer_stacks(spec)
-    arm(spec, first=True)
+
+    def train(own: Spec) -> None:
+        if forked:
+            forks.insist_on_faithful_import()
+        arm(own)
+        _run(own, pickled)
+
+    if spec.launch is None or spec.seat is None:
+        train(spec)
+    elif spec.launch.tool == Tool.ACCELERATE:
+        words = jobs.accelerate_arguments(spec, spec.launch, spec.seat)
+        _run(replace(spec, kind=Kind.MODULE, target=spec.launch.tool.module, args=words))
+    else:
+        for _ in range(spec.rounds):
+            jobs.run_ranks(spec, spec.seat, functools.partial(train, replace(spec, rounds=1)) if forked else None)
+
+
+def _run(spec: Spec, pickled: bytes = b"") -> None:
     try:
         run_once = _prepare(spec, pickled)
         for number in range(spec.rounds):
@@ -60,6 +111,8 @@ def main(path: str) -> None:
             entry = entry.tb_next
         sys.excepthook(type(error), error.with_traceback(entry), entry)
         sys.exit(1)
+    if start.probe is not None and start.probe.in_job:
+        jobs.await_ranks(spec)
     sys.exit(0)
 
 
@@ -74,7 +127,7 @@ def _offer_stacks(spec: Spec) -> None:
 def _begin_round(spec: Spec, number: int) -> None:
     if spec.seed is not None:
         # Runs of one block draw the same numbers, unless the script seeds itself.
-        seed = spec.seed + number
+        seed = spec.seed + number + _SEEDS_APART * jobs.rank_here()
         random.seed(seed)
         after_import("numpy.random", lambda generator: generator.seed(seed))
         after_import("torch", lambda torch: torch.manual_seed(seed))

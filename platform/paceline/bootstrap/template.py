@@ -4,8 +4,6 @@ It holds no CUDA context and has run no parallel operation, so a child builds it
 The runner speaks to it over a Unix socket: one connection a run, which also is the run's lifeline.
 """
 
-import atexit
-import builtins
 import contextlib
 import ctypes
 import importlib
@@ -16,28 +14,20 @@ import shutil
 import signal
 import socket
 import sys
-import threading
 import weakref
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from paceline.bootstrap import launch
+from paceline.bootstrap import forks, launch
 from paceline.bootstrap.arming import all_instruments
 from paceline.core import serial
 from paceline.probe.events import clock
 from paceline.settings import all_settings
 
-# A fork exits with this code when it would not behave like a cold start.
-NOT_FAITHFUL = 97
 _PR_SET_CHILD_SUBREAPER = 36
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 # What every run would import. Loading them patches nothing.
 _OWN_MODULES = ("paceline.probe.session", "threadpoolctl", "cloudpickle", "resource")
-# Variables that torch and the libraries under it read while they load.
-_READ_AT_IMPORT = (
-    *("OMP_", "GOMP_", "KMP_AFFINITY", "KMP_BLOCKTIME", "MKL_", "OPENBLAS_", "BLIS_", "DNNL_", "ONEDNN_"),
-    *("ATEN_", "TORCH_", "TORCHDYNAMO", "TORCHINDUCTOR", "PYTORCH_", "CUDA_", "CUBLAS_", "NPY_", "HDF5_"),
-)
 
 
 @dataclass(frozen=True)
@@ -45,6 +35,7 @@ class ForkOrder:
     spec: str  # its path
     cwd: str
     environment: dict[str, str]
+    cores: tuple[int, ...] = ()  # its own, if it has only a part of the node
 
 
 def serve(address: str, preload: list[str]) -> None:
@@ -91,19 +82,40 @@ def _serve(address: str, preload: list[str]) -> None:
     while 0 not in select.select([0, listener.fileno()], [], [])[0]:
         connection, _ = listener.accept()
         with connection:
-            _, (stdout, stderr), _, _ = socket.recv_fds(connection, 1, 2)
+            outputs = socket.recv_fds(connection, 1, 2)[1]
             with connection.makefile("r") as lines:
                 request = serial.decode(ForkOrder, json.loads(lines.readline()))
-            alive, held = os.pipe()
-            if (pid := os.fork()) == 0:
-                listener.close()
-                connection.close()
-                os.close(alive)
-                _become_run(request, added, stdout, stderr)
-            for descriptor in (held, stdout, stderr):
+            if not request.cores:
+                _fork_and_supervise(request, added, listener, connection, outputs)
+            elif os.fork() == 0:  # others run beside it, so it needs a supervisor of its own
+                try:
+                    os.sched_setaffinity(0, request.cores)
+                    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+                    _fork_and_supervise(request, added, listener, connection, outputs)
+                finally:
+                    os._exit(0)
+            for descriptor in outputs:
                 os.close(descriptor)
-            if _supervise(pid, connection, alive):  # its runner has died, or will do the same
-                shutil.rmtree(os.path.join(os.path.dirname(request.spec), "scratch"), ignore_errors=True)
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+    with contextlib.suppress(ChildProcessError):
+        while os.wait():  # for the supervisors, whose runs still use the folder
+            pass
+
+
+def _fork_and_supervise(
+    request: ForkOrder, added: dict[str, str], listener: socket.socket, connection: socket.socket, outputs: list[int]
+) -> None:
+    alive, held = os.pipe()
+    if (pid := os.fork()) == 0:
+        listener.close()
+        connection.close()
+        os.close(alive)
+        _become_run(request, added, *outputs)
+    os.close(held)
+    if _supervise(pid, connection, alive):  # its runner has died, or will do the same
+        shutil.rmtree(os.path.join(os.path.dirname(request.spec), "scratch"), ignore_errors=True)
 
 
 def _has_started_a_gpu(torch: Any) -> bool:
@@ -160,8 +172,7 @@ def _end_orphans() -> None:
 
 
 def _become_run(request: ForkOrder, added: dict[str, str], stdout: int, stderr: int) -> NoReturn:
-    code = 1
-    try:
+    def run() -> None:
         os.setsid()
         for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (stdout, 1), (stderr, 2)):
             os.dup2(source, target)
@@ -170,42 +181,10 @@ def _become_run(request: ForkOrder, added: dict[str, str], stdout: int, stderr: 
         os.chdir(request.cwd)
         os.environ.clear()
         os.environ.update({**added, **request.environment})
-        _insist_on_faithful_import()
-        launch.main(request.spec)
-    except SystemExit as request_to_end:
-        if request_to_end.code is None or isinstance(request_to_end.code, int):
-            code = request_to_end.code or 0
-        else:
-            print(request_to_end.code, file=sys.stderr)
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
+        launch.main(request.spec, forked=True)
+
+    code = 1
+    try:
+        code = forks.exit_code_of(run)
     finally:
-        # What the interpreter does at exit, less the half second of tearing torch down.
-        try:
-            threading._shutdown()  # type: ignore[attr-defined]
-            atexit._run_exitfuncs()
-            sys.stdout.flush()
-            sys.stderr.flush()
-        finally:
-            os._exit(code)
-
-
-def _import_conditions() -> Any:
-    variables = {key: value for key, value in os.environ.items() if key.startswith(_READ_AT_IMPORT)}
-    return variables, os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-
-
-def _insist_on_faithful_import() -> None:
-    """Give up if the script prepares the ground for an import of torch that has already happened."""
-    expected, original = _import_conditions(), builtins.__import__
-
-    def watch(name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
-        by_script = globals is not None and not str(globals.get("__name__")).startswith(("paceline", "torch"))
-        if by_script and name.partition(".")[0] == "torch":
-            if builtins.__import__ is watch:
-                builtins.__import__ = original
-            if _import_conditions() != expected:
-                os._exit(NOT_FAITHFUL)
-        return original(name, globals, *args, **kwargs)
-
-    builtins.__import__ = watch
+        os._exit(code)

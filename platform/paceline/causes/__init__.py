@@ -16,6 +16,7 @@ from paceline.core.change import Change, Edit, Experiment, Value
 from paceline.core.policy import POLICY
 from paceline.core.units import ms
 from paceline.core.values import Where
+from paceline.probe.events import OnGpu
 from paceline.probe.experiments import ONCE_IN
 from paceline.probe.plugins import Instrument
 from paceline.recording.profile import Place
@@ -69,6 +70,8 @@ class Suspicion:
     speculative: bool = False
     located_from: float = POLICY.locating_share
     costly: Costly | None = None  # its rows of the account
+    rank: int | None = None  # of a job, if the others wait for this one
+    shown: bool = False  # an experiment has shown where it is, although that is no line
 
 
 class Cause:
@@ -95,6 +98,10 @@ class Cause:
     def improvements(self, project: "rewriting.Project") -> Iterable[Patch]:
         """Edits that may pay although nothing is at fault."""
         return ()
+
+    def is_listed(self, evidence: Evidence) -> bool:
+        """Whether a result says so, when there is no sign of it."""
+        return not self.unlisted_on_cpu or bool(evidence.events(OnGpu))
 
     def unmeasured(self, evidence: Evidence) -> str | None:
         """Why this recording cannot speak to the cause, if it cannot."""
@@ -124,6 +131,13 @@ class TraceCause(Cause):
 
     def unmeasured(self, evidence: Evidence) -> str | None:
         return None if evidence.trace else "no trace of the GPU was taken"
+
+
+class JobCause(Cause):
+    """One that only a job of several ranks can have."""
+
+    def is_listed(self, evidence: Evidence) -> bool:
+        return evidence.job is not None
 
 
 def at_operator(cost: Cost) -> str:

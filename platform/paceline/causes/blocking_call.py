@@ -43,7 +43,7 @@ def _thread_with_the_gil(evidence: Evidence) -> list[Suspicion]:
 
 class BlockingCall(Cause):
     title = "a blocking call"
-    within = ("costly_line", "side_work", "tiny_operations")
+    within = ("costly_line", "side_work", "tiny_operations", "straggler")
     general = True
 
     def patches(self, suspicion: Suspicion, project: "rewriting.Project") -> Iterable[Patch]:

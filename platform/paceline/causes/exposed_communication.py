@@ -1,5 +1,8 @@
-"""Collectives run on the GPU with no compute beside them."""
+"""Collectives run with no compute beside them."""
 
+import math
+
+from paceline.analysis.evidence import Evidence
 from paceline.analysis.trace.evidence import TraceEvidence
 from paceline.causes import Suspicion, TraceCause
 from paceline.core.policy import POLICY
@@ -18,6 +21,23 @@ _ADVICE = {
 
 class ExposedCommunication(TraceCause):
     title = "communication that compute does not hide"
+
+    def is_listed(self, evidence: Evidence) -> bool:
+        return evidence.job is not None or super().is_listed(evidence)
+
+    def unmeasured(self, evidence: Evidence) -> str | None:
+        return None if evidence.job else super().unmeasured(evidence)
+
+    def suspect(self, evidence: Evidence) -> list[Suspicion]:
+        if (job := evidence.job) is None or evidence.trace is not None:
+            return super().suspect(evidence)
+        # Every job has to communicate, so this is only ever suspected, and only if it takes most of the time.
+        if (share := job.compared.communication_share or 0) < POLICY.dominant_share:
+            return []
+        most = max(job.compared.exchanges, key=lambda one: one.ms)
+        summary = f"With no rank late, the ranks only communicate for {share:.0%} of the time."
+        fix = "Give each rank more work for each exchange, or send less: compress the gradients to 16 bits."
+        return [Suspicion(summary, fix, job.statement_of(most.collective), share=share, located_from=math.inf)]
 
     def in_trace(self, trace: TraceEvidence) -> list[Suspicion]:
         kernels = trace.work[trace.work["activity"] == Activity.COMMUNICATION.value]

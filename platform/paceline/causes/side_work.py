@@ -57,7 +57,7 @@ def _evaluation(evidence: Evidence) -> list[Suspicion]:
 
 class SideWork(Cause):
     title = "side work"
-    within = ("costly_line", "tiny_operations", "slow_conversion")
+    within = ("costly_line", "tiny_operations", "slow_conversion", "straggler")
     general = True
 
     def patches(self, suspicion: Suspicion, project: "rewriting.Project") -> Iterable[Patch]:

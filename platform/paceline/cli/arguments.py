@@ -34,6 +34,8 @@ def _add_shared(parser: argparse.ArgumentParser, name: str) -> None:
     add("--python", metavar="PATH", help="the script's own interpreter; it needs only torch")
     add("--address", help="a Ray cluster to join (default: RAY_ADDRESS, else this machine)")
     if name != "run":
+        add("--gpus", metavar="N", type=int, help="on each node of a trial (one for each of a launcher's ranks, or 1)")
+        add("--nodes", metavar="N", type=int, help="that a trial spans (the launcher's own number)")
         add("--max-memory", metavar="SIZE", help="a run that uses more, such as 8GB, fails")
         add("--hang-after", metavar="SECONDS", type=float, help="a run that makes no step for so long fails (600)")
     add("-m", dest="module", action="store_true", help="SCRIPT is a module's name")
@@ -57,7 +59,13 @@ def _add_own(parsers: dict[str, argparse.ArgumentParser]) -> None:
     add("--times", metavar="N", type=int, help="make each trial N retrainings, and search restart_every")
     add("--storage", metavar="URL", help="an Optuna storage (default: optuna.db in the home)")
     add = parsers["compare"].add_argument
-    add("--vary", metavar="NAME=A,B", action="append", default=[], help="a setting, {placeholder}, device or node")
+    add(
+        "--vary",
+        metavar="NAME=A,B",
+        action="append",
+        default=[],
+        help="a setting, {placeholder}, device, node or ranks",
+    )
     add("--commits", metavar=("A", "B"), nargs=2, help="two git revisions of SCRIPT; the work tree is not touched")
     add("--repeats", metavar="N", type=int, help="so many blocks (default: until the answer is clear)")
     add("--fail-if-slower", metavar="PERCENT", type=_percent, help="exit with 1 if an arm is that much slower")
@@ -131,12 +139,18 @@ def parse(words: list[str]) -> argparse.Namespace:
             or given.commits
             or given.module
             or given.script.endswith(".py")
-            or given.script == "torchrun"
+            or given.script in ("torchrun", "accelerate")
             or os.path.isfile(given.script)
         ):
             given = _parser().parse_args([ours[0], *script_args[1:], *ours[1:]])  # stored runs, which take no arguments
             given.scripts, script_args = script_args[:1], []
-        while not given.vary and script_args and script_args[0].endswith(".py") and not os.path.isdir(script_args[0]):
+        launched = os.path.basename(given.script) in ("torchrun", "accelerate") or given.module
+        while (
+            not (given.vary or launched)
+            and script_args
+            and script_args[0].endswith(".py")
+            and not os.path.isdir(script_args[0])
+        ):
             given.scripts.append(script_args.pop(0))
     given.script_args = script_args
     return given

@@ -6,9 +6,10 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from paceline.cluster import needs
 from paceline.cluster.nodes import Node
 from paceline.core.cgroups import usable_cpus
-from paceline.runner.request import Request
+from paceline.runner.request import Request, Resources
 from paceline.runner.trial import run_trial
 from paceline.runner.warm import Template
 from paceline.workload.program import Program
@@ -21,6 +22,17 @@ class Executor:
     def __init__(self, nodes: list[Node]) -> None:
         self.nodes = nodes
         self.notices: list[str] = []  # about the cluster, as they arise
+
+    @property
+    def possible_nodes(self) -> Sequence[Node]:
+        """With those that an autoscaler could add."""
+        return self.nodes
+
+    def provide(self, need: Resources) -> float:
+        """Refuse what the cluster cannot meet, and wait for what it can grow to. Returns all the seconds waited."""
+        if not needs.is_met(need, self.nodes):
+            raise needs.refusal(need, self.nodes, grows=False)
+        return 0.0
 
     @property
     def timing_here(self) -> bool:

@@ -19,6 +19,7 @@ class Node:
     gpu_kind: str | None = None  # Ray's label, which is one for all GeForce cards
     gpu_model: str | None = None  # NVML's name
     backend: str = "cuda"
+    address: str = "127.0.0.1"
 
 
 def backend_here() -> str:
@@ -42,6 +43,7 @@ def from_ray(listed: Sequence[Mapping[str, Any]]) -> list[Node]:
             int(node["Resources"].get("GPU", 0)),
             node["Labels"].get("ray.io/accelerator-type"),
             backend=backend_here(),
+            address=node["NodeManagerAddress"],
         )
         for node, names in zip(listed, choices, strict=True)
     ]
@@ -73,7 +75,7 @@ def gpus_for(device: Value | None, nodes: Sequence[Node]) -> int | None:
     """What a run with this `device` setting has to ask for."""
     if device is None or device == "cpu" or (device == "mps" and any(node.backend == "mps" for node in nodes)):
         return None if device is None else 0
-    # Ray hands a run one whole GPU, which it then sees as the first.
+    # Ray hands a run whole GPUs, which it then sees as the first.
     if device not in ("cuda", "cuda:0") or not any(node.gpus and node.backend == "cuda" for node in nodes):
         raise lacking_device(str(device), nodes)
     return 1

@@ -1,4 +1,4 @@
-"""Place blocks of runs on Ray's nodes. A block has its node to itself, so timed runs share nothing."""
+"""Place blocks of runs on Ray's nodes. A block has its nodes, or its part of one, to itself."""
 
 import contextlib
 import io
@@ -7,154 +7,168 @@ import os
 import tarfile
 import tempfile
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from paceline.cluster import connection, nodes, shipping, tasks
+from paceline.cluster import connection, needs, nodes, spanning, tasks
 from paceline.cluster.executor import Block, Executor
+from paceline.cluster.members import Members, last_line, pinned_to
 from paceline.cluster.nodes import Node
-from paceline.core.errors import PacelineError, UsageError
+from paceline.core.errors import PacelineError
 from paceline.core.files import remove_scratch
 from paceline.recording.info import Start, Status
+from paceline.runner.request import Resources
 from paceline.runner.run_file import RunFile
 from paceline.runner.warm import Template
 from paceline.workload.program import Program
 
 MOST_ATTEMPTS = 3
-_SURVEY_SECONDS = 180
 _PENDING_SECONDS = 3  # after which a block that has not begun is taken to lack room
+_NOTICE_SECONDS = 5  # after a task has failed, Ray may take a moment to say that its node has died
 
 
 class NoRoom(PacelineError):
     pass
 
 
+@dataclass(frozen=True)
+class _Placed:
+    index: int  # of the block
+    nodes: tuple[Node, ...]
+    part: tuple[int, int] = (0, 1)  # which of so many
+    group: Any = None  # Ray's placement group, if it spans nodes
+
+
+def _need(block: Block) -> Resources:
+    """Of all its runs together."""
+    each = [request.resources for request, _ in block]
+    gpus = max((one.gpus for one in each if one.gpus is not None), default=None)
+    node = next((one.node for one in each if one.node), None)
+    return replace(each[0], gpus=gpus, node=node, nodes=max(one.nodes for one in each))
+
+
 class RayExecutor(Executor):
-    def __init__(self, programs: Sequence[Program], address: str | None, stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, programs: Sequence[Program], address: str | None, stack: contextlib.ExitStack, say: Callable[[str], None]
+    ) -> None:
         """Everything that is started here ends with `stack`."""
-        self.private = connection.is_private(address)
-        self._program = programs[0]
         self._environment = dict(os.environ)
-        self._agents: dict[str, Any] = {}
         self._template: Template | None = None
-        if self.private:
-            self._template = Template(self._program, self._environment)  # warms up while Ray starts
+        self._members: Members | None = None  # of a cluster that is not the study's own
+        if private := connection.is_private(address):
+            self._template = Template(programs[0], self._environment)  # warms up while Ray starts
             stack.callback(self._template.close)
-        self._running: dict[Any, tuple[int, Node]] = {}
+        self._running: dict[Any, _Placed] = {}
         self._pending: dict[Any, float] = {}  # tasks that are not known to have begun, and since when
         self._cpus: dict[str, float] = {}  # of the nodes where others hold some
         borrowed = connection.is_connected()
         stack.enter_context(connection.connect(address))
-        stack.callback(self._dismiss_agents)
-        # Leaving Ray ends the tasks too, and more safely: it aborts the driver if one ends as it is cancelled.
-        stack.callback(self._cancel if borrowed else self._running.clear)
 
         import ray  # heavy, and it reads the environment that `connect` has set
 
         self._ray = ray
         super().__init__(nodes.from_ray(ray.nodes()))
-        if not self.nodes:
-            raise PacelineError("No node of the Ray cluster has a CPU to offer. Start a worker, then try again.")
-        if not self.private:
+        if not private:
             self._environment = tasks.travelling(self._environment)
-            self._parcel = ray.put(shipping.pack(programs))
-            self._survey()
+            self._members = Members(ray, programs, self._environment, say)
+            stack.callback(self._members.dismiss)
+            self._members.gather()
+            self.nodes, self.notices = self._members.nodes, self._members.notices
+            self._members.provide(Resources())
+        # Leaving Ray ends the tasks too, and more safely: it aborts the driver if one ends as it is cancelled.
+        stack.callback(self._cancel if borrowed else self._running.clear)
         self._here = ray.get_runtime_context().get_node_id()
         self._rotation = itertools.count()
-        # A lost run is not tried again behind the study's back.
-        self._run_block = ray.remote(max_retries=0, max_calls=0)(tasks.run_block)
+        remote: Any = ray.remote(max_retries=0, max_calls=0)  # a lost run is not tried again behind the study's back
+        self._run_block, self._run_beside = remote(tasks.run_block), remote(tasks.run_beside)
+        self._run_spanning = remote(spanning.run_block)
         if self._template is not None:
             self._template.ready()  # so that nothing that is still starting can disturb a run
 
     @property
     def timing_here(self) -> bool:
-        return any(node.id == self._here for _, node in self._running.values())
+        return any(node.id == self._here for one in self._running.values() for node in one.nodes)
 
-    def _survey(self) -> None:
-        """Before any run: leave out the nodes that cannot run the workload, and say how the rest differ."""
-        ours, able, refusals = tasks.versions_of(self._program.python), [], []
-        for node, answer in [(node, self._agent_on(node).survey.remote()) for node in self.nodes]:
-            try:
-                survey = self._ray.get(answer, timeout=_SURVEY_SECONDS)
-                why_not, theirs = survey.objection, survey.versions if survey.versions["torch"] else ours
-            except self._ray.exceptions.RayError as error:
-                why_not, theirs = f"Paceline did not start there: {_last_line(error)}", ours
-            if why_not is None:
-                self.notices += [f"Node {node.name}: {survey.sandbox}"] if survey.sandbox else []
-                able.append(replace(node, gpu_model=survey.gpu, backend=survey.backend))
-            else:
-                refusals.append(f"Node {node.name} is left out: {why_not}.")
-            if unlike := [
-                f"{key} {theirs[key]}, not {ours[key]}" for key in ours if ours[key] not in (None, theirs[key])
-            ]:
-                self.notices.append(f"Node {node.name} has {' and '.join(unlike)}.")
-        if not able:
-            raise UsageError(" ".join([*refusals, "No node is left. Put what is missing there, at the same path."]))
-        self.nodes, self.notices = able, refusals + self.notices
+    @property
+    def possible_nodes(self) -> Sequence[Node]:
+        return [*self.nodes, *(self._members.growth.nodes if self._members else ())]
 
-    def _pinned_to(self, node: Node) -> Any:
-        return self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node.id, soft=False)
+    def provide(self, need: Resources) -> float:
+        if self._members is None:
+            return super().provide(need)
+        self._members.provide(need)
+        return self._members.waited_seconds
 
-    def _agent_on(self, node: Node) -> Any:
-        if node.id not in self._agents:
-            agent: Any = self._ray.remote(num_cpus=0, scheduling_strategy=self._pinned_to(node))(tasks.NodeAgent)
-            self._agents[node.id] = agent.remote(self._program, self._parcel, self._environment)
-        return self._agents[node.id]
-
-    def _dismiss_agents(self) -> None:
-        if self._agents:
-            closing = [agent.close.remote() for agent in self._agents.values()]
-            self._ray.wait(closing, num_returns=len(closing), timeout=5)
-            for agent in self._agents.values():
-                self._ray.kill(agent)
-
-    def _nodes_for(self, block: Block) -> list[Node]:
-        needs = [request.resources for request, _ in block]
-        return [
-            one for one in self.nodes if all(one.gpus >= (n.gpus or 0) and n.node in (None, one.name) for n in needs)
-        ]
-
-    def _submit(self, block: Block, node: Node) -> Any:
+    def _submit(self, block: Block, placed: _Placed) -> None:
+        node, members = placed.nodes[0], self._members
         gpus = max(min(1, node.gpus) if one.resources.gpus is None else one.resources.gpus for one, _ in block)
-        site = tasks.Site(self._template.ready()) if self._template else self._agent_on(node).ready.remote()
-        placed = [(replace(one, labels=replace(one.labels, node=node.name)), folder) for one, folder in block]
-        task = self._run_block.options(
-            num_cpus=self._cpus.get(node.id, node.cpus),
-            num_gpus=gpus,
-            scheduling_strategy=self._pinned_to(node),
-        ).remote(placed, self._environment, site, self._agents.get(node.id))
-        if not self.private:  # where nobody else can hold anything
+        if members is not None and len(placed.nodes) > 1:
+            task, placed = self._submit_spanning(block, placed, gpus, members)
+        else:
+            agent = members.agent_on(node) if members else None
+            site = agent.ready.remote() if agent else tasks.Site(self._template.ready() if self._template else None)
+            runs = [(replace(one, labels=replace(one.labels, node=node.name)), folder) for one, folder in block]
+            cpus = int(1000 * self._cpus.get(node.id, node.cpus) / placed.part[1]) / 1000
+            options = {
+                "num_cpus": int(cpus) or cpus,
+                "num_gpus": gpus,
+                "scheduling_strategy": pinned_to(self._ray, node),
+            }
+            if placed.part[1] > 1:
+                task = self._run_beside.options(**options).remote(runs, placed.part, self._environment, site, agent)
+            else:
+                task = self._run_block.options(**options).remote(runs, self._environment, site, agent)
+        self._running[task] = placed
+        if members is not None:  # on the study's own Ray nobody else can hold anything
             self._pending[task] = time.monotonic()
-        return task
+
+    def _submit_spanning(self, block: Block, placed: _Placed, gpus: int, members: Members) -> tuple[Any, _Placed]:
+        """All its nodes are reserved together or not at all, so that two studies cannot each hold half."""
+        util, cpus = self._ray.util, [self._cpus.get(node.id, node.cpus) for node in placed.nodes]
+        cpus = [int(count) or count for count in cpus]
+        group = util.placement_group(
+            [{"CPU": count, **({"GPU": gpus} if gpus else {})} for count in cpus],
+            "STRICT_SPREAD",
+            bundle_label_selector=[{"ray.io/node-id": node.id} for node in placed.nodes],
+        )
+        parts = []
+        for number, node in enumerate(placed.nodes):
+            strategy = util.scheduling_strategies.PlacementGroupSchedulingStrategy(group, number)
+            options = {"num_cpus": cpus[number], "num_gpus": gpus, "scheduling_strategy": strategy}
+            parts.append(spanning.Part(node, members.agent_on(node), options))
+        lead = self._run_spanning.options(num_cpus=0, scheduling_strategy=pinned_to(self._ray, placed.nodes[0]))
+        return lead.remote(block, parts, self._environment), replace(placed, group=group)
 
     def _without_room(self, blocks: Sequence[Block], seconds_left: float) -> list[Any]:
         """Tasks to place again, since a node cannot give them all its CPUs. They then ask for those that are free."""
         stuck = []
         for task, since in list(self._pending.items()):
-            if time.monotonic() - since < _PENDING_SECONDS:
+            if time.monotonic() - since < _PENDING_SECONDS or self._members is None:
                 continue
-            index, node = self._running[task]
-            free = self._ray._private.state.available_resources_per_node().get(node.id, {}).get("CPU", 0)
-            asking = self._agent_on(node).begun.remote()
+            placed = self._running[task]
+            free = self._ray._private.state.available_resources_per_node()
+            asking = self._members.agent_on(placed.nodes[0]).has_begun.remote(blocks[placed.index][0][1])
             try:
-                begun = self._ray.get(asking, timeout=1) == blocks[index][0][1]
+                begun = self._ray.get(asking, timeout=1)
             except self._ray.exceptions.RayError:  # the agent is still warming up; or it died, as the task will say
                 self._pending[task] = time.monotonic()
                 continue
+            left = {node: free.get(node.id, {}).get("CPU", 0) for node in placed.nodes if placed.part[1] == 1}
+            names = " or ".join(node.name for node in placed.nodes)
             if begun:
                 del self._pending[task]
-            elif 0 < free < self._cpus.get(node.id, node.cpus):
-                self._cpus[node.id] = free
-                self._note(f"Other Ray work holds CPUs of {node.name}, so the runs share that node with it.")
+            elif shared := [node for node in left if 0 < left[node] < self._cpus.get(node.id, node.cpus)]:
+                self._cpus |= {node.id: left[node] for node in shared}
+                self._note(f"Other Ray work holds CPUs of {shared[0].name}, so the runs share that node with it.")
                 stuck.append(task)
             elif seconds_left < 0:
-                raise NoRoom(f"The budget ended while other Ray work held the CPUs or GPUs of {node.name}.")
-            else:
-                self._note(f"Other Ray work held {node.name}, and the study had to wait for it.")
-                stuck += [task] if len(self.nodes) > len(self._running) else []  # another node may have room
+                raise NoRoom(f"The budget ended while other Ray work held the CPUs or GPUs of {names}.")
+            elif placed.group is None or not placed.group.wait(0.1):
+                self._note(f"Other Ray work held {names}, and the study had to wait for it.")
+                stuck += [task] if len(self.nodes) > len(self._running) * len(placed.nodes) else []  # one may have room
         return stuck
 
     def _note(self, text: str) -> None:
@@ -171,51 +185,79 @@ class RayExecutor(Executor):
                     self._pending.pop(task, None)
                 for task in self._without_room(blocks, on_tick()):
                     self._ray.cancel(task, force=True)
-                    del self._pending[task]
-                    waiting.appendleft(running.pop(task)[0])
-                for task in ended:
-                    index, node = running.pop(task)
-                    if (problem := self._collect(task, blocks[index], node)) is None:
-                        yield index
-                    elif len(lost_on.setdefault(index, [])) + 1 < MOST_ATTEMPTS:
-                        lost_on[index].append(node)
-                        waiting.appendleft(index)
-                        self.notices.append(f"A block was lost on {node.name} ({problem}), and run again.")
+                    waiting.appendleft(self._release(task).index)
+                for task, problem in [*((task, self._collect(task, blocks)) for task in ended), *self._cut_off(ended)]:
+                    placed = self._release(task)
+                    if problem is None:
+                        yield placed.index
+                        continue
+                    node, why = self._recover(problem, blocks[placed.index], placed)
+                    if len(lost_on.setdefault(placed.index, [])) + 1 < MOST_ATTEMPTS:
+                        lost_on[placed.index].append(node)
+                        waiting.appendleft(placed.index)
+                        self.notices.append(f"A block was lost on {node.name} ({why}), and run again.")
                     else:
-                        _give_up(blocks[index], f"was lost {MOST_ATTEMPTS} times, last on {node.name} ({problem})")
-                        yield index
+                        _give_up(blocks[placed.index], f"was lost {MOST_ATTEMPTS} times, last on {node.name} ({why})")
+                        yield placed.index
         except GeneratorExit:  # the study wants no more of these, and may go on with others
             self._cancel()
             raise
 
+    def _alive(self) -> set[str]:
+        return {one["NodeID"] for one in self._ray.nodes() if one["Alive"]}
+
+    def _cut_off(self, ended: Sequence[Any]) -> list[tuple[Any, Exception]]:
+        """Blocks that have lost a node between two runs. Ray would wait for it to come back."""
+        spanning = [task for task, one in self._running.items() if one.group is not None and task not in ended]
+        alive = self._alive() if spanning else set()
+        cut = [task for task in spanning if any(node.id not in alive for node in self._running[task].nodes)]
+        for task in cut:
+            self._ray.cancel(task, force=True)
+        return [(task, ConnectionError()) for task in cut]
+
+    def _release(self, task: Any) -> _Placed:
+        self._pending.pop(task, None)
+        if (placed := self._running.pop(task)).group is not None:
+            self._ray.util.remove_placement_group(placed.group)  # which ends whatever still runs in it
+        return placed
+
     def _cancel(self) -> None:
-        self._pending.clear()
-        while self._running:
-            self._ray.cancel(self._running.popitem()[0], force=True)
+        for task in list(self._running):
+            self._ray.cancel(task, force=True)
+            self._release(task)
+
+    def _free_part(self, node: Node, need: Resources) -> tuple[int, int] | None:
+        taken = [one.part for one in self._running.values() if node in one.nodes]
+        parts = need.parts.get(node.name, 1) if need.nodes == 1 and node.id not in self._cpus else 1
+        free = ((number, parts) for number in range(parts) if (number, parts) not in taken)
+        return next(free, None) if all(count == parts for _, count in taken) else None
 
     def _place(self, blocks: Sequence[Block], waiting: deque[int], lost_on: dict[int, list[Node]]) -> Iterator[int]:
         """Start what can start. Yields the blocks that no living node can run."""
-        for index in list(itertools.islice(waiting, 4 * len(self.nodes))):
-            able = self._nodes_for(blocks[index])
-            able = [node for node in able if node not in lost_on.get(index, ())] or able
-            busy = Counter(node for _, node in self._running.values())
-            if free := [node for node in able if not busy[node]]:
-                node = free[next(self._rotation) % len(free)]
-                waiting.remove(index)
-                self._running[self._submit(blocks[index], node)] = index, node
-            elif not able:
+        for index in list(itertools.islice(waiting, 4 * sum(max(1, int(node.cpus)) for node in self.nodes))):
+            able = needs.able(need := _need(blocks[index]), self.nodes)
+            spared = [node for node in able if node not in lost_on.get(index, ())]
+            able = spared if len(spared) >= need.nodes else able
+            free = {node: part for node in able if (part := self._free_part(node, need))}
+            if len(able) < need.nodes:
                 waiting.remove(index)
                 _give_up(blocks[index], "could not start: its node has left the cluster")
                 yield index
+            elif len(free) >= need.nodes:
+                # A job keeps to the same nodes in the same order, so that a slow one is the same in every run.
+                chosen = list(free)[next(self._rotation) % len(free) if need.nodes == 1 else 0 :][: need.nodes]
+                waiting.remove(index)
+                self._submit(blocks[index], _Placed(index, tuple(chosen), free[chosen[0]]))
 
-    def _collect(self, task: Any, block: Block, node: Node) -> str | None:
+    def _collect(self, task: Any, blocks: Sequence[Block]) -> Exception | None:
         """Bring a block's recordings home. Returns what went wrong, if it was lost."""
+        block = blocks[self._running[task].index]
         try:
             packed = self._ray.get(task)
         except self._ray.exceptions.RayError as error:
-            if isinstance(cause := getattr(error, "cause", None), OSError) and self.private:
+            if isinstance(cause := getattr(error, "cause", None), OSError) and self._members is None:
                 raise cause from None  # the driver's own disk
-            return self._recover(error, block, node)
+            return error
         if packed is not None:
             runs = Path(block[0][1]).parent
             with tarfile.open(fileobj=io.BytesIO(packed)) as archive, tempfile.TemporaryDirectory(dir=runs) as aside:
@@ -224,22 +266,28 @@ class RayExecutor(Executor):
                     Path(aside, Path(folder).name).rename(folder)
         return None
 
-    def _recover(self, error: Exception, block: Block, node: Node) -> str:
+    def _recover(self, error: Exception, block: Block, placed: _Placed) -> tuple[Node, str]:
+        """The node that it was lost on, and why."""
         for _, folder in block:
             remove_scratch(Path(folder))
-        if (agent := self._agents.pop(node.id, None)) is not None:
-            self._ray.kill(agent)
-        alive = {one["NodeID"] for one in self._ray.nodes() if one["Alive"]}
-        self.nodes = [one for one in self.nodes if one.id in alive]
-        if not self.nodes:
-            raise PacelineError("Every node of the cluster has died. Once it is back, `paceline resume` goes on.")
-        if node.id not in alive:
-            return "the node died"
-        return _last_line(error) if isinstance(error, self._ray.exceptions.RayTaskError) else "its worker died"
-
-
-def _last_line(error: Exception) -> str:
-    return (str(getattr(error, "cause", None) or error).strip().splitlines() or [type(error).__name__])[-1][:200]
+        deadline = time.monotonic() + _NOTICE_SECONDS * (placed.group is not None)
+        while (
+            not (dead := [one for one in placed.nodes if one.id not in self._alive()]) and time.monotonic() < deadline
+        ):
+            time.sleep(0.2)
+        for node in dead or placed.nodes if self._members and (dead or placed.part[1] == 1) else ():
+            self._members.forget_agent(node)  # type: ignore[union-attr]
+        alive = self._alive()
+        self.nodes[:] = [one for one in self.nodes if one.id in alive]
+        if not needs.is_met(need := _need(block), self.nodes) and (placed.group is not None or not self.nodes):
+            if self._members is None or not needs.is_met(need, self._members.growth.nodes):
+                gone = f"Too few nodes are left for {needs.described(need)}" if self.nodes else "Every node has died"
+                raise PacelineError(f"{gone}. Once the cluster is back, `paceline resume` goes on.")
+            self._members.provide(need)
+        if dead:
+            return dead[0], "the node died"
+        failed = isinstance(error, self._ray.exceptions.RayTaskError)
+        return placed.nodes[0], last_line(error) if failed else "its worker died"
 
 
 def _give_up(block: Block, reason: str) -> None:

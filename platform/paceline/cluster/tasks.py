@@ -1,5 +1,7 @@
 """What runs on a Ray worker."""
 
+import collections
+import contextlib
 import dataclasses
 import io
 import json
@@ -15,10 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from paceline.cluster import nodes, shipping
+from paceline.core.cgroups import read_text
 from paceline.core.files import short_temporary_folder
 from paceline.probe.spec import THREAD_VARIABLES
 from paceline.runner.gpus import Gpus
-from paceline.runner.request import Request
+from paceline.runner.request import Request, free_port
 from paceline.runner.trial import run_trial
 from paceline.runner.warm import Template, Warm
 from paceline.sandbox import choice
@@ -98,7 +101,7 @@ class NodeAgent:
         folder = short_temporary_folder()  # the template removes it, however this actor ends
         self._prefix = shipping.unpack(parcel, os.path.join(folder, "files"))
         self._program, self._needed = shipping.relocated(program, self._prefix), parcel.needed
-        self._environment, self._begun = _on_this_node(environment), ""
+        self._environment, self._begun = _on_this_node(environment), collections.deque[str](maxlen=1024)
         self._versions = versions_of(self._program.python)
         self._template = Template(self._program if self._versions["torch"] else None, self._environment, folder)
 
@@ -116,22 +119,47 @@ class NodeAgent:
         return Site(self._template.ready(), self._prefix)
 
     def begin(self, block: str) -> None:
-        self._begun = block
+        self._begun.append(block)
 
-    def begun(self) -> str:
-        """The last block that Ray has found room for here."""
-        return self._begun
+    def has_begun(self, block: str) -> bool:
+        """Whether Ray has found room for it here."""
+        return block in self._begun
+
+    def port(self) -> int:
+        return free_port()
 
     def close(self) -> None:
         self._template.close()
 
 
-def _sharing_their_time(runs: Iterable[tuple[Request, str]]) -> Iterator[tuple[Request, str]]:
+def sharing_their_time(runs: Iterable[tuple[Request, str]]) -> Iterator[tuple[Request, str]]:
     """Each was given what is left of the budget, and what one uses the next no longer has."""
     started = time.monotonic()
     for request, folder in runs:
         left = request.timeout and max(_LEAST_SECONDS, request.timeout - (time.monotonic() - started))
         yield dataclasses.replace(request, timeout=left), folder
+
+
+def cores_of_part(number: int, parts: int) -> tuple[int, ...]:
+    """The threads of one physical core, and the cores of one package, stay together."""
+
+    def place(cpu: int) -> list[int]:
+        names = (f"/sys/devices/system/cpu/cpu{cpu}/topology/{name}" for name in ("physical_package_id", "core_id"))
+        return [*(int(read_text(name).strip() or 0) for name in names), cpu]
+
+    cpus = sorted(os.sched_getaffinity(0), key=place)
+    size = max(1, len(cpus) // parts)
+    size -= size % 2 * (size > 1)
+    return tuple(cpus[number * size % len(cpus) :][:size])
+
+
+def run_beside(runs: list[tuple[Request, str]], part: tuple[int, int], *others: Any) -> bytes | None:
+    """`run_block` on one of so many parts of the node."""
+    cores = cores_of_part(*part)
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))  # Ray uses this worker again
+        os.sched_setaffinity(0, cores)
+        return run_block([(dataclasses.replace(request, cores=cores), folder) for request, folder in runs], *others)
 
 
 def run_block(runs: list[tuple[Request, str]], environment: dict[str, str], site: Site, agent: Any) -> bytes | None:
@@ -141,8 +169,10 @@ def run_block(runs: list[tuple[Request, str]], environment: dict[str, str], site
         environment = _on_this_node(environment)
     if sys.modules["ray"].get_gpu_ids():
         environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    elif all(request.resources.gpus == 0 for request, _ in runs):  # or it would see those that Ray gave to others
+        environment["CUDA_VISIBLE_DEVICES"] = ""
     if site.prefix is None:
-        for request, folder in _sharing_their_time(runs):
+        for request, folder in sharing_their_time(runs):
             run_trial(request, Path(folder), environment, site.warm)
         return None
     packed = io.BytesIO()
@@ -151,7 +181,7 @@ def run_block(runs: list[tuple[Request, str]], environment: dict[str, str], site
         tempfile.TemporaryDirectory(dir=beside_template) as scratch,
         tarfile.open(fileobj=packed, mode="w") as archive,
     ):
-        for request, folder in _sharing_their_time(runs):
+        for request, folder in sharing_their_time(runs):
             here = Path(scratch, Path(folder).name)
             program = shipping.relocated(request.program, site.prefix)
             run_trial(dataclasses.replace(request, program=program), here, environment, site.warm)

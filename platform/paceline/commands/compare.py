@@ -24,6 +24,7 @@ from paceline.report.result import Result
 from paceline.runner.request import Request, Resources
 from paceline.store.study import Study
 from paceline.workload import commits as revisions
+from paceline.workload import job_size
 from paceline.workload.prepare import WorkloadLike, prepare
 from paceline.workload.program import Kind, Program
 
@@ -45,7 +46,7 @@ def compare(
     """Run each workload with each combination of the values in `vary`, in paired blocks.
 
     The first arm is the baseline. Blocks are added until every answer is clear or the budget (ten
-    minutes) ends; or exactly `repeats` times. `device` and `node` also take "all". With
+    minutes) ends; or exactly `repeats` times. `device` and `node` also take "all"; `ranks` is a job's size. With
     `fail_if_slower`, in percent, `result.exit_code` is 1 if an arm is slower by more than that.
     `commits` are git revisions of one script. In place of workloads, it takes the names of stored runs.
 
@@ -82,8 +83,20 @@ def compare(
         raise UsageError(
             f"That makes {count:,} arms, and the most is {MOST_ARMS}. To search a large space, use `tune`."
         )
+    if "ranks" in varied and "ranks" not in shared.placeholders_of(programs):
+        programs = [_for_several_ranks(one) for one in programs]
     plan = ComparePlan(vary=varied, names=labels, repeats=repeats, fail_if_slower=fail_if_slower)
     return lifecycle.start(Compare, name or programs[0].name, programs, checked, plan)
+
+
+def _for_several_ranks(program: Program) -> Program:
+    if program.launch is None:
+        raise UsageError(
+            f"To vary the ranks, put a launcher first: torchrun {program.name}. "
+            "If the script starts them itself, write {ranks} in its arguments."
+        )
+    # As with several, one rank then keeps to one thread, so that the arms differ in nothing else.
+    return replace(program, launch=replace(program.launch, ranks=None)) if program.launch.ranks == 1 else program
 
 
 def _names(programs: Sequence[Program], commits: Sequence[str] | None) -> list[str]:
@@ -108,7 +121,8 @@ def _names(programs: Sequence[Program], commits: Sequence[str] | None) -> list[s
 def _parse_vary(vary: Mapping[str, Sequence[object] | str], own: Sequence[str]) -> dict[str, list[Value]]:
     varied: dict[str, list[Value]] = {}
     for typed, given in vary.items():
-        name = "node" if typed.strip().lower() == "node" else parsing.parse_name(typed, own=own)
+        name = typed.strip().lower()
+        name = name if name in ("node", "ranks") else parsing.parse_name(typed, own=own)
         values = given.split(",") if isinstance(given, str) else list(given) if hasattr(given, "__iter__") else [given]
         if name in varied or not values:
             raise UsageError(f"Vary {name} once, with one or more values.")
@@ -116,6 +130,8 @@ def _parse_vary(vary: Mapping[str, Sequence[object] | str], own: Sequence[str]) 
             raise UsageError(shared.RESTARTS_NEED_RETRAIN)
         if name in ("node", "device") and name not in own:  # the cluster decides which there are
             varied[name] = [ALL if str(one).strip().lower() == ALL else str(one).strip() for one in values]
+        elif name == "ranks" and name not in own:
+            varied[name] = [job_size.count("ranks", str(one).strip()) for one in values]
         else:
             varied[name] = [parsing.parse_value(name, value, own=own) for value in values]
     return varied
@@ -152,9 +168,10 @@ def _arms(context: Context, plan: ComparePlan) -> list[ArmPlan]:
         again = sum(arm.name.partition(" (again")[0] == name for arm in arms)
         name += "" if not again else " (again)" if again == 1 else f" (again, {again})"
         change = Change({key: value for choice in chosen for key, value in choice[1].items()})
-        arms.append(
-            ArmPlan(name=name, program=number, settings=change, node=next((one[2] for one in chosen if one[2]), None))
-        )
+        node, ranks = next((one[2] for one in chosen if one[2]), None), None
+        if "ranks" in change and "ranks" not in shared.placeholders_of(context.programs):
+            change, ranks = change.without("ranks"), int(change["ranks"])
+        arms.append(ArmPlan(name=name, program=number, settings=change, node=node, ranks=ranks))
     if len(arms) == 1 and "device" not in plan.vary:
         raise UsageError(f"The cluster has one node, {context.nodes[0].name}. Join a larger one with --address.")
     return arms
@@ -174,7 +191,7 @@ class Compare(Command):
         return self._comparison
 
     def _request(self, context: Context, arm: ArmPlan, labels: CompareLabels, **limits: Any) -> Request:
-        change, resources = self.options.settings | arm.settings, Resources(node=arm.node)
+        change, resources = self.options.settings | arm.settings, Resources(node=arm.node, ranks=arm.ranks)
         request = Request(
             program=context.programs[arm.program], arm=arm.name, change=change, resources=resources, labels=labels
         )
@@ -213,7 +230,7 @@ class Compare(Command):
                 if (one.info.labels(CompareLabels).round, one.info.labels(CompareLabels).arm) == (0, 0):
                     self.insist_on_steps(one)
         steps = self.study.decide("steps", self._common_steps()) or self.options.steps
-        while numbers := self._so_far().rounds_to_add(context.seconds_left(), len(context.nodes)):
+        while numbers := self._so_far().rounds_to_add(context.seconds_left(), context.lanes):
             blocks = [
                 one for number in numbers for one in self._round(context, number, steps=steps, stall_limit=stall_limit)
             ]

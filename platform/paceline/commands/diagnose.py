@@ -20,7 +20,7 @@ from paceline.recording.recording import Recording
 from paceline.report import accounting, diagnosing, hints, notes
 from paceline.report.outcome import Outcome
 from paceline.report.result import Result
-from paceline.runner.request import Request
+from paceline.runner.request import Request, Resources
 from paceline.store.study import Study
 from paceline.workload.prepare import WorkloadLike, prepare
 from paceline.workload.program import Program
@@ -85,7 +85,8 @@ class Diagnose(Command):
             aside.rename(self._earlier)
         diagnosis = self._begin()
         while (block := diagnosis.review(context.seconds_left())) is not None:
-            yield Batch([self._requests(context, block)], diagnosing.doing(block), again=True)
+            blocks = [self._requests(context, block)] * max(1, min(block.repeats, context.lanes))
+            yield Batch(blocks, diagnosing.doing(block), again=True)
             diagnosis.add(self.new_recordings())
             self.insist_on_steps(first := diagnosis.runs[0][1])
             if block.brief and first.stopped_by == Limit.TIME:
@@ -107,6 +108,9 @@ class Diagnose(Command):
 
         if block.role == Role.TRACE:
             return [replace(plain := request(NO_CHANGE), arm=f"{plain.arm}, traced", trace=block.trace)]
+        if block.role == Role.SWAP:
+            swapped = replace(request(NO_CHANGE), resources=Resources(placement=block.placement))
+            return [replace(swapped, arm=f"{swapped.arm}, nodes swapped")] * 2
         if block.role == Role.TEST:
             return [request(variant) for variant in (NO_CHANGE, *block.variants)]
         seconds = max(1.0, context.seconds_left() * (_LOOK_SHARE if block.toggle_at is None else _ONSET_SHARE))

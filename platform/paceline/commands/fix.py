@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 from paceline import rewriting
 from paceline.analysis.evidence import Evidence
+from paceline.analysis.statistics import pairs_to_next_look
 from paceline.core.change import Change, Experiment
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.policy import POLICY
@@ -84,7 +85,12 @@ def _earlier_recording(study: Study, program: Program) -> str:
     if study.plan.command not in ("run", "diagnose", "fix"):
         raise UsageError(f"--from takes a `run`, a `diagnose` or a `fix`; {study.name} is a `{study.plan.command}`.")
     then, now = study.plan.workloads[0], program.describe()
-    if (then.name, then.args, then.cwd) != (now.name, now.args, now.cwd) or study.options.settings:
+    if (then.name, then.args, then.cwd, bool(then.launch)) != (
+        now.name,
+        now.args,
+        now.cwd,
+        bool(now.launch),
+    ) or study.options.settings:
         raise UsageError(f"{study.name} is of another script, folder, arguments or settings. Leave out --from.")
     if then.sha256 != now.sha256 or stored_programs.changed_files(study):
         raise UsageError(f"The code has changed since {study.name}, so its lines may have moved. Leave out --from.")
@@ -277,8 +283,10 @@ class Fix(Command):
             yield from self._complete_checks(number, dict(enumerate([*fixing.changes(number), fixing.whole(number)])))
             if not (arms := fixing.to_confirm(number)) or not self._has_time(len(arms), number):
                 return
-            block = [self._run(number, arm, fixing.repeats(number)) for arm in (WHOLE, *arms)]
-            yield Batch([block], "confirming the patch on fresh runs")
+            done = fixing.repeats(number)
+            repeats = range(done, done + max(1, min(self._context.lanes, pairs_to_next_look(done))))
+            blocks = [[self._run(number, arm, repeat) for arm in (WHOLE, *arms)] for repeat in repeats]
+            yield Batch(blocks, "confirming the patch on fresh runs")
 
     def read(self) -> Outcome:
         self._fixing.add(self.recordings())

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import importlib
 import os
 import shutil
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Unpack
@@ -19,12 +21,14 @@ from paceline.core.errors import PacelineError, UsageError
 from paceline.core.redaction import redact
 from paceline.engine import options as shared
 from paceline.probe.stream import say
-from paceline.recording.info import Start
+from paceline.recording.info import RunInfo, Start, Status
+from paceline.recording.layout import NODE_PREFIX
 from paceline.report import hints
 from paceline.runner import foreground, neighbours
 from paceline.runner.gpus import Gpus
 from paceline.runner.request import Request
 from paceline.runner.run_file import RunFile
+from paceline.store import gathering
 from paceline.store.study import Study, Unwritable
 from paceline.tracking.writer import Writer
 from paceline.workload.prepare import WorkloadLike, prepare
@@ -35,12 +39,13 @@ if TYPE_CHECKING:
 # A training shorter than this is never disturbed; MLflow hears of it when it has ended.
 _QUIET_SECONDS = 10.0
 _UPDATE_SECONDS = 20.0
+_OTHER_NODES_SECONDS = 15
 _LEAST_ROOM_BYTES = 256 << 10  # for the first steps
 # With these the home is wrongly typed. With any other error it is out of order, which stops no training.
 _MISTYPED = (None, errno.ENOTDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG)
 
 
-class _Background:
+class _Background(foreground.SideWork):
     """Does Paceline's own start-up while the script imports torch, then updates MLflow now and then."""
 
     def __init__(self, study: Study) -> None:
@@ -76,6 +81,9 @@ def run(workload: WorkloadLike, **options: Unpack[shared.Shared]) -> Result:
     """
     request, checked = _request(workload, options)
     study, run_file = _open_study(request, checked)
+    if _is_a_further_node(run_file):
+        foreground.run_as_child(request, run_file, foreground.SideWork())
+        return importlib.import_module("paceline.commands.load").load(study.folder)  # type: ignore[no-any-return]
     background = _Background(study)
     with study.driven(insist=False):
         with neighbours.beside(request):
@@ -98,6 +106,9 @@ def run_in_place(workload: WorkloadLike, deliver: Callable[[Result], None], opti
     def watcher(training: foreground.Training) -> None:
         background = _Background(study)
         try:
+            if _is_a_further_node(run_file):
+                foreground.watch(training, run_file, foreground.SideWork())
+                return
             with study.driven(insist=False):
                 with neighbours.beside(request):
                     foreground.watch(training, run_file, background)
@@ -112,6 +123,18 @@ def run_in_place(workload: WorkloadLike, deliver: Callable[[Result], None], opti
     foreground.become_training(request, run_file.folder, report_command, watcher)
 
 
+def _is_a_further_node(run_file: RunFile) -> bool:
+    """The one that came first writes to MLflow, and gives the verdict."""
+    return run_file.folder.name.startswith(NODE_PREFIX)
+
+
+def _await_other_nodes(run_file: RunFile) -> None:
+    deadline = time.monotonic() + _OTHER_NODES_SECONDS
+    for path in run_file.folder.glob(f"{NODE_PREFIX}*/run.json"):
+        while files.read_json(path, RunInfo).status == Status.RUNNING and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+
 def _request(workload: WorkloadLike, options: shared.Shared) -> tuple[Request, shared.Invocation]:
     program = prepare(workload)
     checked = shared.check(options, [program])
@@ -119,6 +142,8 @@ def _request(workload: WorkloadLike, options: shared.Shared) -> tuple[Request, s
         raise UsageError("`run` trains on this machine and uses no Ray. Leave out --address.")
     if options.get("max_memory") or options.get("hang_after"):
         raise UsageError("`run` never ends a real training. Leave out --max-memory and --hang-after.")
+    if options.get("gpus") is not None or options.get("nodes"):
+        raise UsageError("`run` trains where it is started. Give the numbers of ranks and nodes to the launcher.")
     change, steps, seconds = checked.options.settings, checked.options.steps, checked.options.budget
     _check_device(str(change.get("device", "cpu")))
     return Request(program=program, arm="as it is", change=change, steps=steps, seconds=seconds).with_secrets(), checked
@@ -126,15 +151,18 @@ def _request(workload: WorkloadLike, options: shared.Shared) -> tuple[Request, s
 
 def _open_study(request: Request, options: shared.Invocation) -> tuple[Study, RunFile]:
     def open_in(home: str | os.PathLike[str]) -> tuple[Study, RunFile]:
-        study = Study.create(home, "run", request.program.name, [request.program.describe()], options.stored)
-        run_file = RunFile(request, study.folder / "runs" / "0001", Start.PYTHON)
+        program, meeting = request.program, gathering.meeting_of(request.program, os.environ)
+        create = functools.partial(Study.create, home, "run", program.name, [program.describe()], options.stored)
+        study, earlier = gathering.gather(home, meeting, create) if meeting else (create(), 0)
+        folder = study.folder / "runs" / "0001"
+        run_file = RunFile(request, folder / f"{NODE_PREFIX}{earlier}" if earlier else folder, Start.PYTHON)
         try:
-            run_file.folder.mkdir()
+            run_file.folder.mkdir(parents=True, exist_ok=True)
             run_file.update()
             if shutil.disk_usage(study.folder).free < _LEAST_ROOM_BYTES:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         except OSError as error:
-            shutil.rmtree(study.folder, ignore_errors=True)
+            shutil.rmtree(run_file.folder if earlier else study.folder, ignore_errors=True)
             raise Unwritable(home, error) from None
         return study, run_file
 
@@ -174,6 +202,7 @@ def _conclude(study: Study, run_file: RunFile, background: _Background, quiet: b
     from paceline.commands.run_result import Run  # heavy
     from paceline.engine.conclusion import conclude
 
+    _await_other_nodes(run_file)
     try:
         kept = _rescued(study, run_file)
     except OSError as error:

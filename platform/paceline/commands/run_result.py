@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from paceline.analysis.evidence import Evidence
-from paceline.analysis.ranks import compare_ranks
 from paceline.core.errors import PacelineError
 from paceline.engine.command import Command
 from paceline.findings.finding import suspects_in
@@ -17,10 +16,6 @@ class Run(Command):
     def read(self) -> Outcome:
         if (recording := next(self.recordings(), None)) is None:
             raise PacelineError(f"{self.study.folder} holds no recording. Run the script again.")
-        everyone = recording.ranks()
-        ranks = compare_ranks(everyone)
-        # The others' time only shows their waiting.
-        recording = next((everyone[one.rank] for one in ranks if one.straggles), recording)
         suspects = suspects_in(evidence := Evidence(recording))
-        outcome = self.outcome_with_findings(evidence, suspects, on_real_run(self.study, recording, ranks, suspects))
-        return replace(outcome, exit_code=recording.info.exit_code, ranks=ranks)
+        outcome = self.outcome_with_findings(evidence, suspects, on_real_run(self.study, recording, suspects))
+        return replace(outcome, exit_code=recording.info.exit_code)

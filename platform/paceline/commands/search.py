@@ -1,13 +1,15 @@
 """The Optuna study behind a `tune`."""
 
+import heapq
 import math
 import warnings
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from paceline.analysis import statistics
 from paceline.core.change import Change, Value
@@ -44,24 +46,30 @@ def _distribution(values: Sequence[Value] | Range) -> BaseDistribution:
     return FloatDistribution(values.low, values.high, log=values.log)
 
 
-def _telling(trials: list[optuna.trial.FrozenTrial]) -> list[optuna.trial.FrozenTrial]:
-    """The best and the latest, so that a proposal costs the same however many trials there have been."""
-    older = sorted(trials[:-_REMEMBERED], key=lambda trial: -(trial.value or 0))
-    return [*older[: _REMEMBERED // 4], *trials[-_REMEMBERED:]]
-
-
 class Search:
+    """It reads all the stored trials once, so that one more costs the same however many there have been."""
+
     def __init__(self, url: str, name: str, space: Space, change_at: Callable[[Change], Change]) -> None:
         """`change_at` makes points equal that would measure the same thing."""
         self._distributions = {key: _distribution(values) for key, values in space.items()}
         self._change_at = change_at
+        self._storage = open_storage(url)
         self.study = optuna.create_study(
-            storage=open_storage(url),
+            storage=self._storage,
             study_name=name,
             direction="maximize",
             load_if_exists=True,
             sampler=optuna.samplers.RandomSampler(),  # only for what a trial of the user's leaves open
         )
+        self.count, self.refused = 0, list[str]()
+        self._open: dict[int, FrozenTrial] = {}
+        self._tried: set[Change] = set()
+        self._latest: deque[FrozenTrial] = deque()
+        self._best: list[FrozenTrial] = []
+        for trial in self.study.get_trials(False):
+            if not self._refuse_if_stray(trial) and trial.state != TrialState.WAITING:
+                self._remember(trial)
+                self.count += 1
 
     def allows(self, point: Mapping[str, Value]) -> bool:
         def holds(distribution: Any, value: Any) -> bool:
@@ -73,67 +81,71 @@ class Search:
         except TypeError:  # a text where a number belongs
             return False
 
-    def refuse_strays(self) -> list[str]:
-        """Fail the trials that the user has queued outside the space. Returns all that it has ever failed."""
-        for trial in self.study.get_trials(False, (TrialState.WAITING, TrialState.RUNNING)):
-            asked = trial.system_attrs.get("fixed_params", {})
-            unfilled = trial.state == TrialState.RUNNING and trial.params.keys() != self._distributions.keys()
-            if unfilled or not self.allows(asked):
-                # Optuna has no public way to end a waiting trial.
-                self.study._storage.set_trial_user_attr(trial._trial_id, "refused", redact(str(asked)))
-                self.study._storage.set_trial_state_values(trial._trial_id, TrialState.FAIL)
-        return [
-            f"Queued trial {trial.number} was not run: {trial.user_attrs['refused']} lies outside the space."
-            for trial in self.study.get_trials(False, (TrialState.FAIL,))
-            if "refused" in trial.user_attrs
-        ]
+    def _remember(self, trial: FrozenTrial) -> None:
+        if len(trial.params) == len(self._distributions):
+            self._tried.add(self._change(trial))
+        if trial.state == TrialState.RUNNING:
+            self._open[trial.number] = trial
+            return
+        self._latest.append(trial)
+        if len(self._latest) > _REMEMBERED:
+            older = [*self._best, self._latest.popleft()]
+            self._best = heapq.nlargest(_REMEMBERED // 4, older, key=lambda one: one.value or 0)
+
+    def _refuse_if_stray(self, trial: FrozenTrial) -> bool:
+        """Fail one that the user has queued outside the space."""
+        asked, why = trial.system_attrs.get("fixed_params", {}), trial.user_attrs.get("refused")
+        unfilled = trial.state == TrialState.RUNNING and trial.params.keys() != self._distributions.keys()
+        if not trial.state.is_finished() and (unfilled or not self.allows(asked)):
+            # Optuna has no public way to end a waiting trial.
+            self._storage.set_trial_user_attr(trial._trial_id, "refused", why := redact(str(asked)))
+            self._storage.set_trial_state_values(trial._trial_id, TrialState.FAIL)
+        if why is not None:
+            self.refused.append(f"Queued trial {trial.number} was not run: {why} lies outside the space.")
+        return why is not None
 
     def _change(self, trial: optuna.trial.BaseTrial) -> Change:
         return self._change_at(Change(trial.params))
 
     def unfinished(self) -> dict[int, Change]:
-        return {trial.number: self._change(trial) for trial in self.study.get_trials(False, (TrialState.RUNNING,))}
-
-    def count(self) -> int:
-        trials = self.study.get_trials(False)
-        return sum(trial.state != TrialState.WAITING and "refused" not in trial.user_attrs for trial in trials)
+        return {number: self._change(trial) for number, trial in self._open.items()}
 
     def ask(self, first: Sequence[Change]) -> bool:
         """Begin a trial: one that the user has queued, one of `first`, or Optuna's. False if all are tried."""
-        trials = self.study.get_trials(False)
-        if any(trial.state == TrialState.WAITING for trial in trials):
-            self.study.ask(self._distributions)
-            return True
-        tried = {self._change(one) for one in trials if len(one.params) == len(self._distributions)}
-        fresh = (point for point in first if self._change_at(point) not in tried and self.allows(point))
-        if (point := next(fresh, None) or self._propose(trials, tried)) is not None:
+        queued = self._storage.get_all_trials(self.study._study_id, False, (TrialState.WAITING,))
+        fresh = (point for point in first if self._change_at(point) not in self._tried and self.allows(point))
+        if [trial for trial in queued if not self._refuse_if_stray(trial)]:
+            trial_id = self.study.ask(self._distributions)._trial_id
+        elif (point := next(fresh, None) or self._propose()) is not None:
             # One commit, where enqueueing and asking take one for each setting and three more.
-            begun = optuna.trial.create_trial(
-                state=TrialState.RUNNING, params=dict(point), distributions=self._distributions
-            )
-            self.study.add_trial(begun)
-        return point is not None
+            begun = create_trial(state=TrialState.RUNNING, params=dict(point), distributions=self._distributions)
+            trial_id = self._storage.create_new_trial(self.study._study_id, begun)
+        else:
+            return False
+        self._remember(self._storage.get_trial(trial_id))
+        self.count += 1
+        return True
 
-    def _propose(self, trials: list[optuna.trial.FrozenTrial], tried: set[Change]) -> Change | None:
-        """Samplers repeat themselves in a small space. A copy of the study absorbs the repeats."""
+    def _propose(self) -> Change | None:
+        """From the best and the latest. Samplers repeat themselves in a small space; a copy absorbs the repeats."""
         samplers = (
-            optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=len(trials)),
-            optuna.samplers.RandomSampler(seed=len(trials)),
+            optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=self.count),
+            optuna.samplers.RandomSampler(seed=self.count),
         )
         size = math.prod(len(getattr(one, "choices", range(30))) for one in self._distributions.values())
         for sampler, attempts in zip(samplers, (_MOST_REPEATED_PROPOSALS, min(8 * size, 2000)), strict=True):
             copy = optuna.create_study(direction="maximize", sampler=sampler)
-            copy.add_trials(_telling(trials) if sampler is samplers[0] else [])
+            copy.add_trials([*self._best, *self._latest, *self._open.values()] if sampler is samplers[0] else [])
             for _ in range(attempts):
                 trial = copy.ask(self._distributions)
-                if self._change(trial) not in tried:
+                if self._change(trial) not in self._tried:
                     return Change(trial.params)
                 # Left running, it counts as a poor point, which steers the next proposal away.
         return None
 
     def tell(self, result: Trial) -> None:
         # Optuna has no public way to take up a running trial, as a resumed study must.
-        trial = optuna.Trial(self.study, self.study.get_trials(False)[result.number]._trial_id)
+        trial = optuna.Trial(self.study, self._open.pop(result.number)._trial_id)
         trial.set_user_attr("run", result.run)
         if reason := reason_for(result):
             trial.set_user_attr("reason", reason)
@@ -144,7 +156,7 @@ class Search:
             if result.state == State.PRUNED and result.rate is not None:
                 trial.report(result.rate, 0)
         state = {State.FAILED: TrialState.FAIL, State.PRUNED: TrialState.PRUNED}.get(result.state, TrialState.COMPLETE)
-        self.study.tell(trial, result.rate if state == TrialState.COMPLETE else None, state)
+        self._remember(self.study.tell(trial, result.rate if state == TrialState.COMPLETE else None, state))
 
     def importance(self) -> dict[str, float]:
         """On log rates, with the trials that were cut short: those are what shows a harmful setting."""

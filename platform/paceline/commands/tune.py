@@ -112,7 +112,8 @@ class Tune(Command):
         self._update()
         for batch in self._stages(context):
             yield batch
-            self._update()
+            for recording in self.arrived_recordings():
+                self._trials.add(recording)
 
     def _stages(self, context: Context) -> Iterator[Batch]:
         plan, study, nodes = self._plan, self.study, context.nodes
@@ -158,21 +159,17 @@ class Tune(Command):
     def _search(self, context: Context, search: Search, first: list[Change]) -> Iterator[Batch]:
         trials, request = self._trials, self._request
         while True:
-            if refused := search.refuse_strays():
-                self.study.decide("refused trials", refused)
             batch = search.unfinished()  # those that an interrupted study left open come first
             needed = Selection(trials).seconds_needed(self.options.budget)
             # Until a setting has been tried there is nothing to choose among.
-            needed = needed if any(one.change for one in trials.judged()) else min(needed, trials.look.info.seconds)
-            while (
-                context.seconds_left() > needed
-                and len(batch) < len(context.nodes)
-                and search.count() < self._plan.trials
-            ):
+            needed = needed if trials.has_tried_a_change else min(needed, trials.look.info.seconds)
+            while context.seconds_left() > needed and len(batch) < context.lanes and search.count < self._plan.trials:
                 if not search.ask(first):
                     self.study.decide("exhausted", True)
                     break
                 batch = search.unfinished()
+            if search.refused:
+                self.study.decide("refused trials", search.refused)
             if not batch:
                 return
             new = [
@@ -185,7 +182,7 @@ class Tune(Command):
             if trials.needs_spread():
                 spread = [[request(TuneLabels(role=Stage.SPREAD, seed=seed))] for seed in (1, 2)]
                 yield Batch(spread, "measuring how the loss varies with the seed")
-            for number in batch.keys() & trials.by_number.keys():
+            for number in (number for number in batch if number in trials.by_number):
                 search.tell(trials.judge(number))
 
     def _choose(self, context: Context) -> Iterator[Batch]:

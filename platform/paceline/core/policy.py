@@ -41,6 +41,8 @@ class Policy:
     culprit_share: float = 0.12  # stack samples cannot tell a smaller growth from chance
     concentrated: float = 1.5  # a slower machine slows every line alike; a culprit grew this much more
     straggler_share: float = 0.15  # equal ranks arrive up to a tenth of a step apart
+    uneven_work: float = 1.2  # times another rank's input; padding and a short last batch move it by less
+    explained_waiting: float = 0.75  # where sizes vary at random, the last rank has the larger one half the time
 
     # The account. Fixed costs are those of today's CPUs, which differ by about 2x.
     node_ms: float = 0.02  # of a node of the graph: its call, and its turn in the backward pass

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from paceline.cluster import needs
 from paceline.cluster.executor import Block, Executor
-from paceline.cluster.nodes import Node, gpus_for
+from paceline.cluster.nodes import Node
 from paceline.core.errors import UsageError
 from paceline.engine.command import Batch, Command
 from paceline.engine.home_lock import HomeLock
+from paceline.engine.packing import Packing
 from paceline.recording.info import Labels
 from paceline.report.progress import Progress
-from paceline.runner.request import Request
+from paceline.runner.request import Request, Resources
 from paceline.store.study import Study
 from paceline.tracking.writer import Writer
 from paceline.workload import splicing
@@ -46,11 +48,16 @@ class BlockRunner:
         self._blocks = max((info.placement.block for info in earlier), default=0)
         self._order = random.Random(self.study.plan.id + str(self._blocks))
         self._synced = time.monotonic()
-        self._notices_said = 0
+        self._notices_said, self._waited_seconds, self._spans = 0, 0.0, 1
+        self._packing = Packing(self.study, self._run_aside, self.executor.notices.append)
 
     @property
     def nodes(self) -> Sequence[Node]:
         return self.executor.nodes
+
+    @property
+    def lanes(self) -> int:
+        return max(1, self._packing.lanes(self.nodes, self.seconds_left()) // self._spans)
 
     def say(self, text: str) -> None:
         self.progress.note(text)
@@ -58,7 +65,8 @@ class BlockRunner:
     def seconds_left(self) -> float:
         """For runs: what is left of the budget once time is set aside to conclude."""
         reserve = min(3 + 0.3 * (self._runs - self._unsent_from), (self._options.budget or 0) / 4)
-        return self._deadline + (self.lock.waited_seconds if self.lock else 0) - time.monotonic() - reserve
+        waited = self._waited_seconds + (self.lock.waited_seconds if self.lock else 0)
+        return self._deadline + waited - time.monotonic() - reserve
 
     def run(self, command: Command) -> None:
         self._pass_on_notices()
@@ -75,9 +83,14 @@ class BlockRunner:
         if self._runs + sum(map(len, batch.blocks)) > _MOST_RUNS:
             raise UsageError(f"A study holds at most {_MOST_RUNS:,} runs. Ask for fewer, or split it.")
         planned = [self._order.sample(block, len(block)) for block in map(self._plan, batch.blocks)]
+        if len(planned) > len(self.nodes) and self.lanes > len(self.nodes):
+            planned = [self._packing.packed(block) for block in planned]
         self.progress.begin(batch.doing, [(request, Path(folder)) for block in planned for request, folder in block])
         self._between_blocks()
-        for ended, _ in enumerate(self.executor.run(planned, self._tick), 1):
+        for ended, index in enumerate(self.executor.run(planned, self._tick), 1):
+            self.study.arrivals += [Path(folder) for _, folder in planned[index]]
+            if self._packing.watch(planned[index]):
+                planned[:] = map(self._packing.packed, planned)  # the executor reads each as it places it
             self._pass_on_notices()
             if ended < len(planned) and (self.seconds_left() < 0 or batch.until()):
                 return
@@ -85,6 +98,21 @@ class BlockRunner:
                 self._between_blocks()
             elif self.writer is not None and self.writer.wait(0) and self.writer.error is None:
                 self._update_mlflow(self.writer)  # on another core, while the command works out what to run next
+
+    def _run_aside(self, blocks: Sequence[Block], doing: str) -> None:
+        """Runs that are no part of the study's answer."""
+        self.progress.begin(doing, [])
+        self._between_blocks()
+        for _ in self.executor.run(blocks, self._tick):
+            pass
+
+    def _resources(self, request: Request) -> Resources:
+        need = needs.resources_for(request, self._options, self.executor.possible_nodes)
+        self._waited_seconds, self._spans = self.executor.provide(need), need.nodes
+        if need.gpus is None and (most := max(node.gpus for node in self.nodes)) > 1:
+            text = f"A trial gets one GPU, and a node has up to {most}. If the script uses more, give --gpus."
+            self.executor.notices += [text] * (text not in self.executor.notices)
+        return need
 
     def _tick(self) -> float:
         self._pass_on_notices()
@@ -96,12 +124,11 @@ class BlockRunner:
         block, left, options = [], self.seconds_left(), self._options
         for request in requests:
             self._runs += 1
-            gpus = gpus_for(request.overrides.get("device"), self.nodes)
             request = replace(
                 request.with_secrets(),
                 program=splicing.patched(request.program, request.change.splices),
                 labels=replace(request.labels, block=self._blocks, block_size=len(requests)),
-                resources=replace(request.resources, gpus=gpus, memory_bytes=options.max_memory),
+                resources=self._resources(request),
                 timeout=max(left, 1.0) if left < math.inf else None,
                 stall_limit=None if options.hang_after else request.stall_limit,
                 hang_after=options.hang_after or request.hang_after or _HANG_SECONDS,
@@ -130,7 +157,7 @@ class BlockRunner:
         if not self.writer.wait_while_working(max(0.0, self.seconds_left() / 10)):
             self.writer.pause()  # stuck on a server or a lock, or out of time: the study does not wait
         elif self._synced == math.inf:
-            self._unsent_from = len(self.study.run_folders())
+            self._unsent_from = self._runs
         self._synced = min(self._synced, time.monotonic())
         if self.lock is not None:
             self.lock.take()

@@ -15,7 +15,7 @@ from paceline.cluster.nodes import Node
 from paceline.core.errors import WorkloadError
 from paceline.findings.finding import Finding, account_with, other_causes, ranked
 from paceline.recording.recording import Recording
-from paceline.report import diagnosing, notes
+from paceline.report import diagnosing, jobs, notes
 from paceline.report.outcome import Outcome
 from paceline.runner.request import Request
 from paceline.store.study import Study
@@ -40,6 +40,10 @@ class Context(Protocol):
 
     @property
     def nodes(self) -> Sequence[Node]: ...
+
+    @property
+    def lanes(self) -> int:
+        """How many blocks can run at once."""
 
     def seconds_left(self) -> float: ...
 
@@ -70,6 +74,13 @@ class Command:
         self._seen.update(folders)
         return map(Recording, folders)
 
+    def arrived_recordings(self) -> Iterator[Recording]:
+        """The same between two batches, with no look at the folders of thousands of earlier runs."""
+        arrived, self.study.arrivals = self.study.arrivals, []
+        folders = sorted(folder for folder in arrived if folder not in self._seen and self.study.info(folder))
+        self._seen.update(folders)
+        return map(Recording, folders)
+
     @staticmethod
     def insist_on_steps(recording: Recording) -> None:
         if (why := notes.why_useless(recording)) is not None:
@@ -95,7 +106,12 @@ class Command:
         self, evidence: Evidence, suspects: Sequence[Finding], own_notes: Sequence[str], closer: Evidence | None = None
     ) -> Outcome:
         recording, verdict = evidence.recording, evidence.verdict
-        own_notes = [*diagnosing.unsettled_tests(suspects), *own_notes, *notes.on_recording(recording, verdict)]
+        own_notes = [
+            *diagnosing.unsettled_tests(suspects),
+            *own_notes,
+            *jobs.notes(closer or evidence),
+            *notes.on_recording(recording, verdict),
+        ]
         return replace(
             self.outcome(
                 recording,
@@ -106,5 +122,6 @@ class Command:
             lines=main_lines(recording, verdict),
             trace=(closer or evidence).trace,
             findings=ranked(suspects),
+            job=evidence.job,
             other_causes=other_causes(suspects, closer or evidence),
         )

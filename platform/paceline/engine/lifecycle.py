@@ -25,7 +25,7 @@ from paceline.sandbox import choice
 from paceline.store import programs as stored_programs
 from paceline.store.study import Study
 from paceline.tracking.writer import Writer
-from paceline.workload import sources
+from paceline.workload import job_size, sources
 from paceline.workload.program import Program
 
 
@@ -33,7 +33,7 @@ def start(command: type[Command], title: str, programs: Sequence[Program], given
     """`plan` holds the command's own options, which it gets back from `study.asked`."""
     if len({program.python for program in programs}) > 1:
         raise UsageError("The workloads of one study must use the same Python.")
-    programs = [sources.frozen(program) for program in programs]
+    programs = [sources.frozen(job_size.for_gpus(program, given.options.gpus)) for program in programs]
     choice.choose(os.environ)  # so that a wrong choice is refused before there is a study
     study = Study.create(given.home, command.name, title, [one.describe() for one in programs], given.stored, plan)
     with study.driven():
@@ -62,7 +62,9 @@ def carry_on(command: Command, programs: Sequence[Program], given: Invocation) -
             with contextlib.ExitStack() as stack, _disk_errors(study):
                 stack.callback(progress.end)
                 executor = (
-                    LocalExecutor(programs, stack) if address == WITHOUT_RAY else RayExecutor(programs, address, stack)
+                    LocalExecutor(programs, stack)
+                    if address == WITHOUT_RAY
+                    else RayExecutor(programs, address, stack, progress.note)
                 )
                 stack.callback(_note_edits, study, programs)
                 BlockRunner(study, programs, executor, progress, started, given.options.storage, writer, lock).run(

@@ -10,6 +10,7 @@ from paceline.core.errors import UsageError, check_count
 from paceline.core.redaction import redact
 from paceline.engine import parsing
 from paceline.store.study import DEFAULT_HOME, Options
+from paceline.workload.job_size import MOST_RANKS
 from paceline.workload.program import Program
 
 DEFAULT_BUDGET_SECONDS = 600.0
@@ -26,6 +27,8 @@ class Shared(TypedDict, total=False):
     address: str | None
     max_memory: int | str | None
     hang_after: float | None
+    gpus: int | None
+    nodes: int | None
     quiet: bool
 
 
@@ -58,6 +61,13 @@ def check(
     for name, seconds in (("budget", budget), ("hang_after", hang_after)):
         if seconds is not None and not (isinstance(seconds, (int, float)) and 0 < seconds < math.inf):
             raise UsageError(f"{name} must be a number of seconds above 0, not {seconds!r}.")
+    check_count("gpus", given.get("gpus"), 0, MOST_RANKS)
+    check_count("nodes", given.get("nodes"), 1, MOST_RANKS)
+    programs = list(programs)
+    if (given.get("nodes") or 1) > 1 and not all(one.launch for one in programs):
+        raise UsageError(
+            "A trial on several nodes needs a launcher: put torchrun or accelerate launch before the script."
+        )
     settings = parsing.parse(given.get("settings"), own=placeholders_of(programs))
     if "restart_every" in settings and not restarts:
         raise UsageError(RESTARTS_NEED_RETRAIN)
@@ -68,5 +78,7 @@ def check(
         address=given.get("address"),
         max_memory=None if memory is None else parsing.parse_size("max_memory", memory),
         hang_after=hang_after,
+        gpus=given.get("gpus"),
+        nodes=given.get("nodes"),
     )
     return Invocation(options, given.get("home") or DEFAULT_HOME, given.get("quiet", False))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from paceline.analysis.account import Bound
 from paceline.analysis.measurement import Basis
+from paceline.analysis.scaling import Scaling
 from paceline.analysis.shape import Shape
 from paceline.core.change import NO_CHANGE, Change
 from paceline.core.values import Ratio, Word
@@ -37,6 +38,7 @@ class Arm:
     phases: dict[str, float | None] | None = None
     explained_by: str | None = None
     explained_share: float | None = None
+    scaling: Scaling | None = None  # if it has another number of ranks than the first
     slow_runs: Ratio | None = None
     slow_steps: Ratio | None = None
     step_curve: tuple[tuple[float, ...], ...] = ()  # steps, and the median run's ms at each

@@ -68,7 +68,8 @@ def _loss_gap(first: Recording, second: Recording) -> float | None:
 def _output(recording: Recording) -> list[str]:
     path = recording.folder / "stdout.txt"
     lines = path.read_text(errors="replace").splitlines() if path.exists() else []
-    return [line for line in lines if not _TELLS_THE_TIME.search(line)]
+    lines = [line for line in lines if not _TELLS_THE_TIME.search(line)]
+    return sorted(lines) if recording.ranks else lines  # ranks print in any order
 
 
 def _same_output(pairs: Sequence[Pair]) -> bool | None:
@@ -105,7 +106,7 @@ def _starts_alike(off: Recording, on: Recording) -> bool:
 
 def is_needless(skipping: Pair) -> bool:
     """From the experiment that skips a statement, beside its control."""
-    took_hold = bool(skipping[1].events(Reused, workers=True))
+    took_hold = bool(skipping[1].events_of_all_ranks(Reused))
     return took_hold and all(one.finished for one in skipping) and weights_gap(*skipping) == 0
 
 

@@ -11,6 +11,7 @@ from paceline.analysis.account import Account, account_of
 from paceline.analysis.differences import Moved, moved
 from paceline.analysis.headroom import Headroom, from_inspection, headroom
 from paceline.analysis.measurement import Basis, Measurement, seconds_for
+from paceline.analysis.scaling import scaling_of
 from paceline.analysis.verdict import after_warm_up
 from paceline.core.policy import POLICY
 from paceline.core.values import Ratio
@@ -67,9 +68,11 @@ def arm_of(comparison: Comparison, index: int) -> Arm:
     rates = [rate for one in runs if (rate := one.rate if one.counted else one.guessed_rate)]
     bounds = [one.bound for one in runs if one.bound]
     guessed_batch = runs[0].guessed_rate and round(runs[0].guessed_rate * total / 1000)
+    sides, sized = comparison.pairs(index), comparison.basis(index) in (Basis.SAMPLES, Basis.INPUTS)
     return Arm(
         name=plan.name,
         runs=len(runs),
+        scaling=scaling_of(*sides, speedup) if speedup and sized and sides[0][0].ranks != runs[0].ranks else None,
         shape=shape,
         slowdown=float(np.median(slowdowns)) if slowdowns else None,
         rate=statistics.geometric_mean(rates) if len(rates) == len(runs) else None,
@@ -109,7 +112,7 @@ def statements_that_moved(comparison: Comparison, arms: Sequence[Arm], runs: Pat
 
 def headroom_of(comparison: Comparison) -> Headroom | None:
     def but_for(name: str, arm: ArmPlan) -> object:
-        return arm.program, name != "device" and arm.node, arm.settings.without(name)
+        return arm.program, name != "device" and arm.node, arm.ranks, arm.settings.without(name)
 
     # The question is what lies beyond the best device there is.
     measured = [(arm, list(runs.values())) for arm, runs in zip(comparison.arms, comparison.runs, strict=True) if runs]

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class ArmPlan:
     program: int
     settings: Change
     node: str | None
+    ranks: int | None = None  # in all
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,7 +195,7 @@ class Comparison:
     def idle_settings(self, arm: int) -> list[str]:
         """What sets an arm apart from the first, if none of that took effect."""
         first, plan = self.arms[0], self.arms[arm]
-        if not (self.runs[0] and self.runs[arm]) or (plan.program, plan.node) != (first.program, first.node):
+        if not (self.runs[0] and self.runs[arm]) or replace(plan, name=first.name, settings=first.settings) != first:
             return []
         before, after = (next(iter(self.runs[side].values())) for side in (0, arm))
         names = list(plan.settings.beyond(first.settings))

@@ -10,12 +10,12 @@ from functools import cache, partial
 
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.shape import Shape
-from paceline.causes import Remedy
+from paceline.causes import Remedy, Suspicion
 from paceline.core.change import Change
 from paceline.core.serial import STORED_AS
 from paceline.findings.finding import Finding, Standing, suspects_in
 from paceline.findings.remedy_test import DiagnosisLabels, RemedyTest, Role, Run, seconds_to_reach
-from paceline.findings.stretch import Stretch
+from paceline.findings.stretch import Stretch, stretch_for
 from paceline.probe.events import Limit
 from paceline.probe.spec import TracePlan
 from paceline.recording.recording import Recording
@@ -45,6 +45,8 @@ class NextBlock:
     toggle_at: int | None = None
     brief: bool = False
     trace: TracePlan | None = None
+    placement: tuple[str, ...] = ()
+    repeats: int = 1  # that are wanted anyway, and so can run side by side
 
 
 class Diagnosis:
@@ -105,8 +107,11 @@ class Layer:
         self.preview = next((one for labels, one in looks if labels.brief and one.stopped_by == Limit.TIME), None)
         self._attempts = [one for _, one in looks if one is not self.preview or len(looks) == 1]
         self._traced = next((one for labels, one in self._runs if labels.role == Role.TRACE), None)
+        self._swapped = tuple(one for labels, one in self._runs if labels.role == Role.SWAP)
         self.looks = [
-            diagnosis.evidence(one, self._traced) for one in self._attempts if len(one.steps) and not one.failed
+            diagnosis.evidence(one, self._traced, self._swapped)
+            for one in self._attempts
+            if len(one.steps) and not one.failed
         ]
         self.evidence = self._earlier or self._representative()
         self.suspects: list[Finding] = []
@@ -139,8 +144,17 @@ class Layer:
         found = [one for one in found if not (one.is_general and one.suspicion.where in edited)]
         found = [one for one in found if self.number < _MOST_LAYERS - 1 or not one.suspicion.speculative]
         self.suspects = [replace(one, scale=scale, after=after) for one in found]
-        look = self._next_trace(left) or self._next_look(left)
+        look = self._next_swap(left) or self._next_trace(left) or self._next_look(left)
         return self._next_test(0.0 if look else left) or look
+
+    def _next_swap(self, left: float) -> NextBlock | None:
+        """Each node takes over the ranks of the next, to see whether the slowness follows the node or the rank."""
+        for look in self.looks if not self._swapped else ():
+            steps = stretch_for(look, Suspicion("", "", wall_steps=0)).steps
+            if look.job and look.job.late_node and 2 * seconds_to_reach(look.recording, steps) < left:
+                nodes = (*look.job.nodes[1:], look.job.nodes[0])
+                return NextBlock(role=Role.SWAP, layer=self.number, base=self.base, steps=steps, placement=nodes)
+        return None
 
     def _next_trace(self, left: float) -> NextBlock | None:
         for look in self.looks if self._traced is None else ():
@@ -151,6 +165,8 @@ class Layer:
     def _gather(self, evidence: Evidence) -> list[Finding]:
         others = [one for look in self.looks if look is not evidence for one in suspects_in(look)]
         found = {one.identity: one for one in suspects_in(evidence)}
+        if any(look.slow_node for look in self.looks):
+            found = {key: one for key, one in found.items() if one.suspicion.rank is None or one.suspicion.shown}
         if self._earlier is None:
             seen = [one.identity for one in [*found.values(), *others]]
             for one in (one for one in others if one.status == Standing.LOCATED):
@@ -261,7 +277,8 @@ class Layer:
         if not affordable:
             return None
         steps = min(test.stretch.steps for test in affordable)
-        return replace(block(Role.TEST, [test for test in affordable if test.stretch.steps == steps]), steps=steps)
+        tests = [test for test in affordable if test.stretch.steps == steps]
+        return replace(block(Role.TEST, tests), steps=steps, repeats=min(test.pairs_wanted for test in tests))
 
 
 def _is_settled(suspect: Finding) -> bool:

@@ -13,7 +13,6 @@ from paceline.core.change import Change
 from paceline.core.policy import POLICY
 from paceline.core.values import Word
 from paceline.findings.proof import Proof
-from paceline.probe.events import OnGpu
 
 
 class Standing(Word):
@@ -71,7 +70,7 @@ class Finding:
         if proof is not None and proof.rules_out and decisive and not self.still_growing:
             return Standing.RULED_OUT
         measured = self.gains or (not self.once_in and (suspicion.share or 0) >= suspicion.located_from)
-        return Standing.LOCATED if measured and suspicion.where is not None else Standing.SUSPECTED
+        return Standing.LOCATED if suspicion.shown or (measured and suspicion.where) else Standing.SUSPECTED
 
     @property
     def is_measured(self) -> bool:
@@ -116,7 +115,8 @@ class Finding:
     @property
     def is_withdrawn(self) -> bool:
         """A guess that no experiment bore out, or side work that the update turns out to need."""
-        return (self.suspicion.speculative or (self.refuted and self.cause == "side_work")) and not self.gains
+        needed = self.refuted and self.cause in ("side_work", "frequent_collective")
+        return (self.suspicion.speculative or needed) and not self.gains
 
     def overlaps(self, other: Finding) -> bool:
         return bool(other.suspicion.lines & {*self.suspicion.lines, self.suspicion.where})
@@ -151,11 +151,20 @@ class Finding:
 
 def suspects_in(evidence: Evidence) -> list[Finding]:
     causes = all_causes() if evidence.verdict.judged.any() else {}
-    return [
-        Finding(cause=name, suspicion=replace(one, where=evidence.owners.named(one.where)), evidence=evidence)
+    found = [
+        Finding(cause=name, suspicion=_placed(one, evidence), evidence=evidence)
         for name in causes
         for one in causes[name].suspect(evidence)
     ]
+    # What is slow on a slow node alone is no fault of the script's.
+    return [one for one in found if not evidence.slow_node or one.suspicion.rank is None or one.suspicion.shown]
+
+
+def _placed(suspicion: Suspicion, evidence: Evidence) -> Suspicion:
+    where, rank = evidence.owners.named(suspicion.where), suspicion.rank
+    if evidence.job is not None and rank is None:
+        rank = evidence.job.rank_at({where, *suspicion.lines})
+    return replace(suspicion, where=where, rank=rank)
 
 
 def _stands_above(specific: Finding, general: Finding) -> bool:
@@ -216,7 +225,7 @@ def other_causes(suspects: Sequence[Finding], evidence: Evidence) -> dict[str, s
     causes, raised = all_causes(), {one.cause for one in suspects if not one.is_withdrawn}
     found = {}
     for name, cause in causes.items() if evidence.verdict.judged.any() else ():
-        if cause.unlisted_on_cpu and not evidence.events(OnGpu):
+        if not cause.is_listed(evidence):
             continue
         failed = evidence.recording.has_failed(*([cause.instrument.name()] if cause.instrument else []))
         why = "its instrument failed" if failed else cause.unmeasured(evidence)

@@ -129,13 +129,19 @@ def from_blocks(recording: Recording, change: Change, verdict: Verdict, family: 
     )
 
 
+def _fingerprint(recording: Recording) -> Floats:
+    """Of every rank: a change can leave the first as it was, and let the others drift away."""
+    readings = recording.events_of_all_ranks(Fingerprint)
+    return np.array([part for one in (readings if recording.ranks else readings[-1:]) for part in one.sums])
+
+
 def weights_gap(first: Recording, second: Recording) -> float:
     """The largest relative difference, in the weights at the end and in the losses on the way."""
     gaps = [statistics.loss_difference(*(one.steps["loss"].to_numpy() for one in (first, second)))]
-    if (ours := first.events(Fingerprint)) and (theirs := second.events(Fingerprint)):
-        if len(ours[-1].sums) != len(theirs[-1].sums):
+    before, after = _fingerprint(first), _fingerprint(second)
+    if len(before) and len(after):
+        if len(before) != len(after):
             return math.inf
-        before, after = np.array(ours[-1].sums), np.array(theirs[-1].sums)
         gaps.append(float(np.nan_to_num(np.abs(after - before) / np.maximum(before, 1e-30), nan=math.inf).max()))
     return max((gap for gap in gaps if gap is not None), default=math.inf)
 

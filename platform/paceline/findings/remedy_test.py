@@ -33,6 +33,7 @@ _VAGUE = 3  # an interval this many times as high as it is low is worth one more
 class Role(Word):
     LOOK = "look"
     TRACE = "trace"
+    SWAP = "swap"  # a job's ranks, among its nodes
     TOGGLE = "flip"
     TEST = "test"
 
@@ -68,6 +69,7 @@ class RemedyTest:
         self.stretch = stretch_for(suspect.evidence, suspect.suspicion)
         self.run_seconds = seconds_to_reach(suspect.evidence.recording, self.stretch.steps)
         self.reversible = [all_settings()[name].is_reversible() for name in self.change] == [True] and not remedy.edits
+        self.reversible &= suspect.evidence.job is None
         self.was_toggled = any(self.change in labels.toggled for labels, _ in runs)
         instrument = all_causes()[suspect.cause].instrument
         needed = [*self.change, *([instrument.name()] if instrument else [])]  # or the change may have done nothing
@@ -82,13 +84,17 @@ class RemedyTest:
         self._pairs = [pair for pair in blocks.values() if len(pair) == 2]
         self._failures = len(own) - len(self._pairs)
         self._reuses = [
-            event for _, one in own for event in one.events(Reused, workers=True) if event.edit in remedy.edits
+            event for _, one in own for event in one.events_of_all_ranks(Reused) if event.edit in remedy.edits
         ]
         self._spent = sum(one.info.seconds for pair in self._pairs for one, _ in pair)
 
     @property
     def fresh_is_costly(self) -> bool:
         return POLICY.looks[0] * 1.5 * self.run_seconds > _CHEAP_SECONDS
+
+    @property
+    def pairs_wanted(self) -> int:
+        return pairs_to_next_look(len(self._pairs)) if self._pairs or not self.remedy.edits else 1
 
     @property
     def seconds_to_next_look(self) -> float:

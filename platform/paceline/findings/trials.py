@@ -83,6 +83,9 @@ class Trials:
         self.by_number: dict[int, Run | Trial] = {}
         self._plain: list[Run] = []
         self._judged: dict[int, Trial] = {}
+        self._unjudged: set[int] = set()
+        self._best_speedup = 1.0
+        self.has_tried_a_change = False
 
     def add(self, recording: Recording) -> None:
         labels, found = recording.info.labels(TuneLabels), measure(recording)
@@ -95,7 +98,10 @@ class Trials:
             self.runs[labels.role].append(run := Run(**vars(found), labels=labels))
             if not labels.change and labels.role not in (Stage.SELECT, Stage.CONFIRM):
                 self._plain.append(run)
-                self._judged.clear()  # the baseline has moved
+                self._unjudged, self._best_speedup = set(self.by_number), 1.0  # the baseline has moved
+        if labels.trial is not None:
+            self._unjudged.add(labels.trial)
+            self.has_tried_a_change |= bool(labels.change)
         if labels.trial is not None and found is not None:
             self.by_number[labels.trial] = run
         elif labels.trial is not None:
@@ -137,9 +143,9 @@ class Trials:
     def seconds_for_best(self) -> float:
         """What the best trial so far needs for the samples, on the slowest node."""
         slowest = min(map(self._baseline_rate, {one.labels.node for one in self._plain}))
-        best = max([1.0, *(one.speedup for one in self.judged() if one.state == State.COMPLETE)])
+        self._catch_up()
         warm_up = max(0.0, self.look.seconds - self.look.samples / self.look.rate)
-        return self.look.samples / (slowest * best) + warm_up
+        return self.look.samples / (slowest * self._best_speedup) + warm_up
 
     def rate(self, run: Run) -> float:
         # A restart costs a cold start, which a forked trial was spared.
@@ -215,6 +221,12 @@ class Trials:
             constraints={} if run.cut else self._constraints(run),
         )
 
+    def _catch_up(self) -> None:
+        while self._unjudged:
+            trial = self.judge(self._unjudged.pop())
+            self._judged[trial.number] = trial
+            self._best_speedup = max(self._best_speedup, trial.speedup * (trial.state == State.COMPLETE))
+
     def judged(self) -> list[Trial]:
-        self._judged |= {number: self.judge(number) for number in self.by_number.keys() - self._judged.keys()}
+        self._catch_up()
         return [self._judged[number] for number in sorted(self._judged)]

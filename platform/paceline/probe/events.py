@@ -40,6 +40,7 @@ class Process(Event):
     kind = "process"
     pid: int | None = None
     rank: int | None = None
+    ranks: int | None = None  # in its process group
     versions: Mapping[str, str] | None = None
     interop_threads: int | None = None
     pools: tuple[Pool, ...] | None = None

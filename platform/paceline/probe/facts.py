@@ -14,6 +14,17 @@ from paceline.probe.spec import THREAD_VARIABLES, Spec
 _LIBRARIES = ("torch", "numpy", "pandas", "h5py", "lightning", "pytorch_lightning", "transformers")
 
 
+def ranks() -> int | None:
+    """Of its job; None if it has joined none."""
+    joined = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return torch.distributed.get_world_size() if joined else None
+
+
+def rank() -> int | None:
+    text = str(torch.distributed.get_rank()) if ranks() else os.environ.get("RANK", "")
+    return int(text) if text.isdecimal() else None
+
+
 def of_process(spec: Spec) -> Process:
     versions = {"python": sys.version.split()[0]}
     for name in _LIBRARIES:
@@ -29,11 +40,10 @@ def of_process(spec: Spec) -> Process:
         for index in range(torch.cuda.device_count()):
             device = torch.cuda.get_device_properties(index)
             gpus.append({"name": device.name, "uuid": str(getattr(device, "uuid", "")) or None})
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    rank = str(torch.distributed.get_rank()) if distributed else os.environ.get("RANK", "")
     return Process(
         pid=os.getpid(),
-        rank=int(rank) if rank.isdigit() else None,
+        rank=rank(),
+        ranks=ranks(),
         versions=versions,
         interop_threads=torch.get_num_interop_threads(),
         pools=tuple(Pool(pool["internal_api"], pool["num_threads"], _owner(pool["filepath"])) for pool in pools),

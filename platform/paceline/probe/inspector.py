@@ -66,9 +66,12 @@ class Inspector:
         for watcher in self.operation_watchers:
             watcher(name, args, kwargs)
 
+    def is_due(self, step: int) -> bool:
+        return self._enabled and step >= self._next_step and clock() >= self._next_time
+
     def begin(self, step: int) -> None:
-        """Inspect the coming step, if one is due."""
-        if not self._enabled or step < self._next_step or clock() < self._next_time or sys.gettrace() is not None:
+        """Inspect the coming step."""
+        if sys.gettrace() is not None:
             return
         self._count += 1
         self._next_step = step + _FEWEST_STEPS_APART

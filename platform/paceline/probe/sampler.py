@@ -34,11 +34,12 @@ _MOST_STACKS = 10_000
 # A sample that waited this long for the GIL may have left the line that was running when it was due.
 _LATE_SECONDS = 0.0005
 _start_thread, _sleep = _thread.start_new_thread, time.sleep
+# Gives the thread to sample, its phase and what holds it up; or None while nothing is to be sampled.
+Target = Callable[[], tuple[int, int, str | None] | None]
 
 
 class Sampler:
-    def __init__(self, stream: Stream, spec: Spec, target: Callable[[], tuple[int, int] | None]) -> None:
-        """`target` gives the thread to sample and its phase, or None while nothing is to be sampled."""
+    def __init__(self, stream: Stream, spec: Spec, target: Target) -> None:
         self._stream, self._target = stream, target
         early = _SETTLED_HERTZ if spec.bare else _EARLY_HERTZ
         self._hertz = (_INSPECTED_HERTZ,) * 2 if spec.inspect else (early, _SETTLED_HERTZ)
@@ -94,11 +95,11 @@ class Sampler:
         target = self._target()
         if target is not None:
             current = stacks.of_other_threads()
-            thread, phase = target
+            thread, phase, held_by = target
             stack = frames.describe(current.pop(thread, ()))
             others = bool(current) and self._sample_others(now, current)
-            unplaced = late and not others and not self._may_hurry
-            self._add(now, elapsed, (((), UNPLACED, None, None) if unplaced else stack, phase, None))
+            instead = held_by or (UNPLACED if late and not others and not self._may_hurry else None)
+            self._add(now, elapsed, (((), instead, None, None) if instead else stack, phase, None))
             if self._may_hurry:
                 _set_promptness(alone=not others)
 

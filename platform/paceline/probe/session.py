@@ -1,6 +1,7 @@
 """The probe of one process: its life from torch's import to the exit, and its chores between steps."""
 
 import atexit
+import contextlib
 import functools
 import math
 import multiprocessing.util
@@ -16,15 +17,16 @@ import torch
 
 from paceline.core.change import NO_CHANGE
 from paceline.probe import facts, frames, hooks, imposing, unseen
+from paceline.probe.agreement import Agreement
 from paceline.probe.cuda import DeviceClock
 from paceline.probe.events import Ended, Limit, Round, Source, Stopped, clock
 from paceline.probe.gauges import Gauges
 from paceline.probe.inspector import Inspector
 from paceline.probe.plugins import Instrument, Override
 from paceline.probe.profiling import Profiling
-from paceline.probe.sampler import SETTLED_SECONDS, Sampler
+from paceline.probe.sampler import SETTLED_SECONDS, Sampler, Target
 from paceline.probe.spec import Spec
-from paceline.probe.start import Enough
+from paceline.probe.start import STOPPED_FILE, Enough
 from paceline.probe.stream import DATA, Stream
 from paceline.probe.toggling import ToggleTests
 from paceline.probe.tracker import Tracker
@@ -66,6 +68,8 @@ class Probe:
         self.busy = False  # with the probe's own chores, which no gauge may count
         self._gauges = Gauges(self.stream, self._instruments, inspected=self.spec.inspect)
         self._toggling: ToggleTests | None = None
+        self._agreement: Agreement | None = None
+        self.in_job = False  # of several ranks
         self._profiling: Profiling | None = None
         self._began = clock()
         self._introduced = False
@@ -127,13 +131,13 @@ class Probe:
         self._fetching = get_ident() if fetching else None
         if self.sampler is None:
             self.stream.in_worker = self.training = True
-            self.tracker.thread = 0
-            self._start_sampler(lambda: (self._fetching, DATA) if self._fetching else None)
+            self.tracker.thread, self.stream.rank = 0, facts.rank()
+            self._start_sampler(lambda: (self._fetching, DATA, None) if self._fetching else None)
         if not fetching and clock() >= self._next_chores:
             self._gauges.read(0)
             self._next_chores = clock() + _INSPECTED_CHORE_SECONDS
 
-    def _start_sampler(self, target: Callable[[], tuple[int, int] | None]) -> None:
+    def _start_sampler(self, target: Target) -> None:
         self.sampler = Sampler(self.stream, self.spec, target)
         self.sampler.start(self.shield)
         # A forked multiprocessing child ends without running atexit.
@@ -168,14 +172,19 @@ class Probe:
             self.stream.emit(process)
         if self.spec.seconds is not None:
             self._deadline = clock() + self.spec.seconds
-        if self.spec.toggles is not None:
+        self.in_job = (facts.ranks() or 1) > 1
+        if self.in_job and (self.spec.seconds is not None or self.spec.inspect):
+            self._agreement = Agreement()
+        if self.spec.toggles is not None and not self.in_job:  # each rank would toggle by its own clock
             idle = [
                 one for one in self._settings if one.is_reversible() and self.spec.change.get(one.name()) is not True
             ]
             self._toggling = ToggleTests(self.stream, idle, self.spec.toggles)
         self._profiling = Profiling(self.stream, self.spec.trace) if self.spec.trace else None
         unsampled = self.spec.bare or self._profiling is not None
-        self._start_sampler(lambda: None if self.busy or unsampled else (tracker.thread, tracker.phase))
+        self._start_sampler(
+            lambda: None if self.busy or unsampled else (tracker.thread, tracker.phase, tracker.held_by)
+        )
         self.stream.flush()  # tells the runner that training has begun
 
     def _between_steps(self) -> None:
@@ -186,7 +195,16 @@ class Probe:
                 action()
             self._introduce()
         now = clock()
-        if now >= self._next_chores and not unseen.is_observed() and not (self._profiling and self._profiling.active):
+        chores, late, inspect = (
+            now >= self._next_chores,
+            now >= self._deadline,
+            self.inspector.is_due(self.tracker.steps),
+        )
+        if self._agreement is not None:
+            turn = self._agreement.turn_at(self.tracker.steps, stop=late, inspect=inspect)
+            chores = turn is not None and (chores or self.spec.inspect)
+            late, inspect = (bool(turn.stop), bool(turn.inspect)) if turn else (False, False)
+        if chores and not unseen.is_observed() and not (self._profiling and self._profiling.active):
             with unseen.without_overrides():
                 self._chores()
             self._next_chores = clock() + (_INSPECTED_CHORE_SECONDS if self.spec.inspect else self._chore_seconds())
@@ -197,6 +215,7 @@ class Probe:
         for action in self.every_step:
             action()
         each = self.step_limit < math.inf or self.spec.check_step or self.spec.inspect or self.every_step
+        each = each or self._agreement is not None
         self.tracker.due = 0.0 if each else min(self._next_chores, self._deadline)
         if self.tracker.steps >= self.step_limit or self.tracker.steps == self.spec.check_step:
             for one in self._instruments.values() if self.spec.trial else ():
@@ -207,9 +226,9 @@ class Probe:
         if self._toggling is not None and self._toggling.on_step(self.tracker.steps, self._deadline):
             self.stop(Limit.TIME if clock() >= self._deadline - self._toggling.seconds else Limit.SEEN)
         if self._toggling is None or not self._toggling.active:
-            if now >= self._deadline:
+            if late:
                 self.stop(Limit.TIME)
-            if not self.compiles:  # its tracing would itself cause compilations
+            if inspect and not self.compiles:  # its tracing would itself cause compilations
                 self.inspector.begin(self.tracker.steps)
 
     def _chore_seconds(self) -> float:
@@ -219,6 +238,9 @@ class Probe:
     def stop(self, reason: Limit) -> None:
         self._stops += 1
         self.stream.emit(Stopped(reason=reason))
+        if self.in_job and multiprocessing.parent_process() is not None:
+            with contextlib.suppress(OSError):
+                open(os.path.join(self.spec.folder, STOPPED_FILE), "w").close()
         if self._stops > 3 or get_ident() != threading.main_thread().ident:
             # The script swallows the request, or trains where SystemExit would end just one thread.
             self.close()

@@ -9,10 +9,13 @@ from paceline.core import serial
 from paceline.core.change import NO_CHANGE, Change
 from paceline.sandbox.plan import Sandbox
 from paceline.workload.conditions import NO_CONDITIONS, Conditions
+from paceline.workload.launchers import Launch, Seat
 from paceline.workload.program import Kind
 
 ENVIRONMENT_KEY = "PACELINE_SPEC"
 SPEC_FILE, FUNCTION_FILE = "spec.json", "function.pickle"
+# A run exits with this code when its fork would not behave like a cold start.
+NOT_FAITHFUL = 97
 # Makes a trial run write its stack. No script uses a real-time signal this high.
 STACK_SIGNAL = signal.SIGRTMIN + 11 if hasattr(signal, "SIGRTMIN") else getattr(signal, "SIGINFO", None)
 THREAD_VARIABLES = (
@@ -62,6 +65,8 @@ class Spec:
     seed: int | None = None
     seed_offset: int = 0  # added to the seeds that the script sets itself
     sandbox: Sandbox | None = None
+    launch: Launch | None = None  # for a trial's first process, which then starts the ranks
+    seat: Seat | None = None
     # Under `paceline run`: the training's own process, and the socket of its watcher.
     pid: int | None = None
     watcher: str | None = None
@@ -80,7 +85,8 @@ class Spec:
     def for_environment(self) -> str:
         """What every process of the run needs. The rest is large, or may hold a password."""
         sandbox = self.sandbox and replace(self.sandbox, files={})
-        return serial.dumps(replace(self, args=(), keywords=NO_CHANGE, cells={}, import_paths=(), sandbox=sandbox))
+        light = replace(self, args=(), keywords=NO_CHANGE, cells={}, import_paths=(), launch=None)
+        return serial.dumps(replace(light, sandbox=sandbox))
 
 
 def consume(path: str) -> bytes:

@@ -8,6 +8,7 @@ from paceline.probe.events import Limit
 if TYPE_CHECKING:
     from paceline.probe.session import Probe
 
+STOPPED_FILE = "stopped"  # a child that has reached the run's limit leaves it for its parent
 armed = False
 probe: "Probe | None" = None
 

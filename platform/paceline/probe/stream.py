@@ -18,6 +18,8 @@ DATA, FORWARD, BACKWARD, OPTIMIZER, EVALUATION, OTHER = range(6)
 EFFECT, GAUGE = "effect", "gauge"
 # The `call` of a stack sample that came too late to tell its line.
 UNPLACED = "<unplaced>"
+# And of one in a collective, whose time may be another rank's doing.
+COLLECTIVE = "<collective>"
 
 # What ended a row: a backward pass, an optimizer update, or paceline.step().
 PASS, UPDATE, MANUAL = range(3)
@@ -42,6 +44,9 @@ _PATIENCE_SECONDS = 2
 # For a row, by its number: its phases as the GPU went through them, and how long the GPU was busy.
 DEVICE_FIELDS = (("row", "q"), *((phase, "f") for phase in PHASES), ("busy", "f"))
 DEVICE_ROW = struct.Struct("<" + "".join(code for _, code in DEVICE_FIELDS))
+# For each step and collective: when this rank first came to it, and how long it stayed in all.
+WAIT_FIELDS = (("time", "d"), ("seconds", "f"), ("collective", "i"))
+WAIT_ROW = struct.Struct("<" + "".join(code for _, code in WAIT_FIELDS))
 
 # Bound now: the recording must reach the real disk whatever the script or the sandbox patches later.
 _open, _write, _close, _mkdir = os.open, os.write, os.close, os.mkdir
@@ -60,8 +65,10 @@ class Stream:
         # One row after another. Packing each as it ends, with cold caches, would cost ten times as much.
         self.rows: list[float] = []
         self.device_rows: list[bytes] = []
+        self.wait_rows: list[bytes] = []
         self.events: list[Event | Change] = []
         self.in_worker = False
+        self.rank: int | None = None  # that a loader worker works for
         self.broken = False
         self._folder: str | None = None
         self._lock = RLock()  # rows must reach the disk in order, whichever thread flushes
@@ -70,6 +77,7 @@ class Stream:
         """Forget what a forked child inherited."""
         self.rows.clear()
         self.device_rows.clear()
+        self.wait_rows.clear()
         self.events.clear()
         self._folder, self._lock = None, RLock()
 
@@ -85,10 +93,11 @@ class Stream:
                 self._lock.release()
 
     def _write_out(self) -> None:
-        rows, device_rows, events = _take(self.rows), _take(self.device_rows), _take(self.events)
-        if self.broken or not (rows or device_rows or events):
+        rows, events = _take(self.rows), _take(self.events)
+        device_rows, waits = _take(self.device_rows), _take(self.wait_rows)
+        if self.broken or not (rows or device_rows or waits or events):
             return
-        origin = {"pid": os.getpid()} if self.in_worker else {}
+        origin = {"pid": os.getpid(), "rank": self.rank} if self.in_worker else {}
         lines = "".join(serial.dumps(_stored(one) | origin) + "\n" for one in events)
         try:
             if self.in_worker:
@@ -97,6 +106,7 @@ class Stream:
                 _append(os.path.join(self.own_folder(), "events.jsonl"), lines.encode())
                 _append(os.path.join(self.own_folder(), "rows.bin"), _packed(rows))
                 _append(os.path.join(self.own_folder(), "device.bin"), b"".join(device_rows))
+                _append(os.path.join(self.own_folder(), "waits.bin"), b"".join(waits))
         except OSError as error:
             if error.errno is None:  # a TimeoutError from a signal handler of the script's
                 raise

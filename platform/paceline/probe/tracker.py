@@ -82,6 +82,7 @@ class Tracker:
         # The next module call is a top-level one.
         self.waiting = True
         self.manual = self.adding_hooks = False
+        self.held_by: str | None = None  # what the step is waiting for, where no line of its own is to blame
 
         self.feed = self.training_feed = Feed()
         self.last_wait = 0.0

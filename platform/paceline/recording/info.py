@@ -84,6 +84,8 @@ class RunInfo:
     cold_start_seconds: float | None = None  # what a fork was spared
     other_cores: float | None = None  # used by other programs meanwhile
     trouble: str | None = None  # of Paceline's own
+    lost: int = 0  # earlier attempts at it, in which a rank was killed
+    cores: tuple[int, ...] = ()  # its own, if others ran beside it on the rest
 
     def labels(self, kind: type[L]) -> L:
         return serial.decode(kind, self.stored_labels)

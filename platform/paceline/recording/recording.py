@@ -39,7 +39,7 @@ from paceline.probe.events import (
     Traced,
 )
 from paceline.probe.stream import EFFECT, GAUGE, PHASES
-from paceline.recording import rows, trace_files
+from paceline.recording import layout, rows, trace_files
 from paceline.recording.info import Gpu, RunInfo, Start, Status
 from paceline.recording.profile import Stack, read_samples
 from paceline.recording.steps import Rows
@@ -82,27 +82,20 @@ def public_steps(steps: pd.DataFrame, info: RunInfo, first: int = 0) -> pd.DataF
     )
 
 
-def main_process(folder: Path) -> Path | None:
-    """The process that stands for the run: rank 0, or else the one that trained most."""
-
-    def order(process: Path) -> tuple[bool, int]:
-        rank = None
-        if (process / "events.jsonl").exists():
-            with (process / "events.jsonl").open("rb") as file:
-                rank = next((b'"rank":0,' in line for line in file if b'"kind":"process"' in line), None)
-        return bool(rank), rows.count_rows(process)
-
-    processes = sorted(folder.glob("process-*"))
-    return max(processes, key=order) if len(processes) > 1 else next(iter(processes), None)
-
-
 class Recording:
-    def __init__(self, folder: Path, process: Path | None = None) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, process: Path | None = None, *, alone: bool = False) -> None:
+        """A rank's samples and inputs are scaled up to those of its whole job, unless it is read `alone`."""
+        self.folder, self._alone = folder, alone
         self.info = files.read_json(folder / "run.json", RunInfo)
         self.long_stalls: list[float] = []  # in seconds; counted only where the steps are sampled
-        self._process = process or main_process(folder)
-        self._typed: dict[tuple[type, bool], list[Any]] = {}
+        self._process = process or layout.main_process(folder)
+        self._node = self._process.parent if self._process else folder
+        self.node_name = self.info.placement.node or self.info.machine.host
+        if self._node != folder:
+            own = files.read_json(self._node / "run.json", RunInfo)
+            self.info = replace(self.info, machine=own.machine, started=own.started, clock=own.clock)
+            self.node_name = own.placement.node or own.machine.host
+        self._typed: dict[tuple[type, bool | None], list[Any]] = {}
 
     @property
     def is_real(self) -> bool:
@@ -138,7 +131,8 @@ class Recording:
 
     @cached_property
     def _worker_events(self) -> dict[str, list[serial.Json]]:
-        return _read_events(self.folder / "workers.jsonl")
+        events, own = _read_events(self._node / "workers.jsonl"), (None, self.process.rank)
+        return {kind: [one for one in found if one.get("rank") in own] for kind, found in events.items()}
 
     def events(self, kind: type[E], *, workers: bool = False) -> list[E]:
         """With `workers`, those of the loader workers too. Damaged ones are left out."""
@@ -196,10 +190,34 @@ class Recording:
                 return replace(trace_files.read(Path(self._process or "", TRACE_FILE)), statements=event.statements)
         return None
 
-    def ranks(self) -> dict[int, Recording]:
-        processes = sorted(self.folder.glob("process-*"))
-        everyone = (self if process == self._process else Recording(self.folder, process) for process in processes)
-        return {rank: one for one in everyone if (rank := one.process.rank) is not None}
+    @cached_property
+    def ranks(self) -> dict[int, Path]:
+        """The folder of each, if there are several."""
+        found = layout.ranks_in(self.folder) if self.process.rank is not None else {}
+        return found if len(found) > 1 else {}
+
+    def of_rank(self, rank: int, *, alone: bool = False) -> Recording:
+        same = self.ranks[rank] == self._process and alone == self._alone
+        return self if same else Recording(self.folder, self.ranks[rank], alone=alone)
+
+    def events_of_all_ranks(self, kind: type[E]) -> list[E]:
+        """With those of their loader workers."""
+        if not self.ranks:
+            return self.events(kind, workers=True)
+        if (kind, None) not in self._typed:
+            self._typed[kind, None] = [e for rank in self.ranks for e in self.of_rank(rank).events(kind, workers=True)]
+        return self._typed[kind, None]
+
+    @property
+    def waits(self) -> Rows:
+        return rows.read_waits(self._process)
+
+    def _for_whole_job(self, columns: dict[str, Rows]) -> dict[str, Rows]:
+        if self._alone or not self.ranks or self._process is None:
+            return {}
+        own, *everyone = (rows.early_work(one) for one in (self._process, *self.ranks.values()))
+        totals = np.nansum(everyone, axis=0)
+        return {name: columns[name] * totals[at] / own[at] for at, name in enumerate(rows.WORK) if own[at] > 0}
 
     def _pieces(self) -> Iterator[pd.DataFrame]:
         sources = {event.serial: event for event in self.events(Source)}
@@ -214,12 +232,14 @@ class Recording:
                 last, count = (own[-1], rounds[-1]), count + new.sum()
             # Built in one go: for a short run, adding columns one by one takes longer than reading it.
             columns = {name: column.to_numpy() for name, column in steps.items() if name not in ("source", "rows")}
+            columns |= self._for_whole_job(columns)
             serials, which = np.unique(steps["source"].to_numpy(), return_inverse=True)
             sizes = np.array([sources[one].parameters if one in sources else math.nan for one in serials.tolist()])
             if "batch_size" in self.info.placeholders and (size := self.info.settings.get("batch_size")):
                 unknown = columns["guessed"] | np.isnan(columns["samples"])  # the user's own flag tells
                 if unknown.all() and isinstance(size, int):
-                    columns |= {"samples": np.full(len(steps), float(size)), "guessed": ~unknown}
+                    copies = 1 if self._alone else len(self.ranks) or 1
+                    columns |= {"samples": np.full(len(steps), float(size) * copies), "guessed": ~unknown}
             columns |= {
                 "parameters": sizes[which],
                 "overlapped": self._overlapped(ends),
@@ -274,7 +294,7 @@ class Recording:
 
     @cached_property
     def _hardware(self) -> pd.DataFrame:
-        path = self.folder / "hardware.csv"
+        path = self._node / "hardware.csv"
         whole = path.read_bytes().rpartition(b"\n")[0] if path.exists() else b""
         if not whole.startswith(b"time,"):
             return pd.DataFrame({"time": np.empty(0)})

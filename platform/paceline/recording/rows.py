@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from paceline.probe.events import Losses, Source
-from paceline.recording.steps import DEVICE_TYPE, ROW_TYPE, Rows, assemble, on_device_clock
+from paceline.recording.steps import DEVICE_TYPE, ROW_TYPE, WAIT_TYPE, Rows, assemble, on_device_clock
 
 # A longer run is judged on a sample of about this many rows.
 MOST_ROWS = 2_100_000
 _PIECE_ROWS = 700_000
 _STRETCH_STEPS = 1000
+WORK = ("samples", "elements")
 
 
 def count_rows(process: Path | None) -> int:
@@ -28,6 +29,20 @@ def read_rows(process: Path | None, skip: int = 0, most: int = MOST_ROWS) -> Row
     rows = np.fromfile(process / "rows.bin", ROW_TYPE, count, offset=skip * ROW_TYPE.itemsize)
     damaged = np.flatnonzero(~(rows["end"] > 0) | (rows["kind"] < 0) | (rows["kind"] > 2) | (rows["source"] < 0))
     return rows[: damaged[0]] if len(damaged) else rows
+
+
+def early_work(process: Path) -> list[float]:
+    """The means of `WORK` in its first rows, by which the ranks of a job are weighed."""
+    rows = read_rows(process, most=_STRETCH_STEPS)
+    known = (rows[name][~np.isnan(rows[name])] for name in WORK)
+    return [float(one.mean(dtype=float)) if len(one) else np.nan for one in known]
+
+
+def read_waits(process: Path | None) -> Rows:
+    path = process / "waits.bin" if process else None
+    if path is None or not path.exists():
+        return np.empty(0, WAIT_TYPE)
+    return np.fromfile(path, WAIT_TYPE, path.stat().st_size // WAIT_TYPE.itemsize)
 
 
 def are_damaged(process: Path) -> bool:

@@ -9,10 +9,20 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from paceline.probe.events import Source
-from paceline.probe.stream import DEVICE_FIELDS, LONGEST_ACCUMULATION, MANUAL, PASS, PHASES, ROW_FIELDS, UPDATE
+from paceline.probe.stream import (
+    DEVICE_FIELDS,
+    LONGEST_ACCUMULATION,
+    MANUAL,
+    PASS,
+    PHASES,
+    ROW_FIELDS,
+    UPDATE,
+    WAIT_FIELDS,
+)
 
 ROW_TYPE = np.dtype([(name, "<" + code) for name, code in ROW_FIELDS])
 DEVICE_TYPE = np.dtype([(name, "<" + code) for name, code in DEVICE_FIELDS])
+WAIT_TYPE = np.dtype([(name, "<" + code) for name, code in WAIT_FIELDS])
 Rows = NDArray[Any]
 Indices = NDArray[np.intp]
 

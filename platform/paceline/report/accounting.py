@@ -11,7 +11,7 @@ from paceline.core.policy import POLICY
 from paceline.core.units import ms, number
 from paceline.core.values import Where
 from paceline.probe.frameworks import Part
-from paceline.probe.stream import UNPLACED
+from paceline.probe.stream import COLLECTIVE, UNPLACED
 from paceline.recording.profile import Place
 from paceline.report.words import counted, cut, printable, table
 
@@ -22,6 +22,10 @@ _PLACES = {Place.WORKER: "in a loader worker", Place.THREAD: "in another thread"
 def detail(row: Row) -> str:
     if row.cause is not None:
         return f"{all_causes()[row.cause].title}: spread over other statements, and measured by experiment"
+    if row.is_between_ranks:
+        return (
+            "communication" if row.call == COLLECTIVE else "for other ranks" + ", while they are here" * bool(row.where)
+        )
     parts = ["evaluation"] if row.purpose and row.purpose.evaluates else []
     if row.via is not None and row.via.part in (Part.LOOP, Part.RECOMPUTING):
         parts = [

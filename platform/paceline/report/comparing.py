@@ -9,7 +9,7 @@ from paceline.core.policy import POLICY
 from paceline.core.units import ms, number
 from paceline.findings.arm import Answer, Arm
 from paceline.findings.comparison import Check, Comparison
-from paceline.report import hints
+from paceline.report import hints, jobs
 from paceline.report.notes import without_effect
 from paceline.report.outcome import Outcome
 from paceline.report.words import cut, is_absurd, listed, phase_name, ratio
@@ -36,7 +36,7 @@ def describe_answer(arm: Arm, baseline: Arm) -> str:
         arm.answer or Answer.UNDECIDED, f"{arm.answer} than"
     )
     text = f"{arm.name} is {link} {baseline.name}: {ratio(arm.speedup)} the speed."
-    if arm.explained_by:
+    if arm.explained_by and not arm.scaling:
         other = "Time outside loading, the model and the optimizer"
         part = other if arm.explained_by == "other" else f"The {phase_name(arm.explained_by)} phase"
         text += f" {part} makes {arm.explained_share:.0%} of the difference."
@@ -70,6 +70,7 @@ def headline(outcome: Outcome) -> list[str]:
         lines = [
             f"{outcome.workload} runs at {rate_of(baseline)}, and is {outcome.account.bound or 'not clearly'}-bound."
         ]
+    lines += jobs.scaling(outcome.arms)
     return [describe_headroom(outcome.headroom), *lines] if outcome.headroom else lines
 
 
@@ -135,7 +136,12 @@ def _notes_on_work(comparison: Comparison, index: int) -> list[str]:
     if not after or comparison.idle_settings(index):
         return []
     notes = [] if basis == Basis.SAMPLES else [f"The samples are not known, so {basis} are compared."]
-    if basis == Basis.WHOLE_RUNS:
+    if before[0].ranks != after[0].ranks:
+        unsized = f"The size of a step of {name} was not seen, so it has no efficiency. Call paceline.step(samples=n)."
+        notes += [unsized] * (basis not in (Basis.SAMPLES, Basis.INPUTS))
+    elif comparison.arms[index].ranks != comparison.arms[0].ranks:
+        notes.append(f"The ranks of {name} joined no process group, so they were separate trainings.")
+    elif basis == Basis.WHOLE_RUNS:
         notes.append(f"{name} makes {after[0].steps:,} steps against {before[0].steps:,}, taken to be the same job.")
     elif basis == Basis.STEPS and (more := input_ratio(before, after)) not in (None, 1):
         notes.append(f"A step of {name} takes in {number(more or 0)}x as many numbers, so it may not be equal work.")

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from paceline.analysis.profile import unplaced_share
-from paceline.analysis.ranks import Rank
 from paceline.analysis.shape import Shape
 from paceline.causes import all_causes
 from paceline.core.policy import POLICY
@@ -16,7 +15,7 @@ from paceline.findings.remedy_test import Role
 from paceline.probe.events import Limit
 from paceline.recording.info import Status
 from paceline.recording.recording import Recording
-from paceline.report import hints
+from paceline.report import hints, jobs
 from paceline.report.words import listed, ratio, span
 from paceline.store.study import Study
 
@@ -38,6 +37,8 @@ def label(finding: Finding) -> str:
 def doing(block: NextBlock) -> str:
     if block.role == Role.TRACE:
         return "tracing the GPU"
+    if block.role == Role.SWAP:
+        return "moving the ranks to other nodes"
     if block.role != Role.LOOK:
         return f"testing for {', '.join(titles(block.causes))}" + " inside the slow process" * (
             block.role == Role.TOGGLE
@@ -121,7 +122,7 @@ def test_of(finding: Finding) -> str:
 
 
 def evidence_of(finding: Finding) -> str:
-    return f"{finding.suspicion.summary} {test_of(finding)}".strip()
+    return f"{jobs.on_rank(finding.suspicion)} {test_of(finding)}".strip()
 
 
 def other_causes(reasons: Mapping[str, str | None]) -> tuple[list[str], list[str]]:
@@ -177,7 +178,7 @@ def _budget_for(seconds: float) -> int:
     return math.ceil((2 * seconds + 30) / 60) * 60
 
 
-def on_real_run(study: Study, recording: Recording, ranks: Sequence[Rank], suspects: Sequence[Finding]) -> list[str]:
+def on_real_run(study: Study, recording: Recording, suspects: Sequence[Finding]) -> list[str]:
     info, notes = recording.info, []
     if info.status == Status.RUNNING:
         state = "It is still running" if study.in_progress() else "Its end was not seen, as Paceline's watcher died"
@@ -187,9 +188,6 @@ def on_real_run(study: Study, recording: Recording, ranks: Sequence[Rank], suspe
         notes.append(f"It {how}" + ("; this covers the steps until then." if recording.step_count else "."))
     elif recording.stopped_by:
         notes.append(f"It was cut short by {'--steps' if recording.stopped_by == Limit.STEPS else '--budget'}.")
-    if ranks:
-        even = ", and none straggles" * (not any(one.straggles for one in ranks))
-        notes.append(f"{len(ranks)} ranks were recorded{even}; this is rank {recording.process.rank}.")
     command = hints.on_workload("diagnose", study, "--from", study.name)
     command = command or f"paceline.diagnose({info.workload}, from_run={str(study.folder)!r})"
     if any(one.suspicion.remedies and not one.is_withdrawn for one in suspects):

@@ -59,9 +59,7 @@ def build(outcome: Outcome, study: str) -> Json:
         "layers": outcome.account.layers,
         "more_work": verdict.more_work and terminal.describe_more_work(verdict.more_work),
         "lines": [_line_time(line, compared=verdict.changes) for line in outcome.lines],
-        "findings": [
-            _finding(finding, recording.process.rank if outcome.ranks else None) for finding in outcome.findings
-        ],
+        "findings": [_finding(finding) for finding in outcome.findings],
         "no_sign_of": no_sign_of,
         "not_measured": not_measured,
         "arms": [_arm(arm) for arm in outcome.arms],
@@ -74,8 +72,11 @@ def build(outcome: Outcome, study: str) -> Json:
         "notes": outcome.notes,
     }
     if outcome.command == "run":
-        document |= _some(outcome, "exit_code", "ranks")
-        document["straggler"] = next((one.rank for one in outcome.ranks if one.straggles), None)
+        document |= _some(outcome, "exit_code")
+    if outcome.command in ("run", "diagnose", "fix"):
+        job = outcome.job
+        document |= {"ranks": job.ranks if job else [], "straggler": job and job.straggler and job.straggler.rank}
+        document |= _some(job and job.compared, "communication_share", "waiting_share")
     if outcome.command == "compare":
         document |= _some(outcome, "exit_code", "headroom", "check")
         document["statements"] = [_moved(one) for one in outcome.moved]
@@ -90,7 +91,7 @@ def build(outcome: Outcome, study: str) -> Json:
             "speedup": fixed.patch and fixed.patch.speedup,
             "changes": [_change(one) for one in fixed.changes],
             "tried": [_change(one) | {"reason": why} for one, why in fixed.tried],
-            "remaining": [_finding(one, None) for one in fixed.remaining],
+            "remaining": [_finding(one) for one in fixed.remaining],
             "try_with": fixed.try_with,
         }
     if (tuning := outcome.tuning) is not None:
@@ -128,7 +129,7 @@ def _row(row: Row) -> Json:
     return {"where": place(row.where), **_some(row, "kind", "ms", "share"), "detail": accounting.detail(row)}
 
 
-def _finding(finding: Finding, rank: int | None) -> Json:
+def _finding(finding: Finding) -> Json:
     return {
         **_some(finding, "cause", "status"),
         "where": place(finding.suspicion.where),
@@ -136,7 +137,7 @@ def _finding(finding: Finding, rank: int | None) -> Json:
         "evidence": diagnosing.evidence_of(finding),
         **_some(finding, "fix", "lost_share", "small_gain", "ceiling"),
         "settings": finding.remedy.settings if finding.remedy else {},
-        "rank": rank,
+        "rank": finding.suspicion.rank,
     }
 
 

@@ -59,7 +59,8 @@ def on_workload(command: str, study: Study, *options: str) -> str | None:
             words += [
                 w for v in (values if isinstance(values, tuple) else [values]) for w in ("--impose", f"{name}={v}")
             ]
-    words += [*(["-m"] if workload.kind == Kind.MODULE else []), workload.target, *workload.args]
+    words += [f"--{name}={count}" for name in ("gpus", "nodes") if (count := getattr(study.options, name)) is not None]
+    words += workload.words
     return (f"cd {shlex.quote(folder)} && " if folder != _working_folder() else "") + shlex.join(words)
 
 

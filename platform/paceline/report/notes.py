@@ -96,6 +96,8 @@ def on_study(study: Study) -> list[str]:
         first = Recording(folders[0])
         note = f"{counted(len(folders), 'run')} of {arm!r} failed. Run {first.folder.name} {first.info.reason}"
         notes.append(note + (f": {last}" if (last := first.last_words()) else "."))
+    if lost := sum(info.lost for info in infos.values()):
+        notes.append(f"A rank was killed in {counted(lost, 'trial')}, and each such trial was run again, whole.")
     if names := study.decided("edited", list[str]):
         changed = listed([Path(name).name for name in names])
         notes.append(f"{changed} changed during the study. Every run measured the source as it was at the start.")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from paceline.analysis.account import NO_ACCOUNT, Account
 from paceline.analysis.differences import Moved
 from paceline.analysis.headroom import Headroom
+from paceline.analysis.job import Job
 from paceline.analysis.profile import LineTime
-from paceline.analysis.ranks import Rank
 from paceline.analysis.trace.evidence import TraceEvidence
 from paceline.analysis.verdict import Verdict
 from paceline.core.change import NO_CHANGE, Change
@@ -78,7 +78,7 @@ class Outcome:
     other_causes: Mapping[str, str | None] = field(default_factory=dict)  # why each could not be measured, if so
     arms: Sequence[Arm] = ()
     restarts: Sequence[Restart] = ()
-    ranks: Sequence[Rank] = ()
+    job: Job | None = None
     headroom: Headroom | None = None
     tuning: Tuning | None = None
     fixed: Fixed | None = None

@@ -11,7 +11,7 @@ from paceline.causes import context_of
 from paceline.core import units
 from paceline.core.redaction import redact
 from paceline.core.values import Ratio, Where
-from paceline.report import accounting, charts, comparing, diagnosing, fixing, retraining, terminal, tuning, words
+from paceline.report import accounting, charts, comparing, diagnosing, fixing, jobs, retraining, terminal, tuning, words
 from paceline.report.markdown import describe_environment
 from paceline.report.outcome import Outcome
 
@@ -103,6 +103,7 @@ def render(outcome: Outcome, study: str) -> str:
         findings=terminal.shown_findings(outcome),
         moved=comparing.moved_rows(outcome),
         fixing=fixing,
+        jobs=jobs,
         source=_source,
         account=accounting.rows(outcome.account) if terminal.has_account(outcome) else None,
         account_lead=accounting.lead(outcome.account),

@@ -12,7 +12,7 @@ from paceline.core.policy import POLICY
 from paceline.core.units import ms, number
 from paceline.findings.finding import Finding, Standing
 from paceline.recording.profile import Place
-from paceline.report import accounting, comparing, diagnosing, fixing, gpu, retraining, tuning
+from paceline.report import accounting, comparing, diagnosing, fixing, gpu, jobs, retraining, tuning
 from paceline.report.notes import NO_STEPS
 from paceline.report.outcome import Fixed, Outcome, PatchFile
 from paceline.report.words import counted, cut, listed, phase_name, printable, span, table
@@ -130,7 +130,7 @@ def _findings(outcome: Outcome) -> list[str]:
 
 
 def finding_lines(label: str, suspicion: Suspicion, test: str, fix: str) -> list[str]:
-    lines = wrapped(suspicion.summary, _INDENT)
+    lines = wrapped(jobs.on_rank(suspicion), _INDENT)
     if (where := suspicion.where) is not None:
         lines.append(cut(f"{' ' * _INDENT}{where}  {where.text}", _WIDTH))
     lines += [*wrapped(test, _INDENT), *wrapped(f"Fix: {fix}", _INDENT)]
@@ -162,7 +162,8 @@ def headline(outcome: Outcome) -> list[str]:
     first = describe_shape(outcome.workload, verdict)
     if outcome.command == "diagnose" and verdict.shape != Shape.TOO_SHORT:
         first += f" {accounting.with_no_finding(outcome.account)}" * (_is_clear(outcome) and not verdict.more_work)
-    return [*_stragglers(outcome), first, *summary(verdict, outcome.account), *gpu.lines(outcome)]
+    job = outcome.job
+    return [*jobs.stragglers(job), first, *summary(verdict, outcome.account), *jobs.summary(job), *gpu.lines(outcome)]
 
 
 def _is_clear(outcome: Outcome) -> bool:
@@ -185,15 +186,6 @@ def what_next(outcome: Outcome) -> list[str]:
         return list(filter(None, [fixing.on_remaining(outcome.fixed)]))
     wanted = outcome.command in ("diagnose", "fix") and not any(one.is_measured for one in outcome.findings)
     return accounting.what_next(outcome.account, outcome.tune_with) if wanted and outcome.account.rows else []
-
-
-def _stragglers(outcome: Outcome) -> list[str]:
-    return [
-        f"Rank {one.rank} straggles: the others wait {ms(one.late_ms)} for it in a step of {ms(one.step_ms)}, "
-        f"mostly for its {phase_name(one.phase)} phase."
-        for one in outcome.ranks
-        if one.straggles
-    ]
 
 
 def closing(outcome: Outcome) -> list[str]:

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from paceline import __version__
 from paceline.analysis.account import Account
 from paceline.analysis.trace.evidence import Shares, TraceEvidence, TraceRow
 from paceline.core import serial
+from paceline.core.policy import POLICY
 from paceline.core.serial import Json
 from paceline.core.units import ms, number
 from paceline.findings.in_traces import TraceFinding, findings_in
@@ -91,6 +94,16 @@ class TraceReport:
         waits = [one.shares.exposed_communication_share if one.shares and self._are_ranks else 1 for one in self._all]
         self.lead = self._all[waits.index(min(waits))]
 
+    def _late_share(self) -> float | None:
+        """A rank's kernel for a collective runs until the last rank has come to it."""
+        shares = [one.shares.exposed_communication_share for one in self._all if one.shares]
+        whole = self._are_ranks and len(shares) == len(self._all)
+        return float(np.quantile(shares, 0.75, method="higher")) - min(shares) if whole else None
+
+    @property
+    def straggler(self) -> int | None:
+        return self.lead.rank if (self._late_share() or 0) >= POLICY.straggler_share else None
+
     def _headline(self) -> list[str]:
         one = self.lead
         name = one.file + (f" (rank {one.rank} of {one.world_size})" if one.rank is not None else "")
@@ -130,6 +143,11 @@ class TraceReport:
 
     def _notes(self) -> list[str]:
         notes = ["This is the rank, of those given, that waits least for the others."] * self._are_ranks
+        if self._are_ranks and (late := self._late_share()) is not None:
+            verdict = (
+                f"So rank {self.lead.rank} straggles." if self.straggler is not None else "None of them straggles."
+            )
+            notes.append(f"The others stay in collectives for {late:.0%} of a step longer. {verdict}")
         notes += ["Nothing was run, so no gain is measured."] * bool(self.lead.findings)
         launches = any(one.cause == "launch_bound" for one in self.lead.findings)
         notes += ["The profiler adds to each launch's cost."] * launches
@@ -172,6 +190,7 @@ class TraceReport:
         return document.rounded(
             {"schema": document.SCHEMA, "command": "report", "verdict": self._headline()[0]}
             | _document(self.lead)
+            | {"straggler": self.straggler, "waiting_share": self._late_share()}
             | {"notes": self._notes(), "traces": list(map(_document, self._all))}
         )
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from paceline.rewriting import attention as attention
     from paceline.rewriting import caching as caching
     from paceline.rewriting import carried as carried
+    from paceline.rewriting import collectives as collectives
     from paceline.rewriting import conversions as conversions
     from paceline.rewriting import devices as devices
     from paceline.rewriting import hooks as hooks

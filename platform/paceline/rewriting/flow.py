@@ -111,3 +111,13 @@ def dependents(source: Source, names: Iterable[str], scope: Node) -> set[str]:
         for line in steps_in(source, scope):
             found |= changed(source, line) if reads(source, line) & found else set()
     return found
+
+
+def conjuncts(test: Node) -> list[Node]:
+    """The conditions that `and` joins."""
+    joined = isinstance(test, cst.BooleanOperation) and isinstance(test.operator, cst.And)
+    return [*conjuncts(test.left), *conjuncts(test.right)] if joined else [test]  # type: ignore[attr-defined]
+
+
+def picks_a_rank(source: Source, test: Node) -> bool:
+    return bool(re.search(r"rank|master|main|chief|leader|global_zero|process_index", source.code(test), re.IGNORECASE))

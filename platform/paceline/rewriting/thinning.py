@@ -1,5 +1,6 @@
 """Save, log and evaluate less often, and always one last time. What steers the training is never skipped."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -64,7 +65,7 @@ def _steers(source: Source, unit: Sequence[Node]) -> bool:
         return True
     loops = source.loops(unit[0])
     # A name such as `loss`, which each step assigns anyway, carries nothing over.
-    anew = {name for one in loops[0].body.body if one not in unit for name in _first_assigned(source, one)}
+    anew = {name for one in loops[0].body.body if one not in unit for name in first_assigned(source, one)}
     anew |= {name for name, _ in flow.mentions(source, loops[0].target)} if isinstance(loops[0], cst.For) else set()
     names = flow.dependents(source, {name for one in unit for name in flow.assigned(source, one)} - anew, loops[-1])
     uses: list[Node] = [one for one in flow.steps_in(source, loops[-1]) if _acts(source, one)]
@@ -75,7 +76,7 @@ def _steers(source: Source, unit: Sequence[Node]) -> bool:
     return any(flow.reads(source, one) & names for one in uses)
 
 
-def _first_assigned(source: Source, statement: Node) -> set[str]:
+def first_assigned(source: Source, statement: Node) -> set[str]:
     line = statement.body[0] if isinstance(statement, cst.SimpleStatementLine) else None
     return set(flow.assigned(source, line)) - flow.reads(source, line.value) if isinstance(line, cst.Assign) else set()
 
@@ -86,7 +87,7 @@ def _loses_records(source: Source, unit: Sequence[Node]) -> bool:
     return any(source.calls(part, "append|extend|update") or source.within(part, cst.AugAssign) for part in parts)
 
 
-def _counter(source: Source, loop: cst.For | cst.While) -> tuple[str, int | None, str | None, Splices] | None:
+def counter_of(source: Source, loop: cst.For | cst.While) -> tuple[str, int | None, str | None, Splices] | None:
     """The loop's counter, its first and last values where they are known, and the splices that give it one."""
     if isinstance(loop, cst.While):
         lines = [one for one in source.within(loop, cst.AugAssign) if source.code(one).endswith("+= 1")]
@@ -135,13 +136,16 @@ def _rarer(project: Project, source: Source, modulo: cst.BinaryOperation, factor
 
 def _last_time(source: Source, loop: cst.For | cst.While, unit: Sequence[Node]) -> tuple[str, Splices]:
     """A further condition, or else a copy after the loop."""
-    counter = _counter(source, loop)
+    counter = counter_of(source, loop)
     jumps = [
         one for kind in (cst.Break, cst.Continue) for one in source.within(loop, kind) if source.loops(one)[0] is loop
     ]
     if counter and counter[2] and not jumps:
         return f" or {counter[0]} == {counter[2]}", ()
-    return "", source.after(loop, source.code(unit[0], unit[-1]))
+    inner = itertools.takewhile(lambda one: one is not loop, source.around(unit[0]))
+    tests = [test for one in inner if isinstance(one, cst.If) for test in flow.conjuncts(one.test)]
+    code, rank = source.code(unit[0], unit[-1]), [source.code(one) for one in tests if flow.picks_a_rank(source, one)]
+    return "", source.after(loop, source.block(f"if {' and '.join(rank)}:", code) if rank else code)
 
 
 def _in_loop(project: Project, site: Site, row: Row, factor: int) -> Iterator[tuple[str, Splices]]:
@@ -163,7 +167,13 @@ def _in_loop(project: Project, site: Site, row: Row, factor: int) -> Iterator[tu
             ends_on_it = condition.rpartition(" ")[2].isdigit() and (int(condition.rpartition(" ")[2]) + 1) % every == 0
             condition = "" if ends_on_it and " - " not in condition else condition
         condition = "" if condition.strip() in source.code(guard.test) else condition
-        yield f"{factor} times less often", splices + source.wrap(guard.test, "", condition) + copy
+        # The last time is still only for the rank that it was for, or all would write to one file.
+        counting = next(one for one in flow.conjuncts(guard.test) if modulo in source.within(one, type(modulo)))
+        bracket = bool(condition) and counting is not guard.test
+        yield (
+            f"{factor} times less often",
+            splices + source.wrap(counting, "(" * bracket, condition + ")" * bracket) + copy,
+        )
         return
     if (
         source.parent(unit[0]) is loop.body
@@ -173,7 +183,7 @@ def _in_loop(project: Project, site: Site, row: Row, factor: int) -> Iterator[tu
     ):
         moved = source.after(loop, "\n".join(map(source.whole, unit)))
         yield "once an epoch", tuple(one for line in unit for one in source.remove(line)) + moved
-    if (counter := _counter(source, loop)) is not None:
+    if (counter := counter_of(source, loop)) is not None:
         name, first, _, splices = counter
         outer = [one for one in (unit[0], *source.around(unit[0])) if source.parent(one) is loop.body]
         whole = unit if outer[0] is unit[0] else outer  # with its own condition, such as a new best score

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 from paceline.bootstrap import exit_report
 from paceline.probe.events import clock
@@ -29,13 +29,15 @@ _LIVENESS_SECONDS = 0.3
 _REQUESTS_TO_STOP = (-signal.SIGINT, -signal.SIGTERM, -1, 128 + signal.SIGINT, 128 + signal.SIGTERM)
 
 
-class SideWork(Protocol):
+class SideWork:
     """Work of Paceline's own that goes on beside the training, and has to keep out of its way."""
 
     def start(self) -> list[int]:
         """Begin, while the script is still importing. Returns the processes that it started."""
+        return []
 
-    def training_for(self, seconds: float) -> None: ...
+    def training_for(self, seconds: float) -> None:
+        """Called after each sample."""
 
 
 class Training:
@@ -79,6 +81,8 @@ def _command(request: Request, folder: Path, **extra: Any) -> tuple[list[str], d
     if program.kind == Kind.FUNCTION:
         return [program.python, "-c", requests.LAUNCH, requests.hand_over(spec, program)], environment
     target = [*(["-m"] if program.kind == Kind.MODULE else []), program.target]
+    if program.launch is not None:
+        target = ["-m", program.launch.tool.module, *program.launch.options, program.target]
     return [program.python, *target, *spec.args], environment | {ENVIRONMENT_KEY: spec.for_environment()}
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from paceline.core.redaction import unseal
 from paceline.probe.spec import ENVIRONMENT_KEY, FUNCTION_FILE, SPEC_FILE, Spec, TogglePlan, TracePlan
 from paceline.recording.info import Labels
 from paceline.settings import all_settings, does_something
+from paceline.workload.launchers import Seat, Tool
 from paceline.workload.program import PLACEHOLDER, Program
 
 _SITE_FOLDER = str(Path(__file__).parents[1] / "bootstrap" / "site")
@@ -21,9 +23,13 @@ LAUNCH = "import sys; from paceline.bootstrap.launch import main; main(sys.argv[
 
 @dataclass(frozen=True, kw_only=True)
 class Resources:
-    """What a run needs besides the cores of one node, all of which it has to itself."""
+    """What a run needs besides the cores of its nodes, all of which it has to itself unless it is given a part."""
 
-    gpus: int | None = None  # None: one if the node has any, since the script may look for it
+    gpus: int | None = None  # on each node. None: one if the node has any, since the script may look for it
+    nodes: int = 1
+    ranks: int | None = None  # that its launcher starts on each
+    placement: tuple[str, ...] = ()  # its nodes by name, in the order of their ranks, if that matters
+    parts: Mapping[str, int] = field(default_factory=dict)  # by node: so many such runs may go side by side there
     memory_bytes: int | None = None  # beyond which it fails
     node: str | None = None  # by name, if it must run there
 
@@ -49,6 +55,9 @@ class Request:
     trace: TracePlan | None = None
     labels: Labels = field(default_factory=Labels)
     secrets: Change = NO_CHANGE  # the real values of settings that are masked
+    # Filled in where it is placed.
+    seat: Seat | None = None  # if it spans nodes
+    cores: tuple[int, ...] = ()  # if it has only a part of its node
 
     def with_secrets(self) -> Self:
         """To be called in the process that read the settings, which alone knows them."""
@@ -99,6 +108,18 @@ def hand_over(spec: Spec, program: Program) -> str:
             with open(name, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 file.write(content)
     return path
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return int(listener.getsockname()[1])
+
+
+def as_launched(program: Program, given: Mapping[str, str]) -> dict[str, str]:
+    """torchrun leaves each of several ranks one thread. Here that holds for one rank too, so that arms are alike."""
+    several = program.launch is not None and program.launch.tool == Tool.TORCHRUN and program.launch.ranks != 1
+    return {**({"OMP_NUM_THREADS": "1"} if several else {}), **given}
 
 
 def environment_for(given: Mapping[str, str], change: Change = NO_CHANGE) -> dict[str, str]:

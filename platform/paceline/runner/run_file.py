@@ -23,6 +23,7 @@ class RunFile:
             placeholders=request.program.placeholders,
             imposed=str(request.program.conditions) or None,
             seed=request.seed,
+            cores=request.cores,
             stored_labels=serial.encode(request.labels),
             start=start,
             started=time.time(),

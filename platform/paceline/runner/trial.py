@@ -11,12 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from paceline.bootstrap.template import NOT_FAITHFUL, ForkOrder
+from paceline.bootstrap.template import ForkOrder
 from paceline.core.children import dying_with_parent
 from paceline.core.files import remove_scratch, short_temporary_folder
 from paceline.core.redaction import redact, secrets_among
+from paceline.probe.spec import NOT_FAITHFUL
+from paceline.probe.start import STOPPED_FILE
 from paceline.recording.info import Start, Status
-from paceline.runner import neighbours
+from paceline.runner import lost, neighbours
 from paceline.runner import request as requests
 from paceline.runner.hardware import HardwareSampler, describe_machine
 from paceline.runner.request import Request
@@ -26,6 +28,7 @@ from paceline.runner.watchdog import Watchdog
 from paceline.sandbox import caches, choice
 from paceline.sandbox.plan import Method, Sandbox
 from paceline.workload import sources
+from paceline.workload.launchers import Seat
 
 _FIRST_SAMPLE_SECONDS = 0.1
 _MOST_ATTEMPTS = 4
@@ -63,9 +66,16 @@ class _Cold:
 
 def run_trial(request: Request, folder: Path, environment: Mapping[str, str], warm: Warm | None) -> None:
     """Leave a recording in `folder`, however the run ends."""
+    losses = 0
     for _ in range(_MOST_ATTEMPTS):
         edits = sources.edited(request.program)
         code = _forked_or_cold(request, folder, environment, warm)
+        if request.seat is not None:
+            return  # its other nodes would have to start again too
+        if code and losses + 1 < lost.MOST_ATTEMPTS and lost.lost_a_rank([folder]):
+            losses += 1
+            continue
+        lost.note(folder, losses)
         stderr = (folder / "stderr.txt").read_text(errors="replace")[-2000:] if code else ""
         edited_meanwhile = sources.edited(request.program).keys() - edits.keys()  # and so read either way
         if not edited_meanwhile and not choice.gives_up_overlay(environment, request.program, stderr):
@@ -114,17 +124,19 @@ def _attempt(
     remove_scratch(folder)
     folder.mkdir(parents=True)
     program = request.program
-    environment = requests.environment_for(given, request.overrides)
+    environment = requests.environment_for(requests.as_launched(program, given), request.overrides)
     with contextlib.ExitStack() as stack:
         sandbox = _sandbox(request, folder, environment, beside, stack)
-        spec = replace(requests.spec_for(request, folder), sandbox=sandbox)
+        seat = request.seat or Seat(port=requests.free_port(), ranks=request.resources.ranks or _own_ranks(request))
+        spec = replace(requests.spec_for(request, folder), sandbox=sandbox, launch=program.launch, seat=seat)
+        stack.callback((folder / STOPPED_FILE).unlink, missing_ok=True)
         order = requests.hand_over(spec, program)
         # With no name until it has been masked: output can hold a password.
         out, err = (stack.enter_context(_nameless_file(folder)) for _ in range(2))
         run_file = RunFile(request, folder, Start.FORK if warm else Start.COLD)
         process: Fork | _Cold
         if warm is not None:
-            process = Fork(warm, ForkOrder(order, program.cwd, environment), out.fileno(), err.fileno())
+            process = Fork(warm, ForkOrder(order, program.cwd, environment, request.cores), out.fileno(), err.fileno())
         else:
             command = [program.python, "-c", requests.LAUNCH, order]
             process = _Cold(command, program.cwd, environment, out.fileno(), err.fileno())
@@ -151,6 +163,10 @@ def _attempt(
     else:
         run_file.finish(Status.FAILED if code else Status.FINISHED, code)
     return code
+
+
+def _own_ranks(request: Request) -> int | None:
+    return request.program.launch.ranks if request.program.launch else None
 
 
 def _nameless_file(folder: Path) -> IO[bytes]:

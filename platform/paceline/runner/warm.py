@@ -18,7 +18,7 @@ from paceline.bootstrap.template import ForkOrder
 from paceline.core import serial
 from paceline.core.files import short_temporary_folder
 from paceline.probe.events import clock
-from paceline.runner.request import environment_for
+from paceline.runner.request import as_launched, environment_for
 from paceline.workload.program import Kind, Program
 
 _SERVE = "import sys; from paceline.bootstrap.template import serve; serve(sys.argv[1], sys.argv[2:])"
@@ -64,7 +64,8 @@ def _preloads(program: Program) -> list[str]:
             names.append(node.module)
     tops = [name.partition(".")[0] for name in names]
     safe = [name for name, top in zip(names, tops, strict=True) if top in _SAFE_TO_PRELOAD]
-    return safe + [module for top in tops for module in _FRAMEWORKS.get(top, [])]
+    launcher = ["torch.distributed.launcher.api"] if program.launch else []
+    return launcher + safe + [module for top in tops for module in _FRAMEWORKS.get(top, [])]
 
 
 class Template:
@@ -82,7 +83,7 @@ class Template:
         self._started = clock()
         self._process = subprocess.Popen(
             [program.python, "-c", _SERVE, self._address, *_preloads(program)],
-            env=environment_for(environment),
+            env=environment_for(as_launched(program, environment)),
             cwd=program.cwd if os.path.isdir(program.cwd) else None,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

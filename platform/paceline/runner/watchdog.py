@@ -7,6 +7,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+import psutil
+
 from paceline.probe.events import clock
 from paceline.probe.spec import STACK_SIGNAL
 from paceline.recording.info import Status
@@ -59,6 +61,9 @@ class Watchdog:
 
     def _ask_for_stack(self) -> None:
         if STACK_SIGNAL is not None:
-            with contextlib.suppress(OSError):
-                os.kill(self._pid, STACK_SIGNAL)
+            with contextlib.suppress(OSError, psutil.Error):
+                # A launcher's own stack says nothing.
+                training = {int(path.name.split("-")[1]) for path in self._folder.glob("process-*")}
+                ranks = [one.pid for one in psutil.Process(self._pid).children(recursive=True) if one.pid in training]
+                os.kill(self._pid if self._pid in training else next(iter(ranks), self._pid), STACK_SIGNAL)
                 time.sleep(0.3)

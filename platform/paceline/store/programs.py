@@ -56,6 +56,7 @@ def store(study: Study, programs: Sequence[Program]) -> None:
             replaced={},
             cells=cells,
             args=args,
+            launch=program.describe().launch if program.launch else None,
             defaults=NO_CHANGE if secret else program.defaults,
         )
         code = {str(path): _digest(path) for path in sources.own_code(program)}

@@ -39,6 +39,8 @@ class Options:
     budget: float | None = None
     max_memory: int | None = None
     hang_after: float | None = None
+    gpus: int | None = None  # on each node
+    nodes: int | None = None
     address: str | None = None
     storage: str | None = None  # Optuna's
 
@@ -102,6 +104,7 @@ class Study:
         self._folders: dict[str, Path] = {}
         self._ended: dict[Path, RunInfo] = {}
         self.damaged: set[Path] = set()
+        self.arrivals: list[Path] = []  # the runs of the blocks that have just ended, for their command to take
 
     @property
     def options(self) -> Options:

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from paceline.recording.info import RunInfo
-from paceline.recording.recording import main_process, public_steps
+from paceline.recording.layout import main_process
+from paceline.recording.recording import public_steps
 from paceline.recording.rows import read_rows
 from paceline.recording.steps import assemble
 from paceline.tracking import series

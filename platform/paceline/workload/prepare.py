@@ -19,7 +19,9 @@ from typing import Any
 
 from paceline.core.change import Change
 from paceline.core.errors import UsageError, WorkloadError
+from paceline.workload import job_size, launchers
 from paceline.workload.conditions import NO_CONDITIONS, Conditions
+from paceline.workload.launchers import Launch
 from paceline.workload.program import PLACEHOLDER, Kind, Program
 
 _NAMELESS = "<nameless>"
@@ -33,6 +35,8 @@ class Workload:
     another interpreter or imposed conditions:
 
         paceline.run(paceline.Workload(script="train.py", args=["--epochs", "3"]))
+
+    A distributed job is `script="torchrun"` or `"accelerate"`, with the rest of its command as `args`.
 
     A placeholder such as `{width}` in `args`, or a function's keyword parameter, can be set, varied
     and tuned like any setting.
@@ -65,8 +69,7 @@ def prepare(workload: WorkloadLike) -> Program:
         if not callable(workload):
             raise UsageError(f"A workload is a script's path, a function or a Workload, not {workload!r}.")
         workload = Workload(function=workload)
-    if workload.script == "torchrun" and not os.path.exists("torchrun"):
-        workload = replace(workload, script=None, module="torch.distributed.run")
+    workload, launch = _behind_launcher(workload)
     python = _interpreter(workload.python)
     args, keywords = tuple(map(str, workload.args)), _keywords(workload.function)
     program = functools.partial(
@@ -78,6 +81,7 @@ def prepare(workload: WorkloadLike) -> Program:
         placeholders=tuple(keywords or dict.fromkeys(PLACEHOLDER.findall(" ".join(args)))),
         defaults=Change({name: value for name, value in keywords.items() if isinstance(value, (int, float, str))}),
         conditions=(workload.conditions or NO_CONDITIONS).checked(),
+        launch=launch,
     )
     if workload.script is not None:
         script = os.fspath(workload.script)
@@ -100,6 +104,20 @@ def prepare(workload: WorkloadLike) -> Program:
         pickled=pickled,
         import_paths=tuple(os.path.abspath(path) for path in sys.path) if workload.python is None else (),
     )
+
+
+def _behind_launcher(workload: Workload) -> tuple[Workload, Launch | None]:
+    """The script that torchrun or accelerate would start."""
+    script = None if workload.script is None else os.fspath(workload.script)
+    if (found := launchers.tool_named(script, workload.module, [str(one) for one in workload.args])) is None:
+        return workload, None
+    if script and os.path.dirname(script) and workload.python is None:  # that of another environment
+        workload = replace(workload, python=shutil.which("python", path=os.path.dirname(script)))
+    launch, (target, *args) = launchers.split(*found)
+    if "no_python" in launch.given or PLACEHOLDER.search(" ".join(launch.options)):
+        return replace(workload, script=None, module=launch.tool.module, args=found[1]), None  # it is the workload
+    script, module = (None, target) if launch.of_module else (target, None)
+    return replace(workload, script=script, module=module, args=args), job_size.sized(launch)
 
 
 def _keywords(function: Callable[[], object] | None) -> dict[str, object]:

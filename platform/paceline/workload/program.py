@@ -5,13 +5,14 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from paceline.core.change import NO_CHANGE, Change
 from paceline.core.redaction import redact_arguments, secrets_among, secrets_in
 from paceline.core.values import Word
 from paceline.workload.conditions import NO_CONDITIONS, Conditions
+from paceline.workload.launchers import Launch
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*(?:-\w+)*)\}")
 
@@ -36,6 +37,13 @@ class Description:
     conditions: Conditions | None = None
     sha256: str | None
     git_commit: str | None
+    launch: Launch | None = None
+
+    @property
+    def words(self) -> list[str]:
+        """As they follow a command of Paceline's."""
+        launcher = [*self.launch.tool.split(), *self.launch.options] if self.launch else []
+        return [*(launcher or ["-m"] * (self.kind == Kind.MODULE)), self.target, *self.args]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +65,7 @@ class Program:
     sources: Mapping[str, bytes] = field(default_factory=dict)  # its files, as they were when the study began
     replaced: Mapping[str, bytes | None] = field(default_factory=dict)  # what a trial sees instead; None is no file
     commit: str | None = None  # of git, which `replaced` is from
+    launch: Launch | None = None
 
     @property
     def secrets(self) -> list[str]:
@@ -78,6 +87,7 @@ class Program:
             conditions=self.conditions if str(self.conditions) else None,
             sha256=hashlib.sha256(source.read_bytes()).hexdigest() if source else None,
             git_commit=self.commit or _git_commit(str(source.parent) if source else self.cwd),
+            launch=self.launch and replace(self.launch, options=tuple(redact_arguments(self.launch.options))),
         )
 
 

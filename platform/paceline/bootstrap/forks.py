@@ -1,0 +1,61 @@
+"""What a run that was forked from the warm template does to be like one that Python has started."""
+
+import atexit
+import builtins
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from paceline.probe.spec import NOT_FAITHFUL
+
+# Variables that torch and the libraries under it read while they load.
+_READ_AT_IMPORT = (
+    *("OMP_", "GOMP_", "KMP_AFFINITY", "KMP_BLOCKTIME", "MKL_", "OPENBLAS_", "BLIS_", "DNNL_", "ONEDNN_"),
+    *("ATEN_", "TORCH_", "TORCHDYNAMO", "TORCHINDUCTOR", "PYTORCH_", "CUDA_", "CUBLAS_", "NPY_", "HDF5_"),
+)
+
+
+def exit_code_of(run: Callable[[], object]) -> int:
+    """Run it, and then do what the interpreter does at exit, less the half second of tearing torch down."""
+    code = 1
+    try:
+        run()
+        code = 0
+    except SystemExit as request_to_end:
+        if request_to_end.code is None or isinstance(request_to_end.code, int):
+            code = request_to_end.code or 0
+        else:
+            print(request_to_end.code, file=sys.stderr)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    try:
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except BaseException:  # the fork must not return into the template's own code
+        os._exit(code)
+    return code
+
+
+def _import_conditions() -> Any:
+    variables = {key: value for key, value in os.environ.items() if key.startswith(_READ_AT_IMPORT)}
+    return variables, os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+
+
+def insist_on_faithful_import() -> None:
+    """Give up if the script prepares the ground for an import of torch that has already happened."""
+    expected, original = _import_conditions(), builtins.__import__
+
+    def watch(name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
+        by_script = globals is not None and not str(globals.get("__name__")).startswith(("paceline", "torch"))
+        if by_script and name.partition(".")[0] == "torch":
+            if builtins.__import__ is watch:
+                builtins.__import__ = original
+            if _import_conditions() != expected:
+                os._exit(NOT_FAITHFUL)
+        return original(name, globals, *args, **kwargs)
+
+    builtins.__import__ = watch
