@@ -12,7 +12,7 @@ model = DistributedDataParallel(nn.Sequential(nn.Linear(64, 768), nn.ReLU(), nn.
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 torch.manual_seed(1 + rank)
 PASSES = 8
-for index in range(800):
+for index in range(480):
     x = torch.randn(8, 64)
     loss = nn.functional.cross_entropy(model(x), x[:, :8].argmax(dim=1))
     (loss / PASSES).backward()

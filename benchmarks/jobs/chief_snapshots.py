@@ -16,7 +16,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
 torch.manual_seed(1 + rank)
 bank = torch.randn(30_000, 64)
 path = os.path.join(tempfile.mkdtemp(), "snapshot.pt")
-for step in range(300):
+for step in range(200):
     x = bank[torch.randint(len(bank), (1024,))]
     loss = nn.functional.cross_entropy(model(x), x[:, :8].argmax(dim=1))
     optimizer.zero_grad()

@@ -15,14 +15,14 @@ model = DistributedDataParallel(nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.
 optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
 torch.manual_seed(1 + rank)
 luck = random.Random(rank)
-archive = [{"move": [number]} for number in range(300_000)]
-for step in range(400):
+archive = [{"move": [number]} for number in range(40_000)]
+for step in range(300):
     x = torch.randn(512, 64)
     loss = nn.functional.cross_entropy(model(x), x[:, :8].argmax(dim=1))
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    if luck.random() < 0.04:
+    if luck.random() < 0.06:
         gc.collect()
 if rank == 0:
     print(f"loss {loss.item():.4f}")

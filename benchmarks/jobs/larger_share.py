@@ -18,7 +18,7 @@ points = torch.randn(40_960, 64)
 size = 256 if rank == 0 else 8192
 loader = DataLoader(range(len(points)), batch_size=size, collate_fn=lambda rows: points[rows[0] : rows[-1] + 1])
 batches = (batch for _ in itertools.count() for batch in loader)
-for step in range(200):
+for step in range(100):
     x = next(batches)
     loss = nn.functional.cross_entropy(model(x), x[:, :8].argmax(dim=1))
     optimizer.zero_grad()

@@ -24,7 +24,7 @@ def next_batch():
     return torch.cat([torch.tensor(parsed[:8]), rows[8:]])
 
 
-for step in range(300):
+for step in range(200):
     x = next_batch()
     loss = nn.functional.cross_entropy(model(x), x[:, :8].argmax(dim=1))
     optimizer.zero_grad()

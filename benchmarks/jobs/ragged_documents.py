@@ -14,7 +14,7 @@ model = DistributedDataParallel(nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.
 optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
 torch.manual_seed(1 + rank)
 luck = random.Random(rank)
-lengths = [luck.choice([400, 400, 8000]) for _ in range(300)]
+lengths = [luck.choice([400, 400, 8000]) for _ in range(150)]
 tokens = torch.randn(8000, 64)
 for length in lengths:
     x = tokens[:length] + 0.1 * torch.rand(length, 64)

@@ -13,7 +13,7 @@ model = nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReL
 fully_shard(model, mesh=init_device_mesh("cpu", (world,)))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
 torch.manual_seed(1 + rank)
-for step in range(200):
+for step in range(100):
     x = torch.randn(1024, 64)
     loss = nn.functional.cross_entropy(model(x), x[:, :8].argmax(dim=1))
     optimizer.zero_grad()

@@ -1,4 +1,7 @@
-"""A real Ray of three nodes on loopback, two with declared GPUs. A line on standard input kills that node."""
+"""A real Ray on loopback: by default three nodes, two with declared GPUs.
+
+A name on standard input kills that node, and a list such as ["late", "T4"] adds one.
+"""
 
 import json
 import os
@@ -12,15 +15,19 @@ with private_home() as (folder, environment):
 
     os.mkdir(os.path.join(folder, "ray"))
     cluster, nodes = Cluster(), {}
-    for name, kind in (("head", None), ("small", "T4"), ("large", "A100")):
+
+    def add(name, kind=None, cpus=1):
         nodes[name] = cluster.add_node(
-            num_cpus=1,
+            num_cpus=cpus,
             num_gpus=2 * bool(kind),
             labels={"name": name} | ({"ray.io/accelerator-type": kind} if kind else {}),
-            **({} if kind else {"temp_dir": folder, "include_dashboard": False}),
+            **({} if nodes else {"temp_dir": folder, "include_dashboard": False}),
         )
+
+    for node in json.loads(sys.argv[1]) if sys.argv[1:] else (["head"], ["small", "T4"], ["large", "A100"]):
+        add(*node)
     shared = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_TMPDIR")
     print(json.dumps({name: environment[name] for name in shared} | {"RAY_ADDRESS": cluster.address}), flush=True)
     for line in sys.stdin:
-        cluster.remove_node(nodes[line.strip()], allow_graceful=False)
+        add(*json.loads(line)) if line[0] == "[" else cluster.remove_node(nodes[line.strip()], allow_graceful=False)
     cluster.shutdown()

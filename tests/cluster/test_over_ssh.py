@@ -22,6 +22,10 @@ ray exec cluster.yaml 'cd job && paceline compare --vary node=all --set threads=
     --json ../nodes.json train.py'
 ray exec cluster.yaml 'cd job && ray job submit -- paceline compare --home ~/jobs --vary threads=1,1 --repeats 2 \
     --json ~/job.json ~/job/train.py /tmp/home/only-here.bin'
+for name in slow_disk last_shard_text; do
+    ray exec cluster.yaml "cd job && paceline diagnose --json ../$name.json \\
+        torchrun --nnodes $([ $name = slow_disk ] && echo 3 || echo 2) $name.py"
+done
 """
 WAIT = """
 import ray, time
@@ -72,6 +76,8 @@ def lay_out(folder):
         )
         (home / "ray_bootstrap_config.yaml").write_text("{}")
     head = folder / "home10"
+    for name in ("slow_disk.py", "last_shard_text.py"):
+        (head / "job" / name).write_text((ROOT / "benchmarks" / "jobs" / name).read_text().replace("(150)", "(60)"))
     for name, text in {
         "wait.py": WAIT,
         "job/train.py": PRELUDE + SGD + TRAIN,
@@ -82,7 +88,7 @@ def lay_out(folder):
     return head
 
 
-@pytest.mark.timeout(480)
+@pytest.mark.timeout(780)
 @pytest.mark.slow
 def test_a_head_and_two_workers_run_the_experiment_and_the_slow_one_is_named(tmp_path):
     if missing := [name for name in ("/usr/sbin/sshd", "ssh", "rsync", "ip", "unshare") if not shutil.which(name)]:
@@ -96,7 +102,7 @@ def test_a_head_and_two_workers_run_the_experiment_and_the_slow_one_is_named(tmp
     with (tmp_path / "log").open("w") as log:
         words = [*NAMESPACES, *hosts, "bash", "-c", SESSION]
         done = subprocess.run(
-            words, cwd=tmp_path, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=450
+            words, cwd=tmp_path, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=750
         )
     assert done.returncode == 0, (tmp_path / "log").read_text()[-6000:]
 
@@ -109,5 +115,11 @@ def test_a_head_and_two_workers_run_the_experiment_and_the_slow_one_is_named(tmp
 
     assert read(head / "nodes.json")["verdict"].startswith("node=host12 is slower than node=host10")
     assert "Node host11 is left out: it lacks /tmp/home/only-here.bin." in read(head / "job.json")["notes"]
+    disk, shard = (read(head / f"{name}.json") for name in ("slow_disk", "last_shard_text"))
+    top = disk["findings"][0]
+    assert (top["cause"], top["status"], top["rank"]) == ("slow_node", "located", 2) and "host12" in top["evidence"]
+    assert "DISK_SECONDS" in top["where"]["text"] and not any(one["status"] == "proven" for one in disk["findings"])
+    assert (shard["findings"][0]["rank"], [one["node"] for one in shard["ranks"]]) == (1, ["host10", "host11"])
+    assert "json.loads" in shard["findings"][0]["where"]["text"] and "its node is not at fault" in str(shard["notes"])
     token = (tmp_path / ".ray" / "auth_token").read_bytes().strip()
     assert token and not any(token in path.read_bytes() for path in head.glob("**/.paceline/**/*") if path.is_file())

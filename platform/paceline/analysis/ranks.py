@@ -96,6 +96,12 @@ def _lateness(stays: Table) -> tuple[Table, Table, float]:
     return late, waits, float(np.nan_to_num(least).mean())
 
 
+def _is_no_chance(late: Table, punctual: Table) -> bool:
+    """Of a few long pauses that can strike any rank, one may happen to get most."""
+    more = late.astype(float) - punctual
+    return bool(more.mean() * np.sqrt(len(more)) > 3 * more.std() or punctual.max() < late.max() / 3)
+
+
 def compare_ranks(recording: Recording) -> Ranks | None:
     """None unless it has several ranks that have made steps."""
     if not recording.ranks or len(recording.steps) < 2:
@@ -151,7 +157,7 @@ def compare_ranks(recording: Recording) -> Ranks | None:
             step_ms=ms,
             late_ms=float(late_ms[row]),
             waits_ms=1000 * float(waits[row]),
-            straggles=bool(late_ms[row] >= least),
+            straggles=bool(late_ms[row] >= least and _is_no_chance(late[row], late[late_ms.argmin()])),
             phase=PHASES[int(beyond[row].argmax())],
         )
         for row, (number, node, total, ms) in enumerate(facts)

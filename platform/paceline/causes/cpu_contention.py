@@ -16,6 +16,7 @@ class CpuContention(Cause):
 
         verdict, waiting = evidence.verdict, level("run_queue_cores")
         others = max(0.0, level("machine_cores") - level("cpu_cores") - level("paceline_cores"))
+        ranks = sum(one.node == evidence.recording.node_name for one in evidence.job.ranks) if evidence.job else 1
         when = " during the slow steps" if verdict.changes else ""
         if not verdict.steal_discounted and level("steal_cores") >= _NOTICEABLE_CORES:
             summary = f"This virtual machine's host steals {level('steal_cores'):.1f} cores' worth of time{when}."
@@ -26,10 +27,14 @@ class CpuContention(Cause):
                 f"{level('throttled_cores'):.1f} s each second{when}."
             )
             fix = "Raise the container's CPU limit."
-        elif waiting >= _NOTICEABLE_CORES and others >= _NOTICEABLE_CORES:
+        elif min(waiting, others) >= _NOTICEABLE_CORES * ranks:
             summary = f"Other processes use {others:.1f} cores{when}, while {waiting:.1f} of its threads wait for one."
             fix = "Move the other work, or give each job its own cores with taskset."
-        elif waiting >= _NOTICEABLE_CORES and level("processes") > 1.25 + evidence.workers:
+        elif ranks > (cores := level("allowed_cpus")) > 0:
+            summary = f"{ranks} ranks share {cores:.0f} cores, and {waiting:.1f} of their threads wait for one."
+            fix = "Start no more ranks on a node than it has cores."
+        # A rank's own threads for communication always queue a little.
+        elif waiting >= _NOTICEABLE_CORES and not evidence.job and level("processes") > 1.25 + evidence.workers:
             summary = (
                 f"It has {level('processes') - 1:.0f} processes of its own{when}, "
                 f"and {waiting:.1f} of its threads wait for a core."

@@ -17,7 +17,7 @@ _MOST_WORKERS = 8
 class DataLoading(Cause):
     title = "slow loading"
     instrument = Loaders
-    within = ("costly_line",)
+    within = ("costly_line", "straggler")
     general = True
 
     def suspect(self, evidence: Evidence) -> list[Suspicion]:

@@ -45,6 +45,7 @@ class FrequentCollective(JobCause):
                 key=str(where),
                 share=share,
                 constant=True,
+                explains=True,
                 lines=frozenset([where]),
                 wall_steps=0,
                 # Before an update it may well be the gradients that are reduced by hand.

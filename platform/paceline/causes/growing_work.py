@@ -25,7 +25,7 @@ _ADVICE = (
 
 class GrowingWork(Cause):
     title = "a line whose time grows"
-    within = ("costly_line",)
+    within = ("costly_line", "straggler")
     general = True
 
     def patches(self, suspicion: Suspicion, project: "rewriting.Project") -> Iterable[Patch]:

@@ -34,4 +34,4 @@ class NeedlessSync(JobCause):
         fix = "Run every forward and backward pass but the last before an update under `with model.no_sync():`."
         where = next(reversed(cost.collective.lines if cost.collective else ()), None)
         remedy = Remedy({"sync_once": True}, "With one exchange for each update")
-        return [Suspicion(summary, fix, where, (remedy,), share=share, constant=True)]
+        return [Suspicion(summary, fix, where, (remedy,), share=share, constant=True, explains=True)]

@@ -94,6 +94,7 @@ def _without_gradient(evidence: Evidence) -> list[Costly]:
 class RepeatedWork(Cause):
     title = "repeated work"
     within = (
+        "straggler",
         "costly_line",
         "side_work",
         "tiny_operations",

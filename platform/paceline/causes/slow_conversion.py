@@ -53,7 +53,7 @@ def _suspect(evidence: Evidence, costly: Costly) -> Suspicion | None:
 class SlowConversion(Cause):
     title = "slow conversions"
     instrument = Conversions
-    within = ("costly_line", "tiny_operations", "data_loading")
+    within = ("costly_line", "tiny_operations", "data_loading", "straggler")
     general = True
 
     def patches(self, suspicion: Suspicion, project: "rewriting.Project") -> Iterable[Patch]:

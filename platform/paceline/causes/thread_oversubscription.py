@@ -64,7 +64,9 @@ class ThreadOversubscription(Cause):
         if widest == 1 or not (queueing or threads > math.ceil(cores - 0.25)):
             return []
         # With torch on one thread, another library's pool counts only if it is seen at work.
-        if threads == 1 and (evidence.hardware("cpu_cores") or 0) + waiting + throttled < 1 + _WAITING_CORES:
+        if threads == 1 and (
+            evidence.job or (evidence.hardware("cpu_cores") or 0) + waiting + throttled < 1 + _WAITING_CORES
+        ):
             return []
         if threads > 1 and (rival := _rival_pool(evidence, threads, cores)):
             return [rival]

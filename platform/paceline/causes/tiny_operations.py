@@ -97,7 +97,7 @@ def _in_update(evidence: Evidence) -> list[Suspicion]:
 
 class TinyOperations(Cause):
     title = "tiny operations"
-    within = ("costly_line", "data_loading")
+    within = ("costly_line", "data_loading", "straggler")
     general = True
 
     def improvements(self, project: "rewriting.Project") -> Iterable[Patch]:

@@ -71,6 +71,17 @@ def describe(walk: Iterable[tuple[FrameType, int]]) -> Stack:
     return tuple(reversed(user)), _name(call), _name(leaf), via
 
 
+def is_sharding(walk: Iterable[tuple[FrameType, int]]) -> bool:
+    """Whether FSDP is packing weights or gradients for an exchange, which is no cost of the statement above it."""
+    for frame, _ in walk if "torch.distributed.fsdp" in sys.modules else ():
+        code = frame.f_code
+        if code.co_name in ("forward", "_call_impl", "_engine_run_backward") or owner_of(code.co_filename) == USER:
+            return False
+        if f"{os.sep}fsdp{os.sep}" in code.co_filename:
+            return True
+    return False
+
+
 def _name(frame: FrameType | None) -> str | None:
     if frame is None:
         return None

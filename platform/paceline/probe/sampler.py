@@ -16,7 +16,7 @@ from paceline.probe import frames, stacks
 from paceline.probe.events import NewStack, Stacks, Via, clock
 from paceline.probe.shield import Shield
 from paceline.probe.spec import Spec
-from paceline.probe.stream import UNPLACED, Stream
+from paceline.probe.stream import COLLECTIVE, UNPLACED, Stream
 
 if sys.platform == "linux":
     import resource
@@ -96,7 +96,8 @@ class Sampler:
         if target is not None:
             current = stacks.of_other_threads()
             thread, phase, held_by = target
-            stack = frames.describe(current.pop(thread, ()))
+            stack = frames.describe(walk := current.pop(thread, []))
+            held_by = COLLECTIVE if frames.is_sharding(walk) else held_by
             others = bool(current) and self._sample_others(now, current)
             instead = held_by or (UNPLACED if late and not others and not self._may_hurry else None)
             self._add(now, elapsed, (((), instead, None, None) if instead else stack, phase, None))

@@ -39,6 +39,8 @@ class TinyNumbers(Instrument):
             return None
         if tensor.layout != torch.strided or tensor.is_nested or tensor.numel() < 64:
             return None
+        if tensor.untyped_storage().nbytes() == 0:  # FSDP frees it between uses
+            return None
         flat = tensor.detach().as_strided((tensor.numel(),), (1,)) if tensor.is_contiguous() else None
         flat = tensor.detach().reshape(-1) if flat is None and tensor.numel() < 1 << 22 else flat
         return None if flat is None else flat[:: len(flat) // _SAMPLE | 1]
