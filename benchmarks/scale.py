@@ -1,8 +1,11 @@
 """Does time grow linearly, and memory stay bounded, with the runs in a study and the steps in a run?
 
-    python benchmarks/scale.py [--runs 600 6000] [--steps 1000000 10000000]
+    python benchmarks/scale.py [--runs 600 6000] [--steps 1000000 10000000] [--ranks 1024] [--trials 500 5000]
 
 The studies are real. The long runs call paceline.step() in an empty loop, to get there in seconds.
+The job of many ranks is made up, with 10,000 steps each and one rank a third slower; `paceline.load` reads it.
+So are the trials of the searches, which go through the real engine and Optuna. Their figure is the driver's median
+time for each of the last hundred, less that of Optuna's sampler and of making the recordings up.
 """
 
 import subprocess
@@ -11,9 +14,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 import common
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 TINY = """
 import torch
@@ -23,6 +29,56 @@ for _ in range(20):
 """
 LONG = "import sys, paceline\nfor _ in range(int(sys.argv[1])):\n    paceline.step(samples=32, loss=1.0)\n"
 ANALYSE = "import time, paceline.commands.run_result; t = time.time(); paceline.load(); print(time.time() - t)"
+JOB = """
+import resource, time, paceline
+started, result = time.time(), paceline.load(home=".")
+print(result.straggler, time.time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+"""
+
+
+def many_ranks(count, folder):
+    from made_jobs import made_job
+    from paceline.store.study import Options
+    from support import made_study
+
+    work, slow = np.random.default_rng(0).lognormal(np.log(0.1), 0.03, (count, 10_000)), count * 2 // 3
+    work[slow] *= 4 / 3
+    made_job(made_study(folder, "run", Options()).folder / "runs" / "0001", work)
+    done = subprocess.run([sys.executable, "-c", JOB], cwd=folder, stdout=subprocess.PIPE, text=True, check=True)
+    found, seconds, peak = done.stdout.split()
+    return f"named {found} for {slow}, in {float(seconds):.0f} s and {float(peak):.0f} MB"
+
+
+def many_trials(counts, folder):
+    """Seconds for each trial, at each of these numbers."""
+    from paceline.commands.search import Search
+    from paceline.commands.tune import Tune
+    from paceline.findings.space import TunePlan
+    from paceline.settings import Range
+    from paceline.store.study import Options
+    from simulation import MadeUp, carry_on
+    from support import made_study
+
+    stamps, aside = {}, [0.0]
+
+    def uncounted(function):
+        def call(*args):
+            started = time.perf_counter()
+            try:
+                return function(*args)
+            finally:
+                aside[0] += time.perf_counter() - started
+
+        return call
+
+    def model(request):
+        stamps[request.labels.trial] = time.perf_counter() - aside[0]
+        return np.full(20, 0.01), {}
+
+    Search._propose, MadeUp._record = uncounted(Search._propose), uncounted(MadeUp._record)
+    plan = TunePlan(trials=max(counts), space={"lr": Range(0.01, 0.1, False)}, same_result=False, times=None)
+    carry_on(Tune, made_study(folder, "tune", Options(settings={"lr": 0.01}), plan), MadeUp(model, 0.001), own=("lr",))
+    return [np.median(np.diff([stamps[number] for number in range(count - 101, count)])) for count in counts]
 
 
 def watched(words, folder):
@@ -42,7 +98,16 @@ def main():
     parser = common.parser(__doc__)
     parser.add_argument("--runs", type=int, nargs="*", default=[600, 6000])
     parser.add_argument("--steps", type=int, nargs="*", default=[10**6, 10**7])
+    parser.add_argument("--ranks", type=int, nargs="*", default=[1024])
+    parser.add_argument("--trials", type=int, nargs="*", default=[500, 5000])
     options = parser.parse_args()
+    for count in options.ranks:
+        with tempfile.TemporaryDirectory() as folder:
+            print(f"{count:,} ranks: {many_ranks(count, folder)}", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        costs = many_trials(options.trials, folder) if options.trials else []
+        for count, cost in zip(options.trials, costs, strict=True):
+            print(f"trial {count:,}: {1000 * cost:.1f} ms, {cost / costs[0]:.2f}x the first figure", flush=True)
     for runs in options.runs:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "tiny.py").write_text(TINY)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jobs import made_job
+from made_jobs import made_job
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.job import job_of
 from paceline.analysis.measurement import Basis, basis_for, measure, seconds_for

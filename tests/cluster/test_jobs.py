@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from jobs import JOINED
+from made_jobs import JOINED
 from paceline.cluster.autoscaling import read_growth
 from support import PRELUDE, ROOT, SGD, alive, command, paceline, read, wait_for, write_script
 

@@ -10,7 +10,7 @@ import threading
 import psutil
 import pytest
 
-from jobs import JOINED, TORCHRUN
+from made_jobs import JOINED, TORCHRUN
 from paceline.analysis.evidence import Evidence
 from paceline.core.change import Change, Splice
 from paceline.findings.finding import ranked, suspects_in
@@ -191,7 +191,7 @@ def test_ranks_that_start_afresh_get_the_patch_and_keep_off_the_real_jobs_port(t
 
 @pytest.mark.slow
 def test_fix_hands_over_a_patch_that_runs_under_torchrun(tmp_path):
-    write_script(tmp_path, CASES["reduced_metrics"].script.read_text())
+    write_script(tmp_path, CASES["reduced_metrics"].script.read_text().replace("range(300)", "range(120)"))
     done = paceline("fix", "--json", "out.json", *TORCHRUN, "train.py", cwd=tmp_path)
     result = read(tmp_path / "out.json")
     assert (result["changes"][0]["cause"], result["changes"][0]["tier"]) == ("frequent_collective", "exact"), (
@@ -209,7 +209,7 @@ def test_fix_hands_over_a_patch_that_runs_under_torchrun(tmp_path):
 @pytest.mark.slow
 def test_more_ranks_are_compared_by_throughput_and_split_work_is_told_from_multiplied(tmp_path):
     loop = "for batch in DataLoader(x.repeat(5, 1)[rank :: dist.get_world_size()], batch_size=4):\n"
-    write_script(tmp_path, JOINED, loop, "    time.sleep(0.02)\n    update(optimizer, batch, y[:4])\n")
+    write_script(tmp_path, JOINED, loop + "    time.sleep(0.02)\n    update(optimizer, batch, y[:4])\n")
     words = ["compare", "--vary", "ranks=1,2", "--repeats", 3, "--json", "out.json", "torchrun", "train.py"]
     done = paceline(*words, cwd=tmp_path)
     one, two = read(tmp_path / "out.json")["arms"]

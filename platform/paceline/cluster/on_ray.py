@@ -146,9 +146,10 @@ class RayExecutor(Executor):
         """Tasks to place again, since a node cannot give them all its CPUs. They then ask for those that are free."""
         stuck = []
         for task, since in list(self._pending.items()):
-            if time.monotonic() - since < _PENDING_SECONDS or self._members is None:
-                continue
             placed = self._running[task]
+            workers = placed.part[1] * len(placed.nodes)  # each of which Ray may first have to start
+            if time.monotonic() - since < _PENDING_SECONDS * min(workers**2, 10) or self._members is None:
+                continue
             free = self._ray._private.state.available_resources_per_node()
             asking = self._members.agent_on(placed.nodes[0]).has_begun.remote(blocks[placed.index][0][1])
             try:

@@ -42,6 +42,7 @@ _TRAVELLING = (
     "PACELINE_GUARD",
 )
 _LEAST_SECONDS = 2.0  # for a run whose partner has used the time up: it shows whose fault that was
+_TOGETHER_SECONDS = 30
 _VERSIONS = "import importlib.metadata as m, platform; print(platform.python_version())"
 _VERSIONS += "; print(m.version('torch').split('+')[0])"
 
@@ -153,13 +154,26 @@ def cores_of_part(number: int, parts: int) -> tuple[int, ...]:
     return tuple(cpus[number * size % len(cpus) :][:size])
 
 
-def run_beside(runs: list[tuple[Request, str]], part: tuple[int, int], *others: Any) -> bytes | None:
+def _start_together(word: str, part: tuple[int, int], folder: Path) -> None:
+    """Ray can take seconds to find each a worker."""
+    (folder / f"{word}-{part[0]}").touch()
+    deadline = time.monotonic() + _TOGETHER_SECONDS
+    while len(list(folder.glob(f"{word}-*"))) < part[1] and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def run_beside(
+    runs: list[tuple[Request, str]], part: tuple[int, int], environment: dict[str, str], site: Site, agent: Any
+) -> bytes | None:
     """`run_block` on one of so many parts of the node."""
     cores = cores_of_part(*part)
+    if (word := runs[0][0].resources.together) and site.warm is not None:
+        _start_together(word, part, Path(site.warm.address).parent)
     with contextlib.ExitStack() as stack:
         stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))  # Ray uses this worker again
         os.sched_setaffinity(0, cores)
-        return run_block([(dataclasses.replace(request, cores=cores), folder) for request, folder in runs], *others)
+        confined = [(dataclasses.replace(request, cores=cores), folder) for request, folder in runs]
+        return run_block(confined, environment, site, agent)
 
 
 def run_block(runs: list[tuple[Request, str]], environment: dict[str, str], site: Site, agent: Any) -> bytes | None:

@@ -5,6 +5,7 @@ A run is then no slower, which would be the others' doing, and no faster, which 
 
 import math
 import sys
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -63,6 +64,12 @@ def _pace(folder: Path, steps: int) -> float | None:
     return float(table["seconds"][after_warm_up(table)].mean()) if recording.finished and len(table) == steps else None
 
 
+def _overlap(folders: Sequence[Path]) -> bool:
+    """Whether they trained at the same time for the most part, without which they show nothing."""
+    spans = np.array([ends[[0, -1]] for one in folders if len(ends := Recording(one).steps["end"].to_numpy())])
+    return len(spans) == len(folders) and spans[:, 1].min() - spans[:, 0].max() >= np.diff(spans).min() / 2
+
+
 def _differs(alone: Sequence[float], beside: Sequence[float]) -> float | None:
     """The ratio of their times, if it is beyond what runs alone differ by."""
     ratio, limit = float(np.median(beside) / np.median(alone)), Policy.for_times(alone).negligible_gain
@@ -99,14 +106,16 @@ class Packing:
         for _ in range(_ROUNDS):
             for side, own in zip(paces, ({}, parts), strict=True):
                 aside.mkdir(exist_ok=True)
-                one = replace(short, resources=replace(short.resources, node=node, parts=own))
+                one = replace(
+                    short, resources=replace(short.resources, node=node, parts=own, together=uuid.uuid4().hex)
+                )
                 folders = [aside / f"{number:04}" for number in range(own.get(node, 1))]
                 self._run([[(one, str(path))] for path in folders], "checking that runs can share a node")
-                side += [_pace(path, steps) for path in folders]
+                side += [_pace(path, steps) for path in folders] if _overlap(folders) else [None]
                 remove_scratch(aside)
         alone, beside = (list(filter(None, side)) for side in paces)
         if None in (*paces[0], *paces[1]):
-            self._note("Blocks run one at a time on a node, since side by side a run did not finish.")
+            self._note("Blocks run one at a time on a node, since side by side they could not be measured.")
         elif ratio := _differs(alone, beside):
             self._note(f"Blocks run one at a time on a node: side by side, a step took {ratio:.2f}x as long as alone.")
         else:

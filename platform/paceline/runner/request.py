@@ -30,6 +30,7 @@ class Resources:
     ranks: int | None = None  # that its launcher starts on each
     placement: tuple[str, ...] = ()  # its nodes by name, in the order of their ranks, if that matters
     parts: Mapping[str, int] = field(default_factory=dict)  # by node: so many such runs may go side by side there
+    together: str = ""  # those with the same word here wait for each other to start, one on each part
     memory_bytes: int | None = None  # beyond which it fails
     node: str | None = None  # by name, if it must run there
 
