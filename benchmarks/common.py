@@ -3,10 +3,14 @@
 import argparse
 import contextlib
 import importlib.util
+import os
 import sys
+import time
 from pathlib import Path
 
 import psutil
+
+from paceline.tracking.stores import OFFLINE
 
 BIN = Path(sys.executable).parent
 PACELINE = [sys.executable, "-m", "paceline"]
@@ -68,5 +72,31 @@ def tell(processes, order):
             getattr(process, order)()
 
 
+def environment(mark):
+    """By its mark, the processes of one command are known, whoever their parents are."""
+    # Freed memory is kept, or each process would settle on its own rate of page faults.
+    allocator = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
+    return os.environ | OFFLINE | allocator | {"BENCHMARK_MARK": str(mark)}
+
+
+def marked(mark):
+    return [
+        one for one in psutil.process_iter(["environ"]) if (one.info["environ"] or {}).get("BENCHMARK_MARK") == mark
+    ]
+
+
+def beside(process):
+    return [one for one in marked(process.environ()["BENCHMARK_MARK"]) if one != process]
+
+
+def cpu_seconds(processes):
+    """To the nanosecond, by the kernel's clock for each: psutil's counts whole ticks."""
+    total = 0.0
+    for process in processes:
+        with contextlib.suppress(OSError):
+            total += time.clock_gettime((~process.pid << 3) | 2)
+    return total
+
+
 def percent(interval):
-    return f"{interval.value:+.1%} (95%: {interval.low:+.1%} to {interval.high:+.1%})"
+    return f"{interval.value:+.2%} (95%: {interval.low:+.2%} to {interval.high:+.2%})"

@@ -1,10 +1,11 @@
-"""What the probe's hooks cost a step of 1 ms, against the least that such a record could cost.
+"""What `paceline run` costs a training, part by part, to a few hundredths of a percent.
 
-    python benchmarks/hook_cost.py [--seconds 30]
+    python benchmarks/hook_cost.py [--step-ms 1 10] [--seconds 400] [--alternate 60]
 
-The hooks are switched on and off every few steps inside one process, which resolves a microsecond or
-two. The check in every module's call goes on throughout: overhead.py counts that too. Then the work beside
-the training (stack and hardware samples, writing, MLflow) is measured by its CPU time.
+A one-thread training runs under `paceline run`. Over its early and its later seconds, the share of its steps in detail
+is counted, and so is the CPU time of all else: the probe's chores and its thread, the watcher, and MLflow's writer.
+That time is charged in full, as if it had no core to spare. Then the same process takes turns between no probe, a
+resting probe, and one step in detail with its switching, which gives the cost of a stamp and of detail.
 """
 
 import random
@@ -20,86 +21,111 @@ import common
 from paceline.analysis.statistics import mean_interval
 from paceline.probe import start
 
-
-def background_seconds():
-    driver = psutil.Process().parent()
-    others = [one for one in (driver, *driver.children()) if one != psutil.Process()]
-    return time.process_time() - time.thread_time() + sum(sum(one.cpu_times()[:2]) for one in others)
+clock = time.perf_counter
+EARLY_SECONDS = 15, 100  # MLflow's start-up is over by the first
 
 
-def measure(seconds):
+def sized(step, step_ms):
     import torch
-    from torch.optim import optimizer
-
-    names, stamps, clock = {}, [], time.perf_counter
-    exec(common.MLP, names)
-    torch.set_num_threads(1)
-    plain_backward = torch.autograd.backward.__wrapped__
-    tables = optimizer._global_optimizer_pre_hooks, optimizer._global_optimizer_post_hooks
-
-    def stamp(*_):
-        stamps.append(clock())
-
-    def stamped_backward(*args, **kwargs):
-        stamps.append(clock())
-        plain_backward(*args, **kwargs)
-        stamps.append(clock())
-
-    def stamped_and_read(loss, *args, **kwargs):
-        stamps.append(clock())
-        plain_backward(loss, *args, **kwargs)
-        stamps.extend((clock(), loss.item(), data[0].shape))
-
-    ways = {
-        "none": (plain_backward, {}, {}),
-        "four bare timestamps": (stamped_backward, {0: stamp}, {0: stamp}),
-        "those, loss and size": (stamped_and_read, {0: stamp}, {0: stamp}),
-        "the probe": (torch.autograd.backward, *map(dict, tables)),
-    }
-
-    def step_seconds(way, batch, target):
-        torch.autograd.backward, *hooks = ways[way]
-        for table, wanted in zip(tables, hooks, strict=True):
-            table.clear()
-            table.update(wanted)
-        stamps.clear()
-        for number in range(4):
-            if number == 2:
-                started = clock()
-            start.probe.tracker.waiting = way == "the probe"
-            names["step"](batch, target)
-        return (clock() - started) / 2
 
     rows = 256
     for _ in range(6):
-        data = torch.randn(rows, 64), torch.randint(10, (rows,))
-        rows = max(1, round(rows * 0.001 / np.median([step_seconds("none", *data) for _ in range(30)])))
-    times, until = {way: [] for way in ways}, clock() + seconds
-    while clock() < until:
-        for way in random.sample(list(ways), len(ways)):
-            times[way].append(step_seconds(way, *data))
-    plain = np.array(times.pop("none"))
-    for way, taken in times.items():
-        cost = mean_interval([np.median(part) for part in np.array_split(taken / plain - 1, 20)])
-        step_ms = 1000 * np.median(plain)
-        print(f"{way:22}{step_ms:.2f} ms step: {1000 * cost.value * step_ms:+.0f} us, {common.percent(cost)}")
+        data, times = (torch.randn(rows, 64), torch.randint(10, (rows,))), []
+        for _ in range(15):
+            started = clock()
+            step(*data)
+            times.append(clock() - started)
+        rows = max(1, round(rows * step_ms / 1000 / np.median(times)))
+    return lambda: step(*data)
 
-    used, began = background_seconds(), clock()
-    while clock() < began + seconds:
-        step_seconds("the probe", *data)
-    print(f"in the background     {(background_seconds() - used) / (clock() - began):.2%} of one core")
+
+def left_alone(step, until):
+    """The share of steps in detail, and shares of the time for the chores, the thread and the other processes."""
+    tracker, helpers, chores = start.probe.tracker, common.beside(psutil.Process()), [0.0]
+
+    def timed_chores(plain=tracker.on_step):
+        started = time.thread_time()
+        plain()
+        chores[0] += time.thread_time() - started
+
+    def used():
+        return np.array([chores[0], time.process_time() - time.thread_time(), common.cpu_seconds(helpers)])
+
+    tracker.on_step, plain = timed_chores, tracker.on_step
+    before, began, steps, detailed = used(), clock(), 0, 0
+    while clock() < until:
+        steps, detailed = steps + 1, detailed + (not tracker.resting)
+        step()
+    tracker.on_step = plain
+    return detailed / steps, (used() - before) / (clock() - began)
+
+
+def alternating(step, seconds):
+    """The plain step's time, and what a stamp and a step in detail add to it, as shares."""
+    import torch
+    from torch.optim import optimizer
+
+    tracker, rests, module = start.probe.tracker, start.probe.sampler.rests, torch.nn.Module
+    tables = optimizer._global_optimizer_pre_hooks, optimizer._global_optimizer_post_hooks
+    tracker.wake()
+    tracker.due, tracker.after_step = np.inf, lambda: rests._begin(10**9, np.inf, np.inf)
+    step()
+    hooks, call = [dict(table) for table in tables], module.__call__
+
+    def timed(way):
+        module.__call__ = call.__wrapped__ if way == "none" else call
+        for table, own in zip(tables, hooks, strict=True):
+            table.clear()
+            table.update({} if way == "none" else own)
+        step()
+        started = clock()
+        if way == "detail":
+            rests._end_after_step()
+        step()
+        return clock() - started
+
+    times, until = {way: [] for way in ("none", "stamp", "detail")}, clock() + seconds
+    while clock() < until:
+        for way in random.sample(list(times), len(times)):
+            times[way].append(timed(way))
+    plain = np.array(times.pop("none"))
+    return np.median(plain), *(
+        [np.median(part) for part in np.array_split(one / plain - 1, 20)] for one in times.values()
+    )
+
+
+def measure(step_ms, seconds, alternate):
+    names = {}
+    exec(common.MLP, names)
+    names["torch"].set_num_threads(1)
+    step, began = sized(names["step"], step_ms), clock()
+    left_alone(step, began + EARLY_SECONDS[0])
+    spans = {(a, b): left_alone(step, began + b) for a, b in (EARLY_SECONDS, (EARLY_SECONDS[1], seconds)) if b > a}
+    plain, stamp, detail = alternating(step, alternate)
+    lines = [f"A step of {1000 * plain:.2f} ms"]
+    for name, costs in (("stamped", stamp), ("in detail", detail)):
+        lines.append(f"  {name}: {1e6 * plain * np.mean(costs):+.0f} us, {common.percent(mean_interval(costs))}")
+    for (first, last), (detailed, shares) in spans.items():
+        whole = mean_interval((1 - detailed) * np.array(stamp) + detailed * np.array(detail) + shares.sum())
+        parts = f"{detailed:.2%} of steps in detail; chores {{:.3%}}, thread {{:.3%}}, other processes {{:.3%}}"
+        lines.append(f"  seconds {first:g} to {last:g}: in all {common.percent(whole)}; {parts.format(*shares)}")
+    print("\n".join(lines), flush=True)
 
 
 def main():
     parser = common.parser(__doc__)
-    parser.add_argument("--seconds", type=float, default=30)
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--step-ms", type=float, nargs="+", default=[1, 10])
+    parser.add_argument("--seconds", type=float, default=400)
+    parser.add_argument("--alternate", type=float, default=60, help="seconds")
+    options = parser.parse_args()
     if start.armed:
-        return measure(seconds)
-    with tempfile.TemporaryDirectory() as home:
-        command = [*common.PACELINE, "run", "--home", home, __file__, "--seconds", str(seconds)]
-        done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
-    sys.exit(done.stderr if done.returncode else 0)
+        return measure(options.step_ms[0], options.seconds, options.alternate)
+    for step_ms in options.step_ms:
+        with tempfile.TemporaryDirectory() as home:
+            command = [*common.PACELINE, "run", __file__, *sys.argv[1:], "--step-ms", str(step_ms)]
+            done = subprocess.run(command, cwd=home, env=common.environment(home), stderr=subprocess.PIPE, text=True)
+        if done.returncode:
+            sys.exit(done.stderr)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Does `paceline run` give each case a shape that expected.toml accepts, and call no healthy one slow?
+"""Does `paceline run` give each case an accepted shape, and a healthy one neither another nor a notice?
 
 python benchmarks/shapes.py [--repeats 3] [NAME ...]
 """
@@ -26,10 +26,11 @@ def main():
             command = [sys.executable, "-m", "paceline", "run", "--json", "result.json", case.script]
             subprocess.run(command, cwd=folder, capture_output=True, check=True)
             result = json.loads(Path(folder, "result.json").read_text())
-            healthy = result["shape"] == "steady" or result["more_work"] is not None
+            healthy = (result["shape"] == "steady" or result["more_work"] is not None) and not result["notices"]
             verdicts.append(result["shape"] in case.shape if case.shape else healthy)
+            said = "".join(f"  notice: {one['shape']} at {one['where']}" for one in result["notices"])
             mark = "ok" if verdicts[-1] else "WRONG"
-            print(f"{mark:6}{case.name:26}{result['shape']:13}{result['slowdown'] or 0:7.1f}x", flush=True)
+            print(f"{mark:6}{case.name:26}{result['shape']:13}{result['slowdown'] or 0:7.1f}x{said}", flush=True)
     print(f"{sum(verdicts)} of {len(verdicts)} right")
     sys.exit(not all(verdicts))
 

@@ -11,7 +11,8 @@ auth:
   ssh_user: ubuntu
 max_workers: 3
 
-# A study uses the nodes that are up when it starts, so each type has a fixed number.
+# A study waits for the `min_workers` of a new cluster. With a higher `max_workers`, it has more started
+# when a trial needs them, as for --nodes.
 # Give each an ImageId with Python 3.11, and with NVIDIA's driver for the GPU types.
 head_node_type: head
 available_node_types:

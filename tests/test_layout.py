@@ -20,6 +20,6 @@ def test_measuring_and_analysing_need_no_ray_mlflow_or_optuna():
     assert not loaded_by(statement) & {"ray", "mlflow", "optuna", "torch"}
 
 
-@pytest.mark.parametrize("module", ["cli", "bootstrap.launch", "commands.run"])
+@pytest.mark.parametrize("module", ["cli", "bootstrap.launch", "commands.run", "commands.attach"])
 def test_nothing_heavy_loads_before_the_script_starts(module):
     assert not loaded_by(f"import paceline.{module}") & {"numpy", "pandas", "torch", "ray", "mlflow"}

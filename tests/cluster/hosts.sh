@@ -21,6 +21,7 @@ if [ "$1" = host ]; then
     mount --bind "/run/shared/home$number" /tmp/home
     mount --bind /run/shared/passwd /etc/passwd
     mount --bind /run/shared/hosts /etc/hosts
+    mount --bind /run/shared/nsswitch.conf /etc/nsswitch.conf
     hostname "host$number"
     echo ready >"/run/shared/host$number.ready"
     until ip link show "eth$number" >/dev/null 2>&1; do sleep 0.05; done
@@ -42,6 +43,8 @@ ip link set bridge0 up
 ssh-keygen -q -t ed25519 -N "" -f "$folder/key"
 { echo "root::0:0::/tmp/home:/bin/bash"; grep -v '^root:' /etc/passwd; } >"$folder/passwd"
 printf '127.0.0.1 localhost\n10.77.0.10 host10\n10.77.0.11 host11\n10.77.0.12 host12\n' >"$folder/hosts"
+# No name server can be reached, and torch would wait ten seconds for one at each rendezvous.
+printf 'passwd: files\ngroup: files\nhosts: files\n' >"$folder/nsswitch.conf"
 for number in 10 11 12; do
     unshare --net --pid --mount --uts --fork --mount-proc bash "$0" host "$folder" "$checkout" "$environment" $number &
     until [ -e "$folder/host$number.ready" ]; do kill -0 $!; sleep 0.05; done

@@ -23,7 +23,7 @@ ray exec cluster.yaml 'cd job && paceline compare --vary node=all --set threads=
 ray exec cluster.yaml 'cd job && ray job submit -- paceline compare --home ~/jobs --vary threads=1,1 --repeats 2 \
     --json ~/job.json ~/job/train.py /tmp/home/only-here.bin'
 for name in slow_disk last_shard_text; do
-    ray exec cluster.yaml "cd job && paceline diagnose --json ../$name.json \\
+    ray exec cluster.yaml "cd job && paceline diagnose --budget 45 --json ../$name.json \\
         torchrun --nnodes $([ $name = slow_disk ] && echo 3 || echo 2) $name.py"
 done
 """

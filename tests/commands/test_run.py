@@ -165,11 +165,9 @@ def test_torchrun_ranks_are_recorded_apart(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     (recording,) = map(Recording, Study.find(tmp_path / ".paceline").usable_folders())
-    assert {rank: one.steps["samples"].tolist() for rank, one in recording.ranks().items()} == {
-        0: [8] * 30,
-        1: [16] * 30,
-    }
-    assert recording.steps["samples"].iloc[0] == 8
+    own = {rank: recording.of_rank(rank, alone=True).steps["samples"].tolist() for rank in recording.ranks}
+    assert own == {0: [8] * 30, 1: [16] * 30}
+    assert recording.steps["samples"].iloc[0] == 24
 
 
 def test_a_function_is_a_workload_and_a_setting_with_no_effect_is_named(tmp_path):

@@ -54,6 +54,7 @@ def test_a_loader_with_no_workers_is_the_top_finding_and_one_with_four_is_none(t
 def test_ranks_are_listed_and_led_by_the_one_that_waits_least(tmp_path):
     result = report(tmp_path, REAL / "job128_rank1.json.gz", REAL / "job128_rank0.json.gz")
     assert [one["rank"] for one in result["traces"]] == [0, 1] and result["rank"] == 1
+    assert 0 < result["waiting_share"] < 1 and result["straggler"] == (1 if result["waiting_share"] >= 0.15 else None)
     assert "exposed_communication" in [one["cause"] for one in result["findings"]]
 
 

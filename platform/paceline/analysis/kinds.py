@@ -3,96 +3,18 @@
 That is a first reading. Where an experiment shows whether the update needs a statement, the experiment counts.
 """
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 
+from paceline.analysis.names import CHORE, EVALUATES, FEEDS, IN_DATASET, IN_MODEL, UPDATES, WAITS, names_in
+from paceline.analysis.names import Kind as Kind
 from paceline.analysis.owners import Owners, is_backward, is_update
-from paceline.core.values import Where, Word
+from paceline.core.values import Where
 from paceline.probe.frameworks import Part
 from paceline.probe.stream import BACKWARD, COLLECTIVE, DATA, EVALUATION, FORWARD, OPTIMIZER, UNPLACED
 from paceline.recording.profile import Place, Stack
 from paceline.recording.recording import Recording
 
-
-class Kind(Word):
-    MODEL = "model"
-    DISPATCH = "dispatch"
-    INPUT = "input"
-    UPKEEP = "upkeep"
-    WAITING = "waiting"
-
-
-def _words(*words: str) -> re.Pattern[str]:
-    """Whole words of a name: `log` is in `log_metrics`, and not in `logvar` or `catalog`."""
-    return re.compile(rf"(?<![a-z])({'|'.join(words)})(?![a-z])")
-
-
-_EVALUATES = _words("eval", "evaluate", "evaluation", "validate", "validation", "valid", "val", "test", "estimate_loss")
-_CHORE = _words(
-    *(
-        "save",
-        "savefig",
-        "savez",
-        "savetxt",
-        "dumps?",
-        "checkpoint(?!_seq)",
-        "flush",
-        "fsync",
-        "write",
-        "writerows?",
-        "to_csv",
-        "print",
-    ),
-    *(
-        "log(?!_?(softmax|prob|sigmoid|det|sum|lik|norm|[0-9]))",
-        "logger",
-        "logging",
-        "plot",
-        "plt",
-        "matplotlib",
-        "deepcopy",
-    ),
-    *("add_(scalars?|histogram|images?|figure)", "tensorboard", "wandb", "mlflow", "psutil", "gc", "empty_cache"),
-    *("metrics?", "torchmetrics", "tqdm", "set_postfix", "set_description", "serialization", "on_[a-z_]+_(start|end)"),
-)
-_ARITHMETIC_LOG = re.compile(
-    r"\b(torch|np|numpy|math)\.log\w*\(|\.log_?\(\)|(?<![\w.])(utils\.checkpoint\.)?checkpoint\("
-)
-_WAITS = _words(
-    "sleep",
-    "wait",
-    "acquire",
-    "recv",
-    "barrier",
-    "all_reduce",
-    "all_gather",
-    "synchronize",
-    "urlopen",
-    "requests",
-    "subprocess",
-    "selectors",
-    "socket",
-    "queues?",
-)
-_FEEDS = _words(
-    "rand[a-z]*",
-    "sample",
-    "batch",
-    "augment",
-    "transform",
-    "envs?",
-    "gym(nasium)?",
-    "simulate",
-    "load",
-    "read",
-    "buffer",
-    "replay",
-    "rollout",
-)
-_UPDATES = re.compile(r"\.grad\b|clip_grad|lr_scheduler|\bsched\w*\.step|scaler\.|\.zero_grad\(")
-_IN_DATASET = ("__getitem__", "__getitems__", "__iter__", "__next__")
-_IN_MODEL = ("forward", "training_step", "compute_loss", "backward")
 CONVERSIONS = ("tensor", "as_tensor", "item", "tolist", "numpy", "__array__", "__float__", "__int__", "__bool__")
 
 
@@ -104,15 +26,6 @@ class Purpose:
     loading: bool = False  # inside a DataLoader or a dataset
     plain: bool = False  # its names, or a framework, say what it is for
     infers: bool = False  # a network runs without gradients, and the update needs its answer
-
-
-def _names(path: tuple[Where, ...], call: str | None) -> str:
-    """What it calls. Not its variables: `val` and `log_var` can be anything."""
-    called = [
-        name for one in path for name in re.findall(r"([\w.]+)\(", _ARITHMETIC_LOG.sub("", one.text.partition("#")[0]))
-    ]
-    text = " ".join([*called, *(one.function for one in path[1:]), (call or "").replace("utils.checkpoint", "")])
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower()
 
 
 class Purposes:
@@ -151,13 +64,13 @@ class Purposes:
         if stack.via is not None:
             kind = {Part.LOOP: Kind.DISPATCH, Part.RECOMPUTING: Kind.MODEL}.get(stack.via.part, Kind.UPKEEP)
             return Purpose(kind, path, stack.via.part == Part.EVALUATION, plain=True)
-        names, where = _names(path, stack.call), path[-1] if path else None
-        in_dataset = any(one.function in _IN_DATASET for one in stack.lines)
+        names, where = names_in(path, stack.call), path[-1] if path else None
+        in_dataset = any(one.function in IN_DATASET for one in stack.lines)
         fed = stack.phase == DATA or stack.place == Place.WORKER or in_dataset
         evaluates = stack.phase == EVALUATION or (
-            bool(_EVALUATES.search(names)) and not self._in_graph.intersection(path[:1])
+            bool(EVALUATES.search(names)) and not self._in_graph.intersection(path[:1])
         )
-        if stack.phase == EVALUATION and not (after or _EVALUATES.search(names) or _CHORE.search(names)):
+        if stack.phase == EVALUATION and not (after or EVALUATES.search(names) or CHORE.search(names)):
             # With no gradient, and before the update: a teacher or a target network in every step, or a rollout.
             return Purpose(Kind.INPUT if self._recording.evaluates_occasionally else Kind.MODEL, path, infers=True)
         # Its loading and its metrics belong to an evaluation too.
@@ -171,21 +84,21 @@ class Purposes:
         if where is None:
             unseen = stack.call == UNPLACED or stack.phase not in (FORWARD, BACKWARD, OPTIMIZER)
             return Purpose(Kind.DISPATCH if unseen else Kind.MODEL, path)
-        if _WAITS.search(_names(path[-1:], stack.call)):
-            return Purpose(Kind.WAITING, path, plain=bool(_CHORE.search(names)))
-        if where in self._in_graph or (_UPDATES.search(f"{where.text} {stack.call}") and not _CHORE.search(names)):
+        if WAITS.search(names_in(path[-1:], stack.call)):
+            return Purpose(Kind.WAITING, path, plain=bool(CHORE.search(names)))
+        if where in self._in_graph or (UPDATES.search(f"{where.text} {stack.call}") and not CHORE.search(names)):
             return Purpose(Kind.MODEL, path)
-        if _CHORE.search(names) and not (stack.phase == OPTIMIZER and len(stack.lines) == 1 and not stack.call):
+        if CHORE.search(names) and not (stack.phase == OPTIMIZER and len(stack.lines) == 1 and not stack.call):
             return Purpose(Kind.UPKEEP, path, plain=True)
         return Purpose(self._by_place(stack, path, after, names), path)
 
     def _by_place(self, stack: Stack, path: tuple[Where, ...], after: bool, names: str) -> Kind:
         where, by_torch = path[-1], (stack.call or "torch").startswith(("torch", "transformers.models"))
-        in_model = stack.phase in (FORWARD, BACKWARD, OPTIMIZER) or any(one.function in _IN_MODEL for one in path)
+        in_model = stack.phase in (FORWARD, BACKWARD, OPTIMIZER) or any(one.function in IN_MODEL for one in path)
         if in_model or not (self._recording.has_module or after):
             if by_torch and (not self._inspected or where in self._arithmetic or stack.phase != FORWARD):
                 return Kind.MODEL
-            return Kind.INPUT if _FEEDS.search(names) or not by_torch else Kind.DISPATCH
+            return Kind.INPUT if FEEDS.search(names) or not by_torch else Kind.DISPATCH
         if after and not self._has_optimizer and by_torch:
             return Kind.MODEL  # the update is written by hand
-        return Kind.UPKEEP if after and not _FEEDS.search(names) else Kind.INPUT
+        return Kind.UPKEEP if after and not FEEDS.search(names) else Kind.INPUT

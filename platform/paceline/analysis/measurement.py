@@ -132,7 +132,10 @@ def measure(recording: Recording, *, with_bound: bool = False) -> Measurement | 
     first = int((steps["round"] == 0).sum())
     starts = np.unique(np.linspace(0, first, min(first, _POINTS), endpoint=False).astype(int))
     sizes = np.diff(starts, append=first)
-    times, losses = (np.add.reduceat(one[:first], starts) / sizes for one in (seconds, steps["loss"].to_numpy()))
+    latest = np.maximum.accumulate(np.where(steps["detailed"], np.arange(len(steps)), 0))  # with a loss
+    times, losses = (
+        np.add.reduceat(one[:first], starts) / sizes for one in (seconds, steps["loss"].to_numpy()[latest])
+    )
     kept, hardware = steps[timed], recording.hardware
     peaks = [*(one.rss_bytes for one in ended), hardware["rss_bytes"].max() if "rss_bytes" in hardware else None]
     fades = verdict.worsens and not verdict.more_work

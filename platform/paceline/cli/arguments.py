@@ -16,7 +16,7 @@ ON_A_WORKLOAD = {
     "tune": "search for settings that keep it fast to the end",
     "compare": "is A really faster than B, and if not, why not?",
 }
-_FLAGS = ("--help", "--markdown", "--same-result")
+_FLAGS = ("--help", "--markdown", "--quiet", "--same-result")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,6 +43,10 @@ def _add_shared(parser: argparse.ArgumentParser, name: str) -> None:
 
 
 def _add_own(parsers: dict[str, argparse.ArgumentParser]) -> None:
+    parsers["run"].add_argument("--quiet", action="store_true", help="give no notice while it trains")
+    add = parsers["attach"].add_argument
+    add("--seconds", metavar="N", type=float, help="how long to look (7)")
+    add("pid", metavar="PID", type=int, nargs="?", help="any of its processes; without one, yours are listed")
     add = parsers["retrain"].add_argument
     add("--times", metavar="N", type=int, default=20, help="retrainings (20)")
     add("--repeats", metavar="N", type=int, help="runs of the one-process sequence (3, or 1 if it takes over a minute)")
@@ -96,7 +100,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, purpose: str, **more: Any) -> argparse.ArgumentParser:
         one = parsers[name] = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False, **more)
-        if name not in ("init", "gpu-check"):
+        if name not in ("init", "gpu-check", "attach"):
             one.add_argument("--home", metavar="DIR", help="where studies and stores are kept (./.paceline)")
         if name not in ("init", "gpu-check", "ui"):
             one.add_argument("--json", metavar="FILE", help="also write the result there")
@@ -105,6 +109,8 @@ def _parser() -> argparse.ArgumentParser:
 
     for name, purpose in ON_A_WORKLOAD.items():
         _add_shared(command(name, purpose, usage=f"paceline {name} [OPTIONS] (SCRIPT | -m MODULE) [ARGS...]"), name)
+    command("attach", "look at a training that is already running, and leave it as it is")
+    command("status", "list the running and the latest studies")
     for name, purpose in (
         ("resume", "finish an interrupted study"),
         ("ui", "open MLflow, or the Optuna dashboard, on this home's store"),

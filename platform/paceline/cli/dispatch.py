@@ -9,19 +9,25 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
 import paceline
 from paceline.cli import arguments
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.files import check_writable
 from paceline.core.redaction import redact
+from paceline.core.saying import say
 
 if TYPE_CHECKING:
     from paceline.report.result import Result
-    from paceline.report.traces import TraceReport
 
-_READ_HERE = ("command", "json", "markdown", "set", "settings", "impose", "python", "module")
+_READ_HERE = ("command", "json", "markdown", "set", "settings", "impose", "python", "module", "quiet")
+
+
+class _Answer(Protocol):
+    def to_markdown(self) -> str: ...
+
+    def save_json(self, path: str) -> None: ...
 
 
 def _study(given: argparse.Namespace) -> Result:
@@ -48,12 +54,17 @@ def _study(given: argparse.Namespace) -> Result:
 
         sys.stdout.flush()
         options |= {"settings": chosen, "quiet": given.markdown}
-        run_in_place(workloads[0], functools.partial(_deliver, given), options)  # type: ignore[arg-type]
+        run_in_place(workloads[0], functools.partial(_deliver, given), options, notices=not given.quiet)  # type: ignore[arg-type]
     command = getattr(paceline, given.command)
-    return command(workloads if given.scripts else workloads[0], settings=chosen, quiet=given.markdown, **options)  # type: ignore[no-any-return]
+    return command(  # type: ignore[no-any-return]
+        workloads if given.scripts else workloads[0],
+        settings=chosen,
+        quiet=given.markdown or getattr(given, "quiet", False),
+        **options,
+    )
 
 
-def _result(given: argparse.Namespace) -> Result | TraceReport:
+def _result(given: argparse.Namespace) -> _Answer:
     if given.command == "report":
         from paceline.commands import load, traces
 
@@ -61,13 +72,19 @@ def _result(given: argparse.Namespace) -> Result | TraceReport:
         if traces.are_traces(given.names, given.home):
             return traces.report(given.names, given.home, out)
         return load.report(next(iter(given.names), None), given.home, out)
+    if given.command in ("attach", "status"):
+        asked = (given.pid, given.seconds) if given.command == "attach" else (given.home,)
+        answer: _Answer = getattr(importlib.import_module(f"paceline.commands.{given.command}"), given.command)(*asked)
+        if not given.markdown:
+            say(str(answer), sys.stdout)
+        return answer
     if given.command == "resume":
         options = {name: getattr(given, name) for name in ("home", "address", "budget", "trials", "storage")}
         return paceline.resume(given.study, quiet=given.markdown, **options)
     return _study(given)
 
 
-def _deliver(given: argparse.Namespace, result: Result | TraceReport) -> None:
+def _deliver(given: argparse.Namespace, result: _Answer) -> None:
     if given.markdown:
         print(result.to_markdown(), file=sys.stderr if given.command == "run" else sys.stdout, flush=True)
     if given.json:
@@ -89,7 +106,7 @@ def _dispatch(words: list[str]) -> int:
     try:
         result = _result(given)
     except KeyboardInterrupt:
-        if given.json:
+        if given.json and given.command not in ("attach", "status"):
             print(f"paceline: {given.json} was not written. Give --json to `resume` or `report`.", file=sys.stderr)
         raise
     _deliver(given, result)

@@ -7,6 +7,7 @@ import traceback
 from typing import TextIO
 
 from paceline.core.errors import PacelineError
+from paceline.core.saying import say
 from paceline.engine import conclusion
 from paceline.engine.command import Command
 from paceline.recording.info import Status
@@ -54,7 +55,7 @@ def report(name: str | os.PathLike[str] | None, home: str | None, out: TextIO | 
     result = _analyse(study)
     if study.in_progress() or not os.access(study.folder, os.W_OK):
         if out is not None:
-            conclusion.say(str(result), out)
+            say(str(result), out)
         return result
     study.tidy()
     ended = [

@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Unpack
 
@@ -34,11 +35,13 @@ from paceline.tracking.writer import Writer
 from paceline.workload.prepare import WorkloadLike, prepare
 
 if TYPE_CHECKING:
+    from paceline.commands.notifying import Notifier
     from paceline.report.result import Result
 
 # A training shorter than this is never disturbed; MLflow hears of it when it has ended.
 _QUIET_SECONDS = 10.0
-_UPDATE_SECONDS = 20.0
+# An update takes a quarter of a second of a core, so they grow rarer, up to this.
+_UPDATE_SECONDS, _SETTLED_UPDATE_SECONDS = 20.0, 300.0
 _OTHER_NODES_SECONDS = 15
 _LEAST_ROOM_BYTES = 256 << 10  # for the first steps
 # With these the home is wrongly typed. With any other error it is out of order, which stops no training.
@@ -46,13 +49,20 @@ _MISTYPED = (None, errno.ENOTDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class _Background(foreground.SideWork):
-    """Does Paceline's own start-up while the script imports torch, then updates MLflow now and then."""
+    """Does Paceline's own start-up while the script imports torch, then gives notices and updates MLflow."""
 
-    def __init__(self, study: Study) -> None:
-        self._study = study
-        self._next_update = _QUIET_SECONDS
+    def __init__(self, study: Study, run_file: RunFile, *, quiet: bool) -> None:
+        self._study, self._run_file, self._quiet = study, run_file, quiet
+        self._notifier: Notifier | None = None
+        self._next_update = self._quiet_until = _QUIET_SECONDS
         self.writer: Writer | None = None
-        self.imports = threading.Thread(target=importlib.import_module, args=["paceline.commands.load"], daemon=True)
+        self.imports = threading.Thread(target=self._import, daemon=True)
+
+    def _import(self) -> None:
+        importlib.import_module("paceline.commands.load")
+        from paceline.commands.notifying import Notifier  # heavy
+
+        self._notifier = Notifier(self._study, self._run_file.folder, quiet=self._quiet)
 
     def start(self) -> list[int]:
         self.imports.start()
@@ -61,13 +71,20 @@ class _Background(foreground.SideWork):
 
     def training_for(self, seconds: float) -> None:
         assert self.writer is not None
-        if seconds < _QUIET_SECONDS:
+        try:
+            if self._notifier is not None and self._notifier.check():
+                self._next_update = self._quiet_until = 0.0
+        except Exception as error:  # the hardware is still to be sampled
+            self._notifier = None
+            if not isinstance(error, (OSError, PacelineError)):  # a lost home has its own note
+                self._run_file.info = replace(self._run_file.info, trouble=f"Notices stopped early ({error!r}).")
+        if seconds < self._quiet_until:
             self.writer.pause()
             return
         self.writer.resume()
         if seconds >= self._next_update and self.writer.wait(0):
             self.writer.request()
-            self._next_update = seconds + min(max(_UPDATE_SECONDS, seconds / 20), 120)
+            self._next_update = seconds + min(max(_UPDATE_SECONDS, 2 * seconds), _SETTLED_UPDATE_SECONDS)
 
 
 def run(workload: WorkloadLike, **options: Unpack[shared.Shared]) -> Result:
@@ -84,14 +101,16 @@ def run(workload: WorkloadLike, **options: Unpack[shared.Shared]) -> Result:
     if _is_a_further_node(run_file):
         foreground.run_as_child(request, run_file, foreground.SideWork())
         return importlib.import_module("paceline.commands.load").load(study.folder)  # type: ignore[no-any-return]
-    background = _Background(study)
+    background = _Background(study, run_file, quiet=checked.quiet)
     with study.driven(insist=False):
         with neighbours.beside(request):
             foreground.run_as_child(request, run_file, background)
         return _conclude(study, run_file, background, checked.quiet)
 
 
-def run_in_place(workload: WorkloadLike, deliver: Callable[[Result], None], options: shared.Shared) -> NoReturn:
+def run_in_place(
+    workload: WorkloadLike, deliver: Callable[[Result], None], options: shared.Shared, *, notices: bool
+) -> NoReturn:
     """`run` for the command line. This process becomes the training, and its watcher calls `deliver`."""
     request, checked = _request(workload, options)
     try:
@@ -104,7 +123,7 @@ def run_in_place(workload: WorkloadLike, deliver: Callable[[Result], None], opti
     report_command = hints.on_study("report", study)
 
     def watcher(training: foreground.Training) -> None:
-        background = _Background(study)
+        background = _Background(study, run_file, quiet=not notices)
         try:
             if _is_a_further_node(run_file):
                 foreground.watch(training, run_file, foreground.SideWork())

@@ -18,4 +18,4 @@ class Run(Command):
             raise PacelineError(f"{self.study.folder} holds no recording. Run the script again.")
         suspects = suspects_in(evidence := Evidence(recording))
         outcome = self.outcome_with_findings(evidence, suspects, on_real_run(self.study, recording, suspects))
-        return replace(outcome, exit_code=recording.info.exit_code)
+        return replace(outcome, exit_code=recording.info.exit_code, notices=self.study.notices())

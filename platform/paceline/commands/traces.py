@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from paceline.analysis.trace.evidence import TraceEvidence
-from paceline.engine.conclusion import say
+from paceline.core.saying import say
 from paceline.recording import trace_files
 from paceline.report import hints
 from paceline.report.traces import TraceReport, summed_up

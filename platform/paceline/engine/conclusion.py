@@ -3,12 +3,12 @@
 import contextlib
 import importlib.util
 import math
-import sys
 from pathlib import Path
 from typing import TextIO
 
 from paceline.core import files, serial
 from paceline.core.redaction import redact
+from paceline.core.saying import say
 from paceline.engine import parsing
 from paceline.recording.info import Status
 from paceline.report import hints
@@ -22,13 +22,6 @@ from paceline.tracking import stores
 from paceline.tracking.writer import Writer
 
 _INTERRUPTED_SECONDS = 5
-
-
-def say(text: str, stream: TextIO | None = None) -> None:
-    stream = stream or sys.stderr
-    encoding = stream.encoding or "utf-8"
-    with contextlib.suppress(OSError):  # a closed pipe or terminal must not cost the recording
-        print(text.encode(encoding, "replace").decode(encoding), file=stream, flush=True)
 
 
 def conclude(study: Study, outcome: Outcome, writer: Writer, out: TextIO | None, status: Status) -> Result:

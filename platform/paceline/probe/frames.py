@@ -10,6 +10,7 @@ from types import FrameType, ModuleType
 
 from paceline.core.values import Where
 from paceline.probe import frameworks, source
+from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER
 
 Place = tuple[str, int, str]  # file, line, function
 # The user's frames, outermost first; the library call under them; the innermost frame; a known function and its module.
@@ -22,6 +23,15 @@ _INSTALLED = ("site-packages", "dist-packages", "torchinductor_")
 _DEEPEST = 12
 # Frames that every call passes through say nothing about what was called.
 _PLUMBING = {"_call_impl", "_wrapped_call_impl", "inner", "wrapper", "wrapped", "decorate_context", "_use_grad"}
+_PHASE_OF = {
+    ("torch/autograd/__init__.py", "backward"): BACKWARD,
+    ("torch/autograd/graph.py", "_engine_run_backward"): BACKWARD,
+    ("torch/optim/optimizer.py", "wrapper"): OPTIMIZER,
+    ("torch/utils/data/dataloader.py", "__next__"): DATA,
+    ("torch/utils/data/dataloader.py", "__iter__"): DATA,
+    ("torch/utils/data/_utils/fetch.py", "fetch"): DATA,
+    ("torch/nn/modules/module.py", "_call_impl"): FORWARD,
+}
 
 owners: dict[str, int] = {}
 
@@ -69,6 +79,16 @@ def describe(walk: Iterable[tuple[FrameType, int]]) -> Stack:
                     via = known, module
             in_engine |= code.co_name == "_engine_run_backward"
     return tuple(reversed(user)), _name(call), _name(leaf), via
+
+
+def phase_of(calls: Iterable[tuple[str, str]]) -> int | None:
+    """By the files and functions of a stack, innermost first, for where no hook has seen the phase begin."""
+    found = None
+    for file, function in calls:
+        phase = _PHASE_OF.get(("torch/" + file.replace(os.sep, "/").rpartition("/torch/")[2], function))
+        if phase is not None and (found is None or (found == FORWARD and phase != OPTIMIZER)):
+            found = phase  # a module can be a transform of the data, or be called again by the backward pass
+    return found
 
 
 def is_sharding(walk: Iterable[tuple[FrameType, int]]) -> bool:

@@ -4,21 +4,24 @@ import functools
 import sys
 import types
 import weakref
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.optim import optimizer as optimizers
 from torch.utils.data import DataLoader, dataloader, default_collate
 from torch.utils.data._utils import fetch
 
 from paceline.core.patching import uncompiled, wrap
 from paceline.probe import frames
+from paceline.probe.resting import Switch
 from paceline.probe.shield import Shield
-from paceline.probe.stream import FORWARD
+from paceline.probe.stream import FORWARD, OTHER
 from paceline.probe.tracker import NAN, Feed, Tracker
 from paceline.probe.unseen import first_shape
 
-_compiling = torch.compiler.is_dynamo_compiling
+_compiling, _grad_enabled = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
+_NOTHING = None.__init__  # type: ignore[misc]  # takes any arguments, and runs no Python
 
 
 class Hooked(Protocol):
@@ -34,17 +37,26 @@ class Hooked(Protocol):
     def serve_batch(self, fetching: bool) -> None: ...
 
 
-def install(probe: Hooked, *, bare: bool = False) -> None:
+def install(probe: Hooked, *, bare: bool = False) -> Callable[[Any], list[Switch]]:
+    """Returns what a rest takes off, given the hook that stamps its steps."""
     for method in (Tracker.begin_call, Tracker.add_input, Tracker.begin_backward, Tracker.end_backward):
         uncompiled(method)
+    in_every_step = [
+        *((module, "_engine_run_backward") for module in (torch.autograd, torch.autograd.graph)),
+        *((dataloader._BaseDataLoaderIter, name) for name in ("__next__", "_next_index")),
+        (torch.autocast, "__init__"),
+    ]
+    plain = [vars(owner)[name] for owner, name in in_every_step]
     _watch_backward(probe)
-    _watch_optimizers(probe)
+    before, after = _watch_optimizers(probe)
     _watch_scaler(probe)
     probe.tracker.sees_calls = not bare
     if not bare:
         _watch_modules(probe)
         _watch_loaders(probe)
         _watch_autocast(probe)
+    wrapped = [(owner, name, vars(owner)[name], one) for (owner, name), one in zip(in_every_step, plain, strict=True)]
+    return lambda stamp: [*wrapped, (*before, _NOTHING), (*after, stamp)]
 
 
 def _watch_modules(probe: Hooked) -> None:
@@ -53,12 +65,16 @@ def _watch_modules(probe: Hooked) -> None:
     end, again = probe.shield(tracker.end_evaluation), probe.shield(tracker.add_input)
 
     # Global module hooks would take every module off torch's fast path, and a wrapper would add a
-    # frame to each call. This stands in for torch's own three-line dispatcher instead.
+    # frame to each call. This stands in for torch's own three-line dispatcher instead. It stays during a rest, as
+    # cheap as that: each change to the class would make Python forget what it has cached on every kind of module.
     @wrap(torch.nn.Module, "__call__")
     def _(original: Any) -> Any:
         def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             run = self._compiled_call_impl or self._call_impl
-            if _compiling():
+            if tracker.passing or _compiling():
+                return run(*args, **kwargs)
+            if tracker.resting and (_grad_enabled(), self.training) == tracker.opening:
+                tracker.passing = True
                 return run(*args, **kwargs)
             if not tracker.waiting:
                 if id(self) == tracker.model_id and tracker.phase == FORWARD:
@@ -144,7 +160,8 @@ def _is_a_pass(args: Any, kwargs: Any) -> bool:
     return bool(kwargs.get("accumulate_grad") or not creates_graph or torch._C._are_functorch_transforms_active())
 
 
-def _watch_optimizers(probe: Hooked) -> None:
+def _watch_optimizers(probe: Hooked) -> list[tuple[Any, int, Any]]:
+    """Returns the table, the key and the function of both hooks."""
     tracker = probe.tracker
 
     # Dynamo cannot trace sys._getframe, so it runs torch's hook loop eagerly and compiles the rest.
@@ -162,8 +179,8 @@ def _watch_optimizers(probe: Hooked) -> None:
         except Exception as error:
             probe.shield.absorb(error)
 
-    register_optimizer_step_pre_hook(before)
-    register_optimizer_step_post_hook(after)
+    first = optimizers.register_optimizer_step_pre_hook(before)
+    last = optimizers.register_optimizer_step_post_hook(after)
 
     @probe.shield
     def note(optimizer: Any) -> None:
@@ -178,15 +195,21 @@ def _watch_optimizers(probe: Hooked) -> None:
 
         return init
 
+    return [(first.hooks_dict_ref(), first.id, before), (last.hooks_dict_ref(), last.id, after)]
+
 
 def _watch_scaler(probe: Hooked) -> None:
     tracker = probe.tracker
-    end = probe.shield(tracker.end_update)
+
+    @probe.shield
+    def skip(optimizer: Any) -> None:
+        tracker.wake(OTHER)
+        tracker.end_update(optimizer, None)
 
     @wrap(torch.amp.GradScaler, "scale")
     def _(original: Any) -> Any:
         def scale(self: Any, outputs: Any) -> Any:
-            if not _compiling() and self.is_enabled():
+            if not (_compiling() or tracker.resting) and self.is_enabled():
                 tracker.unscaled = outputs
             return original(self, outputs)
 
@@ -195,9 +218,10 @@ def _watch_scaler(probe: Hooked) -> None:
     @wrap(torch.amp.GradScaler, "step")
     def _(original: Any) -> Any:
         def step(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            rows = None if _compiling() else tracker.row_count
             result = original(self, optimizer, *args, **kwargs)
-            if not _compiling() and tracker.passes:  # an overflow made the scaler skip the update
-                end(optimizer, None)
+            if rows is not None and rows == tracker.row_count and (tracker.passes or tracker.resting):
+                skip(optimizer)  # as the scaler did, after an overflow
             return result
 
         return step
@@ -226,6 +250,7 @@ def _watch_autocast(probe: Hooked) -> None:
 def _watch_loaders(probe: Hooked) -> None:
     tracker = probe.tracker
     begin, end = probe.shield(tracker.begin_fetch), probe.shield(tracker.end_fetch)
+    begin_epoch = probe.shield(tracker.begin_epoch)
 
     feeds: weakref.WeakKeyDictionary[Any, Feed] = weakref.WeakKeyDictionary()
 
@@ -284,7 +309,7 @@ def _watch_loaders(probe: Hooked) -> None:
     @wrap(DataLoader, "__iter__")
     def _(original: Any) -> Any:
         def iterate(self: Any) -> Any:
-            if not begin():
+            if not begin_epoch():
                 return original(self)
             try:
                 return original(self)

@@ -10,20 +10,23 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from paceline.probe import frames, stacks
 from paceline.probe.events import NewStack, Stacks, Via, clock
 from paceline.probe.shield import Shield
 from paceline.probe.spec import Spec
-from paceline.probe.stream import COLLECTIVE, UNPLACED, Stream
+from paceline.probe.stream import COLLECTIVE, FORWARD, UNPLACED, Stream
 
+if TYPE_CHECKING:
+    from paceline.probe.resting import Rests
 if sys.platform == "linux":
     import resource
 
-_INSPECTED_HERTZ, _EARLY_HERTZ, _SETTLED_HERTZ = 200, 40, 8
-# A run that has lasted this long has samples to spare, and each one holds the training up a little.
-SETTLED_SECONDS = 10.0
+_INSPECTED_HERTZ, _EARLY_HERTZ, _TRIAL_HERTZ, _SETTLED_HERTZ = 200, 40, 8, 2.5
+# The rate falls after so long: the run has samples to spare, and each one holds the training up a little.
+_EARLY_SECONDS, _EARLY_TRIAL_SECONDS = 3.0, 8.0
+_LONGEST_NAP_SECONDS = 0.5
 FLUSH_SECONDS = 0.4
 # Sampling backs off so that deep stacks or many threads never cost more than this share of the time.
 # A sample can cost 0.3 ms, and an inspected trial may be over in a second, so that gets more.
@@ -34,15 +37,19 @@ _MOST_STACKS = 10_000
 # A sample that waited this long for the GIL may have left the line that was running when it was due.
 _LATE_SECONDS = 0.0005
 _start_thread, _sleep = _thread.start_new_thread, time.sleep
-# Gives the thread to sample, its phase and what holds it up; or None while nothing is to be sampled.
-Target = Callable[[], tuple[int, int, str | None] | None]
+# Gives the thread to sample, its phase if that is followed, and what holds it up; or None for no sample.
+Target = Callable[[], tuple[int, int | None, str | None] | None]
 
 
 class Sampler:
     def __init__(self, stream: Stream, spec: Spec, target: Target) -> None:
         self._stream, self._target = stream, target
-        early = _SETTLED_HERTZ if spec.bare else _EARLY_HERTZ
-        self._hertz = (_INSPECTED_HERTZ,) * 2 if spec.inspect else (early, _SETTLED_HERTZ)
+        usual = _TRIAL_HERTZ if spec.bare else _EARLY_HERTZ, _TRIAL_HERTZ if spec.trial else _SETTLED_HERTZ
+        self._hertz = (_INSPECTED_HERTZ,) * 2 if spec.inspect else usual
+        self._early = _EARLY_TRIAL_SECONDS if spec.trial else _EARLY_SECONDS
+        self._began = clock()
+        self.rests: Rests | None = None
+        self._phases: dict[Any, int] = {}  # of the lines that were sampled in steps with detail
         self._duty = _INSPECTED_DUTY if spec.inspect else _DUTY
         self._may_hurry = spec.trial  # a real training keeps its own switch interval
         self._ids: dict[Any, int] = {}
@@ -55,6 +62,10 @@ class Sampler:
     def start(self, shield: Shield) -> None:
         # Not threading.Thread: the script's own thread counts and joins stay as they were.
         _start_thread(shield(self._loop), (shield(self._sample, "stacks"),))
+
+    def hurry(self) -> None:
+        """The pace has changed, so take the next samples as quickly as the first."""
+        self._began, self._early = clock(), _EARLY_SECONDS / 2
 
     def stop(self) -> None:
         self._stopped = True
@@ -69,10 +80,11 @@ class Sampler:
 
     def _loop(self, sample: Callable[[float, float, bool], None]) -> None:
         jitter = random.Random(0)  # so that samples cannot lock on to one part of a regular step
-        began = flushed = clock()
+        flushed = clock()
         pause, held_up, costs = 1 / self._hertz[0], False, [0.0] * 5
         while not self._stopped:
-            nap = pause * (jitter.uniform(0.5, 1.5) - 0.5 * held_up)
+            spread = min(0.5, _LONGEST_NAP_SECONDS / pause - 1)
+            nap = pause * (jitter.uniform(1 - spread, 1 + spread) - 0.5 * held_up)
             waits, due = _waits(), clock() + nap
             _sleep(nap)
             now, started = clock(), time.thread_time()
@@ -83,11 +95,14 @@ class Sampler:
             # pause on either side of it, it would take that much from its neighbours in every step.
             held_up = now - due > pause / 2
             sample(now, pause * (1 - 0.5 * held_up) + max(0.0, now - due), late)
-            settled = now - began > SETTLED_SECONDS
+            hertz = max(self._hertz[0] * (self._early / max(now - self._began, self._early)) ** 2, self._hertz[1])
             # By the median: a sample that loses the GIL to a long call burns time in asking for it back.
             costs = [*costs[1:], time.thread_time() - started]
-            pause = min(max(1 / self._hertz[settled], sorted(costs)[2] / self._duty), FLUSH_SECONDS)
-            if now - flushed >= FLUSH_SECONDS * (1.6 if settled else 1) and not self._stopped:
+            pause = max(1 / hertz, min(sorted(costs)[2] / self._duty, FLUSH_SECONDS))
+            if (
+                now - flushed >= (_LONGEST_NAP_SECONDS if hertz < self._hertz[0] else FLUSH_SECONDS)
+                and not self._stopped
+            ):
                 flushed = now
                 self.flush()
 
@@ -97,12 +112,24 @@ class Sampler:
             current = stacks.of_other_threads()
             thread, phase, held_by = target
             stack = frames.describe(walk := current.pop(thread, []))
+            if self.rests is not None:
+                phase = self._phase(now, phase, stack, walk, self.rests)
             held_by = COLLECTIVE if frames.is_sharding(walk) else held_by
             others = bool(current) and self._sample_others(now, current)
             instead = held_by or (UNPLACED if late and not others and not self._may_hurry else None)
             self._add(now, elapsed, (((), instead, None, None) if instead else stack, phase, None))
             if self._may_hurry:
                 _set_promptness(alone=not others)
+
+    def _phase(self, now: float, known: int | None, stack: frames.Stack, walk: stacks.Walk, rests: "Rests") -> int:
+        if known is not None:
+            if len(self._phases) < _MOST_STACKS:
+                self._phases[stack[:2]] = known
+            return known
+        phase = frames.phase_of((frame.f_code.co_filename, frame.f_code.co_name) for frame, _ in walk)
+        if phase in (None, FORWARD):  # those can also be evaluation, or lie after the backward pass
+            phase = self._phases.get(stack[:2], phase)
+        return rests.seen_in(phase, now)
 
     def _sample_others(self, now: float, current: dict[int, stacks.Walk]) -> bool:
         """Weigh the script's other threads by the CPU time they used, so that idle ones vanish.

@@ -24,7 +24,8 @@ from paceline.probe.gauges import Gauges
 from paceline.probe.inspector import Inspector
 from paceline.probe.plugins import Instrument, Override
 from paceline.probe.profiling import Profiling
-from paceline.probe.sampler import SETTLED_SECONDS, Sampler, Target
+from paceline.probe.resting import Rests
+from paceline.probe.sampler import Sampler, Target
 from paceline.probe.spec import Spec
 from paceline.probe.start import STOPPED_FILE, Enough
 from paceline.probe.stream import DATA, Stream
@@ -32,6 +33,8 @@ from paceline.probe.toggling import ToggleTests
 from paceline.probe.tracker import Tracker
 
 _CHORE_SECONDS, _INSPECTED_CHORE_SECONDS = 0.5, 0.1
+# Later they come after a tenth of the time so far, up to this.
+_SETTLED_CHORE_SECONDS = 10.0
 _GPU_CLOCK = "GPU clock"
 T = TypeVar("T", bound=Instrument)
 
@@ -85,7 +88,7 @@ class Probe:
         chosen = [(one, value) for one, value in chosen if one.acts_on(value)]
         for setting, value in chosen:
             setting.shielded(setting.apply_under_hooks)(value)
-        hooks.install(self, bare=self.spec.bare)
+        self._switches = hooks.install(self, bare=self.spec.bare)
         for name, instrument in instruments.items():
             if not self.spec.bare or instrument.read_at_limit is not Instrument.read_at_limit:
                 one = self._instruments[name] = instrument(self)
@@ -108,6 +111,8 @@ class Probe:
         return clock() - self._began
 
     def close(self) -> None:
+        self.tracker.after_step = None
+        self.shield(self.tracker.wake)()
         if self.tracker.row_count or self.stream.in_worker:
             self.shield(self._last_chores)()
         if self.sampler is not None:
@@ -144,6 +149,7 @@ class Probe:
         multiprocessing.util.Finalize(None, self.close, exitpriority=0)
 
     def _after_fork(self) -> None:
+        self.tracker.wake()
         self.inspector.end()
         self.stream.reset()
         self.tracker.reset()
@@ -167,7 +173,6 @@ class Probe:
     def _introduce(self) -> None:
         self._introduced = self.training = True
         self._began = clock()
-        tracker = self.tracker
         if process := self.shield(facts.of_process, "versions")(self.spec):
             self.stream.emit(process)
         if self.spec.seconds is not None:
@@ -182,10 +187,25 @@ class Probe:
             self._toggling = ToggleTests(self.stream, idle, self.spec.toggles)
         self._profiling = Profiling(self.stream, self.spec.trace) if self.spec.trace else None
         unsampled = self.spec.bare or self._profiling is not None
-        self._start_sampler(
-            lambda: None if self.busy or unsampled else (tracker.thread, tracker.phase, tracker.held_by)
-        )
+        self._start_sampler(lambda: None if self.busy or unsampled else self._target())
         self.stream.flush()  # tells the runner that training has begun
+
+    def _target(self) -> tuple[int, int | None, str | None]:
+        tracker = self.tracker
+        return tracker.thread, None if tracker.resting else tracker.phase, tracker.held_by
+
+    def _allow_rests(self) -> None:
+        assert self.sampler is not None
+        rests = self.sampler.rests = Rests(self.tracker, self.sampler.hurry)
+        rests.switch(self._switches(rests.stamp))
+        self.tracker.wake = rests.wake
+        self.tracker.after_step = self.shield(lambda: rests.consider() if self._may_rest() else None)
+
+    def _may_rest(self) -> bool:
+        """Compiled code would notice each change of a hook. The others have steps that no one update marks."""
+        tracker = self.tracker
+        unmarked = tracker.manual or tracker.nested or tracker.passes or tracker.optimizer() is None
+        return tracker.after_step is not None and not (self.compiles or unmarked)
 
     def _between_steps(self) -> None:
         self.inspector.end()
@@ -194,6 +214,8 @@ class Probe:
             for action in self.at_first_step:
                 action()
             self._introduce()
+            if not (self.spec.trial or self.in_job):
+                self._allow_rests()
         now = clock()
         chores, late, inspect = (
             now >= self._next_chores,
@@ -233,7 +255,8 @@ class Probe:
 
     def _chore_seconds(self) -> float:
         # On a GPU, events and losses pile up until they are collected.
-        return _CHORE_SECONDS * (4 if self.gpu is None and self.training_seconds() > SETTLED_SECONDS else 1)
+        piles_up = self.gpu is not None and not (self._may_rest() and self.tracker.due)
+        return min(max(self.training_seconds() / 10, _CHORE_SECONDS), 1 if piles_up else _SETTLED_CHORE_SECONDS)
 
     def stop(self, reason: Limit) -> None:
         self._stops += 1

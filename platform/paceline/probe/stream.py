@@ -23,6 +23,8 @@ COLLECTIVE = "<collective>"
 
 # What ended a row: a backward pass, an optimizer update, or paceline.step().
 PASS, UPDATE, MANUAL = range(3)
+# The `loader` of a row whose time is known, but not its phases.
+STAMPED = -1
 # More backward passes than this before one update are steps of their own, not accumulation.
 LONGEST_ACCUMULATION = 1024
 ROW_FIELDS = (

@@ -36,6 +36,7 @@ from paceline.probe.stream import (
     PASS,
     SAMPLES,
     SOURCE,
+    STAMPED,
     UPDATE,
     Stream,
 )
@@ -65,6 +66,7 @@ class Tracker:
         # Is given the next loss, once.
         self.loss_watcher: Callable[[Any], None] | None = None
         self.sees_calls = True  # of modules
+        self.wake: Callable[..., None] = lambda phase=None: None
         self.reset()
 
     def reset(self) -> None:
@@ -82,6 +84,11 @@ class Tracker:
         # The next module call is a top-level one.
         self.waiting = True
         self.manual = self.adding_hooks = False
+        # See `resting.py`. `passing`: it rests, and this step has begun as the last one in detail did.
+        self.resting = self.passing = self.nested = self.partial = False
+        self.opening: tuple[bool, bool] | None = None
+        self.opened_at = -1
+        self.after_step: Callable[[], None] | None = None
         self.held_by: str | None = None  # what the step is waiting for, where no line of its own is to blame
 
         self.feed = self.training_feed = Feed()
@@ -105,7 +112,15 @@ class Tracker:
     def halt(self) -> None:
         """Record nothing more. The hooks go on calling, so that they need not ask first."""
         self._keep, self.due = lambda row: None, math.inf
-        self.mark_device = self.loss_watcher = None
+        self.mark_device = self.loss_watcher = self.after_step = None
+        self.wake()
+
+    def resume(self, phase: int | None) -> None:
+        """After a rest that ends within a step; with a phase, if a part of that step has gone by unseen."""
+        if phase is not None:
+            self.phase, self.partial = phase, True
+        if self.mark_device is not None:
+            self.mark_device(-1)
 
     def enter(self, phase: int) -> None:
         now = clock()
@@ -122,8 +137,13 @@ class Tracker:
         if self.mark_device is not None:
             self.mark_device(None)
 
+    def begin_epoch(self) -> bool:
+        if self.resting and get_ident() == self.thread:
+            self.wake()
+        return self.begin_fetch()
+
     def begin_fetch(self) -> bool:
-        if self.phase in (DATA, BACKWARD, EVALUATION) or get_ident() != self.thread:
+        if self.resting or self.phase in (DATA, BACKWARD, EVALUATION) or get_ident() != self.thread:
             return False
         self.enter(DATA)
         self.waiting = False
@@ -143,6 +163,10 @@ class Tracker:
         """Note a top-level module call. True if it is an evaluation, which needs `end_evaluation`."""
         if get_ident() != self.thread or _is_tracing():  # a tracer would record even a look at the weights
             return False
+        if self.resting:
+            self.wake()
+        if self.opened_at != self.steps:
+            self.opening, self.opened_at = (_grad_enabled(), module.training), self.steps
         self.waiting = False
         known = module is self.model()
         if not _grad_enabled() or (known and self.model_trains and not module.training):
@@ -195,8 +219,8 @@ class Tracker:
         self.held = None
 
     def begin_backward(self) -> bool:
-        if self.phase == BACKWARD:
-            return False  # re-entrant checkpointing
+        if self.phase == BACKWARD or self.resting:
+            return False  # the first is re-entrant checkpointing
         self.thread = get_ident()
         if self.waiting and self.sees_calls:
             # No module was called: plain tensor code, whose start cannot be seen.
@@ -243,6 +267,7 @@ class Tracker:
         self.waiting = True
 
     def note_optimizer(self, optimizer: Any) -> None:
+        self.wake()
         self.born[optimizer] = self.steps
         self.passes = 0
 
@@ -251,6 +276,7 @@ class Tracker:
             outer = frame.f_back
             while outer is not None:
                 if id(outer) == self.update_frame and outer.f_code is frame.f_code:
+                    self.nested = True
                     return  # super().step(), or a wrapper's inner optimizer
                 outer = outer.f_back
         self.update_frame = id(frame)
@@ -258,7 +284,7 @@ class Tracker:
         self.enter(OPTIMIZER)
 
     def end_update(self, optimizer: Any, frame: FrameType | None) -> None:
-        if frame is not None and id(frame) != self.update_frame:
+        if frame is not None and id(frame) != self.update_frame and not (self.partial and not self.update_frame):
             return
         self.update_frame = self.passes = 0
         ends_step = optimizer is self.optimizer() or self._switch_optimizer(optimizer)
@@ -287,6 +313,7 @@ class Tracker:
     def manual_step(self, samples: float | None, loss: Any) -> None:
         self.thread = get_ident()
         if not self.manual:
+            self.wake()
             self.manual = True
             self.steps = 0
         self.row[SAMPLES] = NAN if samples is None else float(samples)
@@ -312,6 +339,8 @@ class Tracker:
         now, row = clock(), self.row
         row[self.phase] += now - self.mark
         row[SOURCE], row[KIND], row[END] = source, kind, now
+        if self.partial:
+            row[LOADER], self.partial = STAMPED, False
         self._keep(row)
         if self.mark_device is not None:
             self.mark_device(self.phase, self.row_count)
@@ -330,3 +359,5 @@ class Tracker:
             if self.mark_device is not None:
                 self.mark_device(None)
             self.mark = clock()
+        elif self.after_step is not None:  # never after the chores, which prepare a look at the next step
+            self.after_step()

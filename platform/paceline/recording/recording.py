@@ -48,9 +48,10 @@ from paceline.recording.timeline import Timeline
 E = TypeVar("E", bound=Event)
 # Above this share of a core, Paceline's own work may have slowed the steps beside it.
 _OVERLAP_CORES = 0.07
+_WHOLE = rows.Since()
 _LONG_STALL = 1000  # times the usual step
 _OURS = re.compile(r"paceline[/\\](core|sandbox|probe|settings|bootstrap)|\"<string>\", line 1 in <module>")
-_PUBLIC_MARKS = {"training": "training", "round": "retraining", "overlapped": "overlapped"}
+_PUBLIC_MARKS = {"training": "training", "round": "retraining", "overlapped": "overlapped", "detailed": "detailed"}
 
 
 def _read_events(path: Path) -> dict[str, list[serial.Json]]:
@@ -83,9 +84,11 @@ def public_steps(steps: pd.DataFrame, info: RunInfo, first: int = 0) -> pd.DataF
 
 
 class Recording:
-    def __init__(self, folder: Path, process: Path | None = None, *, alone: bool = False) -> None:
+    def __init__(
+        self, folder: Path, process: Path | None = None, *, alone: bool = False, since: rows.Since = _WHOLE
+    ) -> None:
         """A rank's samples and inputs are scaled up to those of its whole job, unless it is read `alone`."""
-        self.folder, self._alone = folder, alone
+        self.folder, self._alone, self._since = folder, alone, since
         self.info = files.read_json(folder / "run.json", RunInfo)
         self.long_stalls: list[float] = []  # in seconds; counted only where the steps are sampled
         self._process = process or layout.main_process(folder)
@@ -198,7 +201,7 @@ class Recording:
 
     def of_rank(self, rank: int, *, alone: bool = False) -> Recording:
         same = self.ranks[rank] == self._process and alone == self._alone
-        return self if same else Recording(self.folder, self.ranks[rank], alone=alone)
+        return self if same else Recording(self.folder, self.ranks[rank], alone=alone, since=self._since)
 
     def events_of_all_ranks(self, kind: type[E]) -> list[E]:
         """With those of their loader workers."""
@@ -223,7 +226,7 @@ class Recording:
         sources = {event.serial: event for event in self.events(Source)}
         begun = [event.time for event in self.events(Round) if event.number]
         last, count = (-1, -1), 0
-        for steps in rows.pieces(self._process, sources, self.events(Losses)):
+        for steps in rows.pieces(self._process, sources, self.events(Losses), self._since):
             ends, own = steps["end"].to_numpy(), steps["training"].to_numpy()
             rounds = np.searchsorted(begun, ends)
             new = (np.diff(own, prepend=last[0]) != 0) | (np.diff(rounds, prepend=last[1]) != 0)
@@ -250,7 +253,7 @@ class Recording:
     @cached_property
     def steps(self) -> pd.DataFrame:
         """Indexed by their numbers. Of a very long run, a sample of stretches."""
-        one_in = math.ceil(rows.count_rows(self._process) / rows.MOST_ROWS)
+        one_in = math.ceil((rows.count_rows(self._process) - self._since.row) / rows.MOST_ROWS)
         if one_in <= 1:
             return next(self._pieces())
         kept = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,13 @@ MOST_ROWS = 2_100_000
 _PIECE_ROWS = 700_000
 _STRETCH_STEPS = 1000
 WORK = ("samples", "elements")
+
+
+class Since(NamedTuple):
+    """A step, and the row with which it begins."""
+
+    row: int = 0
+    step: int = 0
 
 
 def count_rows(process: Path | None) -> int:
@@ -63,10 +71,12 @@ def _device_rows(process: Path | None, first: int, count: int) -> Rows | None:
     return device
 
 
-def pieces(process: Path | None, sources: Mapping[int, Source], losses: Sequence[Losses]) -> Iterator[pd.DataFrame]:
+def pieces(
+    process: Path | None, sources: Mapping[int, Source], losses: Sequence[Losses], since: Since
+) -> Iterator[pd.DataFrame]:
     """The steps in order, indexed by their numbers. There is always one piece, and for most runs only one."""
-    size = MOST_ROWS if count_rows(process) <= MOST_ROWS else _PIECE_ROWS
-    first = number = training = 0
+    size = MOST_ROWS if count_rows(process) - since.row <= MOST_ROWS else _PIECE_ROWS
+    (first, number), training = since, 0
     while True:
         rows = read_rows(process, first, size)
         for event in losses:

@@ -16,9 +16,11 @@ from paceline.probe.stream import (
     PASS,
     PHASES,
     ROW_FIELDS,
+    STAMPED,
     UPDATE,
     WAIT_FIELDS,
 )
+from paceline.recording.filling import filled
 
 ROW_TYPE = np.dtype([(name, "<" + code) for name, code in ROW_FIELDS])
 DEVICE_TYPE = np.dtype([(name, "<" + code) for name, code in DEVICE_FIELDS])
@@ -69,7 +71,7 @@ def assemble(rows: Rows, sources: Mapping[int, Source]) -> pd.DataFrame:
     for phase in ("data", "forward", "backward", "optimizer"):
         if not phases[phase].any():
             phases[phase][:] = np.nan
-    return pd.DataFrame(
+    steps = pd.DataFrame(
         {
             "end": rows["end"][ends],
             "seconds": seconds,
@@ -79,12 +81,14 @@ def assemble(rows: Rows, sources: Mapping[int, Source]) -> pd.DataFrame:
             "elements": known("elements", leading)[0],
             "loss": np.where(np.isnan(given), summed / count, given),
             "updates": total(rows["kind"] == UPDATE),
+            "detailed": total(rows["loader"] == STAMPED) == 0,
             "training": training,
             "source": rows["source"][ends],
             "rows": ends + 1,
         },
         copy=False,
     )
+    return steps if steps["detailed"].all() else filled(steps)
 
 
 def _boundaries(rows: Rows, sources: Mapping[int, Source]) -> tuple[Indices, Indices]:
@@ -121,7 +125,7 @@ def _stands_alone(kind: NDArray[Any]) -> NDArray[np.bool_]:
     if len(counts) == 1:
         return passes
     # Passes after the last update are an unfinished accumulation, unless there are too many for that.
-    usual = np.median(counts[:-1])
+    usual = np.median(counts[:-1][counts[:-1] > 0]) if counts[:-1].any() else 0  # a stamped step shows no passes
     alone[-1] |= counts[-1] > max(2 * usual, 8)
     alone[:-1] |= (counts[:-1] > max(8 * usual, 64)) & (len(counts) > 3)
     result: NDArray[np.bool_] = passes & alone[stretch]

@@ -13,7 +13,8 @@ from paceline.core.values import Where
 from paceline.probe.frameworks import Part
 from paceline.probe.stream import COLLECTIVE, UNPLACED
 from paceline.recording.profile import Place
-from paceline.report.words import counted, cut, printable, table
+from paceline.report.plain import aligned
+from paceline.report.words import counted, cut, printable
 
 _MOST_ROWS, _LEAST_SHARE = 8, 0.03
 _PLACES = {Place.WORKER: "in a loader worker", Place.THREAD: "in another thread"}
@@ -71,13 +72,6 @@ def rows(account: Account, width: int = 200, detail: Callable[[Row], str] = deta
             [ms(share * account.step_ms), f"{share:.0%}", "", "", f"the other {counted(len(rest), 'row')}", ""]
         )
     return found
-
-
-def aligned(cells: list[list[str]]) -> list[str]:
-    for column in (0, 1):
-        width = max((len(row[column]) for row in cells), default=0)
-        cells = [[cell.rjust(width) if at == column else cell for at, cell in enumerate(row)] for row in cells]
-    return ["  " + line for line in table(cells)]
 
 
 def lines(account: Account) -> list[str]:

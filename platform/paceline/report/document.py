@@ -1,10 +1,5 @@
 """The JSON result. Fields may be added, never renamed; what was not measured is null."""
 
-import json
-import math
-import os
-from pathlib import Path
-
 import numpy as np
 
 from paceline.analysis.account import Account, Row
@@ -12,18 +7,15 @@ from paceline.analysis.differences import Moved
 from paceline.analysis.gpu import gpu_use
 from paceline.analysis.profile import LineTime
 from paceline.core import serial
-from paceline.core.errors import UsageError
 from paceline.core.serial import Json
-from paceline.core.values import Where
 from paceline.findings.arm import Arm
 from paceline.findings.finding import Finding
 from paceline.findings.fixing import Tested
 from paceline.findings.trials import Trial
 from paceline.report import accounting, diagnosing, fixing, gpu, terminal
 from paceline.report.outcome import Outcome
+from paceline.report.plain import SCHEMA, place, rounded
 from paceline.report.tuning import reason_for
-
-SCHEMA = 1
 
 
 def _some(value: object, *names: str) -> Json:
@@ -72,7 +64,7 @@ def build(outcome: Outcome, study: str) -> Json:
         "notes": outcome.notes,
     }
     if outcome.command == "run":
-        document |= _some(outcome, "exit_code")
+        document |= _some(outcome, "exit_code", "notices")
     if outcome.command in ("run", "diagnose", "fix"):
         job = outcome.job
         document |= {"ranks": job.ranks if job else [], "straggler": job and job.straggler and job.straggler.rank}
@@ -103,26 +95,6 @@ def build(outcome: Outcome, study: str) -> Json:
         document |= {"shape": arm.shape, "slowdown": arm.slowdown, "restarts": outcome.restarts}
         document["onset_step"] = verdict.onset_step if arm.shape and arm.shape.changes else None
     return rounded(document)
-
-
-def rounded(document: Json) -> Json:
-    return json.loads(serial.dumps(document), parse_float=_rounded, parse_constant=_rounded)  # type: ignore[no-any-return]
-
-
-def _rounded(text: str) -> float | None:
-    return float(f"{float(text):.6g}") if math.isfinite(float(text)) else None
-
-
-def place(line: Where | None) -> Json | None:
-    return _some(line, "file", "line", "text") if line else None
-
-
-def save(document: Json, path: str | os.PathLike[str], way_out: str) -> None:
-    try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"Cannot write {os.fspath(path)}: {error.strerror}. {way_out}") from None
 
 
 def _row(row: Row) -> Json:

@@ -20,7 +20,7 @@ from paceline.findings.retraining import Restart
 from paceline.findings.space import SearchPlan
 from paceline.findings.trials import Trial
 from paceline.recording.recording import Recording
-from paceline.store.study import RunCounts
+from paceline.store.study import Notice, RunCounts
 from paceline.workload.program import Description
 from paceline.workload.splicing import Diff
 
@@ -87,4 +87,5 @@ class Outcome:
     notes: Sequence[str] = ()
     tune_with: str | None = None  # the command that would tune it
     exit_code: int | None = None
+    notices: Sequence[Notice] = ()
     check: Check | None = None  # of --fail-if-slower

@@ -10,7 +10,7 @@ import pandas as pd
 
 from paceline.core.serial import Json
 from paceline.recording.recording import Recording
-from paceline.report import document, markdown, page, terminal
+from paceline.report import document, markdown, page, plain, terminal
 from paceline.report.outcome import Outcome
 from paceline.store.study import Study
 
@@ -100,4 +100,4 @@ class Result:
         return json.loads(json.dumps(self._document))  # type: ignore[no-any-return]
 
     def save_json(self, path: str | os.PathLike[str]) -> None:
-        document.save(self._document, path, f"The result is in {self.folder}/result.json.")
+        plain.save(self._document, path, f"The result is in {self.folder}/result.json.")

@@ -13,7 +13,7 @@ from paceline.core.policy import POLICY
 from paceline.core.serial import Json
 from paceline.core.units import ms, number
 from paceline.findings.in_traces import TraceFinding, findings_in
-from paceline.report import accounting, document, gpu, lanes, markdown, page, terminal
+from paceline.report import accounting, document, gpu, lanes, markdown, page, plain, terminal
 from paceline.report.words import counted, listed, phase_name, printable, table
 
 _SCHEDULE = "schedule=torch.profiler.schedule(wait=5, warmup=2, active=5), and call the profiler's step() in the loop"
@@ -156,7 +156,7 @@ class TraceReport:
     def __str__(self) -> str:
         lead, cells = self._account()
         lines = [*self._headline(), *(["", *table(self._table())] if self._table() else [])]
-        lines += ["", lead, "", *accounting.aligned(cells)]
+        lines += ["", lead, "", *plain.aligned(cells)]
         for one in self.lead.findings:
             lines += terminal.finding_lines(one.status, one.suspicion, _ceiling(one), one.suspicion.fix)
         return printable("\n".join([*lines, "", *(line for one in self._notes() for line in terminal.wrapped(one))]))
@@ -187,15 +187,15 @@ class TraceReport:
         )
 
     def to_dict(self) -> Json:
-        return document.rounded(
-            {"schema": document.SCHEMA, "command": "report", "verdict": self._headline()[0]}
+        return plain.rounded(
+            {"schema": plain.SCHEMA, "command": "report", "verdict": self._headline()[0]}
             | _document(self.lead)
             | {"straggler": self.straggler, "waiting_share": self._late_share()}
             | {"notes": self._notes(), "traces": list(map(_document, self._all))}
         )
 
     def save_json(self, path: str) -> None:
-        document.save(self.to_dict(), path, "Give --json another file.")
+        plain.save(self.to_dict(), path, "Give --json another file.")
 
 
 def _ceiling(finding: TraceFinding) -> str:
@@ -204,7 +204,7 @@ def _ceiling(finding: TraceFinding) -> str:
 
 def _document(one: Read) -> Json:
     def row(own: TraceRow) -> Json:
-        place = document.place(own.where)
+        place = plain.place(own.where)
         return {"where": place, "ms": own.ms, "share": own.share, "detail": _detail(own, one), "kind": own.kind}
 
     return {
@@ -221,7 +221,7 @@ def _document(one: Read) -> Json:
             {
                 "cause": own.cause,
                 "status": own.status,
-                "where": document.place(own.suspicion.where),
+                "where": plain.place(own.suspicion.where),
                 "evidence": own.suspicion.summary,
                 "fix": own.suspicion.fix,
                 "lost_share": own.suspicion.share,

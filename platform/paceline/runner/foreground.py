@@ -24,8 +24,9 @@ from paceline.runner.run_file import RunFile
 from paceline.workload.program import Kind
 
 _START_POLL_SECONDS = 0.02
-_SETTLED_SECONDS = 10  # from then on it samples less often
-_LIVENESS_SECONDS = 0.3
+# The pause between samples grows with the time so far, since a sample costs as much as all else in a second.
+_PAUSE_SHARE, _LONGEST_PAUSE_SECONDS = 0.05, 5.0
+_LIVENESS_SECONDS = 1.0
 _REQUESTS_TO_STOP = (-signal.SIGINT, -signal.SIGTERM, -1, 128 + signal.SIGINT, 128 + signal.SIGTERM)
 
 
@@ -178,8 +179,9 @@ def _sample(training: Training, run_file: RunFile, side_work: SideWork) -> None:
         if began is None and any(folder.glob("process-*")):
             began = clock()
             due = 0.0  # so that no sample spans both Paceline's start-up and the first steps
-        if began is not None:
-            side_work.training_for(clock() - began)
         if clock() >= due:
             sampler.sample()
-            due = clock() + sampler.pause * (1 if began is None or clock() - began < _SETTLED_SECONDS else 1.6)
+            age = 0.0 if began is None else clock() - began
+            due = clock() + max(sampler.pause, min(_PAUSE_SHARE * age, _LONGEST_PAUSE_SECONDS))
+        if began is not None:
+            side_work.training_for(clock() - began)

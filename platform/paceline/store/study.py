@@ -80,6 +80,17 @@ class RunCounts:
     failed: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class Notice:
+    """What `run` said while the training was going."""
+
+    shape: str  # or "stuck"
+    step: int
+    cause: str | None
+    where: str | None
+    text: str
+
+
 @dataclass(frozen=True)
 class _Decisions:
     decisions: serial.Json
@@ -159,13 +170,19 @@ class Study:
         for folder in [] if name is None else [studies / name, Path(name)]:
             if os.path.isfile(folder / "study.json"):
                 return cls(folder.resolve())
-        known = sorted(studies.glob("*/study.json"), key=lambda path: path.stat().st_mtime)
+        known = cls.folders_in(home)
         if not known:
             raise UsageError(f"No study in {os.fspath(home)}. Start one with `paceline run SCRIPT`, or give --home.")
         if name is not None:
-            latest = ", ".join(path.parent.name for path in known[-8:])
+            latest = ", ".join(folder.name for folder in reversed(known[:8]))
             raise UsageError(f"No study named {os.fspath(name)} in {os.fspath(home)}. The latest are: {latest}.")
-        return cls(known[-1].parent)
+        return cls(known[0])
+
+    @staticmethod
+    def folders_in(home: str | os.PathLike[str]) -> list[Path]:
+        """The latest first."""
+        known = sorted(_studies_in(home).glob("*/study.json"), key=lambda path: -path.stat().st_mtime)
+        return [path.parent for path in known]
 
     @contextlib.contextmanager
     def driven(self, *, insist: bool = True) -> Iterator[None]:
@@ -223,6 +240,12 @@ class Study:
         """Store a choice that depends on the clock or the cluster, so that a resumed study can make it alike."""
         files.write_json(self.folder / "decisions.json", _Decisions(self._decisions() | {key: value}))
         return value
+
+    def notices(self) -> list[Notice]:
+        return self.decided("notices", list[Notice]) or []
+
+    def add_notice(self, notice: Notice) -> None:
+        self.decide("notices", [*self.notices(), notice])
 
     def in_progress(self) -> bool:
         try:

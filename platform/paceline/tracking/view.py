@@ -74,6 +74,7 @@ class View:
         self._ids: dict[str, str] = {}
         self._sent: set[str] = set()
         self._followers: dict[str, Follower] = {}
+        self._notices = 0
         self._artifact_error: Exception | None = None
         token = None
         while True:
@@ -118,10 +119,19 @@ class View:
         for folder in self._study.run_folders():
             if folder.name not in self._sent:
                 self._sync_run(folder, over=result is not None)
+        self._send_notices()
         if result is not None and "" not in self._sent:
             self._conclude(files.read_json(self._study.folder / "result.json", Json))
             if self._artifact_error is not None:
                 raise OSError(f"it has the metrics, but refused the artifacts: {self._artifact_error}")
+
+    def _send_notices(self) -> None:
+        notices = self._study.notices()
+        if len(notices) > self._notices and "" not in self._sent:
+            parts = {f"notice.{key}": value for key, value in serial.fields_of(notices[-1]).items() if key != "text"}
+            for name in self._ids:
+                self._log(name, tags={"notice": "\n".join(one.text for one in notices), **parts})
+            self._notices = len(notices)
 
     def _upload(self, name: str, paths: list[Path]) -> None:
         """Artifacts often go to another service than the metrics, and its failure must not hold those up."""

@@ -36,6 +36,7 @@ class Compiler(Instrument):
         self._site = frames.caller() or self._site
         self.probe.stream.emit(UsesCompile())
         self.probe.compiles = True
+        self.probe.tracker.wake()
 
     def _listen(self, dynamo: Any) -> None:
         self._dynamo = dynamo

@@ -1,0 +1,25 @@
+"""`attach`: a look at a training that is already running. It imports nothing heavy, which would slow that training."""
+
+import os
+import shlex
+import sys
+
+from paceline.core.errors import UsageError
+from paceline.findings.from_outside import sighted
+from paceline.report.attached import Attached, Candidates
+from paceline.runner import looking, running
+
+_USUAL_SECONDS, _LIMITS = 7.0, (1, 3600)
+
+
+def attach(pid: int | None, seconds: float | None) -> Attached | Candidates:
+    if sys.platform != "linux":
+        raise UsageError("`attach` needs Linux. Elsewhere, start the training with `paceline run`.")
+    if seconds is not None and not _LIMITS[0] <= seconds <= _LIMITS[1]:
+        raise UsageError(f"--seconds must be from {_LIMITS[0]} to {_LIMITS[1]:,}, not {seconds:g}.")
+    if pid is None:
+        return Candidates(running.candidates())
+    top = running.top_of(pid)
+    started = running.how_started(top)
+    again = shlex.join([os.path.abspath(sys.executable), "-m", "paceline", "attach", str(pid)])
+    return Attached(sighted(looking.look(top, seconds or _USUAL_SECONDS, again)), started)

@@ -1,0 +1,12 @@
+"""Print for the user, whatever the terminal can show."""
+
+import contextlib
+import sys
+from typing import TextIO
+
+
+def say(text: str, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stderr
+    encoding = stream.encoding or "utf-8"
+    with contextlib.suppress(OSError):  # a closed pipe or terminal must not cost the recording
+        print(text.encode(encoding, "replace").decode(encoding), file=stream, flush=True)

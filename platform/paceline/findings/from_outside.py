@@ -1,0 +1,85 @@
+"""What a look from outside suggests. Nothing is tested there, so nothing is proven."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from paceline.analysis import outside
+from paceline.analysis.names import Kind
+from paceline.analysis.outside import Doing, Share, Trainer
+from paceline.recording.glimpse import Glimpse
+
+# A statement that the samples came back to less often may be a passing phase, such as one save or one evaluation.
+_RECURRING = 4
+_WAITING_CORES, _STOLEN_CORES = 0.3, 0.15
+_PAGING_FAULTS = 100  # a second
+_HOT_OR_BRAKED = 0x8 | 0x20 | 0x40 | 0x80  # NVML's reasons for a lower clock, other than idling and the power cap
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lead:
+    cause: str
+    row: Share | None = None
+    rank: int | None = None
+    located: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sighting:
+    glimpse: Glimpse
+    ranks: Sequence[Trainer]
+    shown: Trainer | None  # the one that the account is of
+    straggler: Trainer | None
+    leads: Sequence[Lead]
+
+    @property
+    def cores(self) -> float | None:
+        """That it may use."""
+        return min(filter(None, map(self.glimpse.hardware.get, ("allowed_cpus", "quota_cores"))), default=None)
+
+    @property
+    def busy_threads(self) -> int:
+        return sum(one.busy_threads for one in self.glimpse.processes)
+
+
+def _cause_of(row: Share) -> str:
+    if row.doing in (Doing.LOADING, Doing.AWAITING_WORKERS, Doing.IN_WORKER):
+        return "data_loading"
+    by_kind = {Kind.UPKEEP: "side_work", Kind.WAITING: "blocking_call", Kind.DISPATCH: "tiny_operations"}
+    return by_kind.get(row.kind, "costly_line")
+
+
+def _in_the_machine(seen: Sighting) -> list[Lead]:
+    def level(name: str) -> float:
+        return seen.glimpse.hardware.get(name) or 0.0
+
+    starved = level("run_queue_cores") + level("throttled_cores") >= _WAITING_CORES
+    pools = max((one.busy_threads for one in seen.glimpse.processes), default=0) > 1
+    too_many = pools and seen.cores is not None and seen.busy_threads > seen.cores
+    reasons = [int(level(name)) for name in seen.glimpse.hardware if name.endswith("throttle_reasons")]
+    signs = {
+        "thread_oversubscription": starved and too_many,
+        "cpu_contention": (starved and not too_many) or level("steal_cores") >= _STOLEN_CORES,
+        "memory_pressure": level("swap_bytes") > 0 and level("major_faults_per_s") >= _PAGING_FAULTS,
+        "gpu_throttling": any(one & _HOT_OR_BRAKED for one in reasons),
+    }
+    return [Lead(cause=cause) for cause, shows in signs.items() if shows]
+
+
+def sighted(glimpse: Glimpse) -> Sighting:
+    ranks = outside.trainers_in(glimpse, on_gpu=any(one.on_gpu for one in glimpse.processes))
+    straggler = outside.straggler_among(ranks) if ranks else None
+    shown = straggler or next(iter(ranks), None)
+    seen = Sighting(glimpse=glimpse, ranks=ranks, shown=shown, straggler=straggler, leads=())
+    machine, rank = _in_the_machine(seen), straggler.rank if straggler else None
+    # Threads that fight for cores stretch whichever lines use them.
+    crowded = any(one.cause == "thread_oversubscription" for one in machine)
+    stopped = any(one.stopped for one in glimpse.processes)
+    leads = [
+        Lead(
+            cause=_cause_of(row), row=row, rank=rank, located=shown.trains and row.visits >= _RECURRING and not crowded
+        )
+        for row in (outside.costly(shown) if shown and not stopped else ())
+        if shown
+    ]
+    leads = leads or ([Lead(cause="straggler", rank=rank)] if straggler else [])
+    return replace(seen, leads=[*leads, *machine])

@@ -1,0 +1,146 @@
+"""Whether a training that is still running has turned slow. A wrong alarm costs more trust than a late one."""
+
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.analysis.evidence import Evidence
+from paceline.analysis.shape import Shape
+from paceline.core.policy import POLICY
+from paceline.core.values import Where
+from paceline.findings.finding import Finding, ranked, suspects_in
+from paceline.probe.events import Stacks
+from paceline.probe.stream import EVALUATION
+from paceline.recording.layout import main_process
+from paceline.recording.recording import Recording
+from paceline.recording.rows import Since, read_rows
+from paceline.recording.steps import assemble
+
+_WINDOW_SECONDS, _WINDOW_STEPS = 0.25, 3  # at least
+_RECENT_WINDOWS, _MOST_WINDOWS = 100, 4096
+# With no line to show for it, a slowdown has to be this large and this long. A busy machine makes lesser ones.
+_UNPLACED_SLOWDOWN, _UNPLACED_SECONDS = 3.0, 5.0
+_FEWEST_STALLS = 5
+# A step is stuck if it has taken this long, and so many times as long as any before it.
+_STUCK_SECONDS, _STUCK_FACTOR = 30.0, 10.0
+
+
+@dataclass(frozen=True)
+class Slowed:
+    evidence: Evidence
+    finding: Finding | None
+
+
+@dataclass(frozen=True)
+class Stuck:
+    step: int
+    seconds: float
+    where: Where | None
+
+
+class _Window(NamedTuple):
+    since: Since
+    mean: float
+    seconds: float
+    stalls: int
+    stalled_seconds: float
+
+
+class Pace:
+    """Reads only the rows that are new, to tell when the recording is worth judging, and from where on."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._process: Path | None = None
+        self._read = Since()
+        self._means: list[float] = []
+        self._recent: deque[_Window] = deque(maxlen=_RECENT_WINDOWS)
+        self._longest = 0.0
+        self._last_end: float | None = None
+
+    @property
+    def rows(self) -> int:
+        return self._read.row
+
+    def _take_in(self) -> None:
+        self._process = self._process or main_process(self._folder)
+        new = read_rows(self._process, self._read.row)
+        if not len(new):
+            return
+        self._last_end = float(new["end"][-1])
+        if self._last_end - new["end"][0] < _WINDOW_SECONDS or len(steps := assemble(new, {})[:-1]) < _WINDOW_STEPS:
+            return  # the last may be unfinished
+        whole, evaluation = (steps[name].to_numpy()[not self._means :] for name in ("seconds", "evaluation"))
+        seconds = whole - evaluation * ((evaluation > 0).mean() <= 0.5)
+        stalls = seconds[seconds > POLICY.stall * np.median(seconds)]
+        self._recent.append(_Window(self._read, seconds.mean(), seconds.sum(), len(stalls), stalls.sum()))
+        self._means = [*self._means[:: 1 + (len(self._means) > _MOST_WINDOWS)], float(seconds.mean())]
+        self._longest = max(self._longest, float(whole.max()))
+        self._read = Since(self._read.row + int(steps["rows"].iloc[-1]), self._read.step + len(steps))
+
+    def worsening(self) -> tuple[float, Since]:
+        """How far it is towards a slowdown, where 1 is enough; and the steps that would show that."""
+        self._take_in()
+        if not self._recent:
+            return 0.0, Since()
+        _, means, seconds, stalls, stalled = zip(*self._recent, strict=True)
+        # One long pause, or the window that holds it, is no slowdown.
+        recurring = sum(stalls) >= 3 and sum(map(bool, stalled)) > 1
+        by_stalls = recurring * sum(sorted(stalled)[:-1]) / (sum(seconds) - max(stalled)) / POLICY.costly_share
+        latest = means[-1] * (1 - (stalls[-1] < 3) * stalled[-1] / seconds[-1])
+        lately, ever = (latest / np.quantile(one, 0.1) / POLICY.beyond_noise for one in (means, self._means))
+        return max(by_stalls, lately, ever), self._recent[0].since if max(by_stalls, lately) >= 1 else Since()
+
+    def is_stuck(self, now: float) -> bool:
+        patience = max(_STUCK_SECONDS, _STUCK_FACTOR * self._longest)
+        return bool(self._means) and self._last_end is not None and now - self._last_end > patience
+
+    @property
+    def latest(self) -> Since:
+        return self._recent[-1].since
+
+
+def slowed(recording: Recording) -> Slowed | None:
+    evidence = Evidence(recording)
+    verdict = evidence.verdict
+    if not verdict.changes or verdict.more_work:
+        return None
+    if (
+        verdict.shape == Shape.SPIKES
+        and verdict.slow.sum() < _FEWEST_STALLS
+        and verdict.seconds[verdict.slow].min() < 1
+    ):
+        return None
+    lines = {
+        one.where for one in evidence.culprits(evidence.changed_lines if verdict.worsens else evidence.stall_lines[0])
+    }
+    about_it = [
+        one
+        for one in ranked(suspects_in(evidence))
+        if not one.suspicion.constant
+        and one.suspicion.where is not None
+        and (one.suspicion.grows or one.suspicion.explains or lines & {one.suspicion.where, *one.suspicion.lines})
+    ]
+    # A machine that is busy for a moment stretches whichever line computes most.
+    own = [one for one in about_it if not (one.is_general and evidence.waits_more_when_slow)]
+    since = verdict.judged & (verdict.numbers >= (verdict.onset_step or 0))
+    lasting = verdict.seconds[since if verdict.worsens else verdict.slow].sum() >= _UNPLACED_SECONDS
+    if own or (lasting and (verdict.slowdown or 0) >= _UNPLACED_SLOWDOWN):
+        return Slowed(evidence, next(iter(own), None))
+    return None
+
+
+def stuck(recording: Recording, now: float) -> Stuck | None:
+    """None if it is evaluating, or moving from line to line: then the training may simply be over."""
+    if recording.steps.empty:
+        return None
+    since, events = float(recording.steps["end"].iloc[-1]), recording.events(Stacks)
+    known = {new.id: new for event in events for new in event.new}
+    samples = [pair for event in events for pair in zip(event.samples[::3], event.samples[2::3], strict=False)]
+    seen = [known[int(n)] for at, n in samples if at > since + 1 and n in known and not known[int(n)].place]
+    if len({one.lines for one in seen}) > 1 or any(one.phase == EVALUATION for one in seen):
+        return None
+    return Stuck(recording.step_count, now - since, seen[-1].lines[-1] if seen and seen[-1].lines else None)

@@ -1,0 +1,114 @@
+"""Look at a running training from outside for a few seconds: its stacks, and what the system says of it."""
+
+import contextlib
+import statistics
+import tempfile
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from paceline.core.cgroups import read_text
+from paceline.recording.glimpse import Frames, Glimpse, Seen
+from paceline.runner import running, spy
+from paceline.runner.hardware import HardwareSampler, describe_machine
+from paceline.runner.running import asked
+
+_HERTZ, _SHARED_HERTZ, _ENOUGH_SAMPLES = 50, 25, 3000
+_MOST_RANKS, _WORKERS_OF_EACH = 16, 2
+_POLL_SECONDS, _STATE_SECONDS = 2.0, 0.2
+_BUSY_SHARE = 0.3
+
+
+def _chosen(members: list[psutil.Process]) -> list[psutil.Process]:
+    """Workers are alike, so a few stand for all."""
+    workers: Counter[int] = Counter()
+    chosen = [one for one in members if not running.is_worker(one)][: _MOST_RANKS + 1]
+    for one in filter(running.is_worker, members):
+        workers[parent := asked(one.ppid, 0)] += 1
+        chosen += [one] * (workers[parent] <= (_WORKERS_OF_EACH if len(workers) == 1 else 1))
+    return chosen
+
+
+def _thread_seconds(pid: int) -> dict[str, float]:
+    """For each thread, its time on a core or waiting for one."""
+    found = {}
+    for path in Path(f"/proc/{pid}/task").glob("*/schedstat"):
+        found[path.parent.name] = sum(map(int, read_text(path).split()[:2])) / 1e9
+    return found
+
+
+def _means(samples: list[dict[str, float | None]]) -> dict[str, float | None]:
+    values: dict[str, list[float]] = defaultdict(list)
+    for name, value in (pair for sample in samples for pair in sample.items()):
+        values[name] += [] if value is None else [value]
+    # A bit mask has no mean.
+    return {
+        name: (max if "reasons" in name else statistics.fmean)(one) if one else None for name, one in values.items()
+    }
+
+
+def look(top: psutil.Process, seconds: float, again: str) -> Glimpse:
+    """`again` is the command that asked for it."""
+    executable, members, root = spy.program(), running.family(top), running.root_of(top.pid)
+    hertz = max(1, min(_HERTZ if len(members) < 4 else _SHARED_HERTZ, round(_ENOUGH_SAMPLES / seconds)))
+    spies: dict[int, spy.Spy] = {}
+    facts: dict[int, Seen] = {}
+    with tempfile.TemporaryDirectory(prefix="paceline-") as scratch, contextlib.ExitStack() as stack:
+        sampler = HardwareSampler(Path(scratch, "hardware.csv"), top.pid)
+        began, samples, blocked = time.monotonic(), [sampler.sample()], []
+        before = {one.pid: _thread_seconds(one.pid) for one in members}
+        while (left := began + seconds - time.monotonic()) > 0 and (alive := running.family(top)):
+            members, chosen = alive, _chosen(alive)
+            # Workers that each epoch starts anew take the places of those that have ended.
+            for one in [one for one in chosen if one.pid not in facts and (not facts or left > 1)]:
+                facts[one.pid] = _facts_of(one)
+                if executable is not None:
+                    spies[one.pid] = spy.Spy(executable, one.pid, Path(scratch, f"{one.pid}.json"), left, hertz)
+                    stack.callback(spies[one.pid].kill)
+            until = time.monotonic() + min(left, max(_POLL_SECONDS, seconds / 30))
+            while time.monotonic() < until:
+                time.sleep(_STATE_SECONDS)
+                blocked.append(any(asked(one.status, "") == psutil.STATUS_DISK_SLEEP for one in chosen))
+            samples.append(sampler.sample())
+        took, after = time.monotonic() - began, {pid: _thread_seconds(pid) for pid in before}
+        for watching in spies.values():
+            watching.ask_to_end()
+        stacks: dict[int, list[list[Frames]]] = {pid: watching.threads() for pid, watching in spies.items()}
+    busy = {
+        pid: sum(spent - before[pid].get(thread, 0) > _BUSY_SHARE * took for thread, spent in threads.items())
+        for pid, threads in after.items()
+    }
+    blind = None
+    if executable is None:
+        blind = "py-spy is not installed. Install it with `pip install py-spy`."
+    elif not any(stacks.values()) and (errors := [one for one in spies.values() if one.error]):
+        blind = spy.why_blind(errors[0].error, errors[0].pid, again)
+    ended = not running.family(top)
+    return Glimpse(
+        pid=top.pid,
+        seconds=took,
+        processes=[
+            replace(one, threads=stacks.get(pid, ()), busy_threads=busy.get(pid, 0)) for pid, one in facts.items()
+        ],
+        left_out=sum(one.pid not in facts for one in members),
+        root=root,
+        started=asked(top.create_time, 0.0),
+        machine=describe_machine(sampler.gpus),
+        hardware=_means(samples[1:]) | {"disk_wait_share": statistics.fmean(blocked) if blocked else None},
+        blind=None if ended else blind,
+        ended=ended,
+    )
+
+
+def _facts_of(process: psutil.Process) -> Seen:
+    return Seen(
+        pid=process.pid,
+        parent=asked(process.ppid, 0),
+        rank=running.rank_of(process),
+        is_worker=running.is_worker(process),
+        on_gpu=bool(running.maps(process, b"/dev/nvidia-uvm", b"/dev/kfd")),
+        stopped=asked(process.status, "") in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP),
+    )

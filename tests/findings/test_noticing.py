@@ -1,0 +1,77 @@
+"""Notices, on recordings that grow as a real one does."""
+
+import numpy as np
+import pytest
+
+from paceline.commands import notifying
+from paceline.store.study import Options
+from support import machine_noise, made_study, synthetic_recording
+
+
+def stacks(ends, lines):
+    """One sample in each tenth step, at the line that is given for it."""
+    new = [
+        {"id": n, "lines": [["/train.py", n, "f", f"work{n}()"]], "phase": 5}
+        | dict.fromkeys(("call", "leaf", "place"))
+        for n in (1, 2, 3)
+    ]
+    samples = [value for end, line in zip(ends, lines, strict=True) for value in (float(end), 0.05, int(line))]
+    return {"kind": "stacks", "new": new, "samples": samples}
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch):
+    def run(own, extra, *, placed=True, then=0):
+        """The notices, each with the number of steps that had been made."""
+        study, rng = made_study(tmp_path, "run", Options()), np.random.default_rng(0)
+        ends = 1 + np.cumsum(own + extra)
+        times = np.arange(1, ends[-1], 0.05)
+        at = np.searchsorted(ends, times)
+        lines = np.where(placed & (ends[at] - times < extra[at]), 3, rng.integers(1, 3, len(times)))
+        events = [stacks([*times, ends[-1] + 2], [*lines, 3])]
+        folder = synthetic_recording(study.folder / "runs" / "0001", {"other": own + extra}, events).folder
+        path, now, said = folder / "process-1-0" / "rows.bin", [0.0], []
+        whole = path.read_bytes()
+        monkeypatch.setattr(notifying, "clock", lambda: now[0])
+        notifier = notifying.Notifier(study, folder, quiet=True)
+        for now[0] in np.arange(1, ends[-1] + then, 2.0):
+            made = int(np.searchsorted(ends, now[0]))
+            path.write_bytes(whole[: made * len(whole) // len(ends)])
+            said += [made] * notifier.check()
+        return list(zip(study.notices(), said, strict=True))
+
+    return run
+
+
+STEP = np.arange(30_000)
+
+
+@pytest.mark.parametrize(
+    ("shape", "extra", "by_step"),
+    [
+        ("cliff", 0.1 * (STEP[:25_200] >= 25_000), 25_120),
+        ("decay", np.linspace(0, 0.05, 6000), 5000),
+        ("spikes", 0.9 * (STEP[:3000] % 100 == 99), 1000),
+    ],
+)
+def test_a_slowdown_is_said_once_soon_and_with_its_line(follow, shape, extra, by_step):
+    ((notice, made),) = follow(machine_noise(np.random.default_rng(1), len(extra), 0.01), extra)
+    assert (notice.shape, notice.where) == (shape, "train.py:3") and "work3()" in notice.text and made < by_step
+    assert shape != "cliff" or notice.step == pytest.approx(25_000, abs=3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_noisy_machine_a_busy_moment_and_one_long_save_get_none(follow, seed):
+    own = machine_noise(np.random.default_rng(seed), 8000, 0.01)
+    own[5000:5060] *= 4
+    assert follow(own, 8.0 * (STEP[:8000] == 3000), placed=False) == []
+
+
+def test_a_lasting_cliff_with_no_line_blames_none(follow):
+    ((notice, _),) = follow(np.full(1400, 0.01), 0.09 * (STEP[:1400] >= 1200), placed=False)
+    assert (notice.shape, notice.where) == ("cliff", None) and "No one line" in notice.text
+
+
+def test_a_step_that_never_ends_is_said_once_with_where_it_stands(follow):
+    ((notice, made),) = follow(np.full(500, 0.01), np.zeros(500), then=90)
+    assert (notice.shape, notice.step, notice.where, made) == ("stuck", 500, "train.py:3", 500)

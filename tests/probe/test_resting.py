@@ -1,0 +1,96 @@
+"""Under `run`, most steps only get a timestamp. Each still counts, and nothing unusual is missed."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import paceline as api
+from paceline.probe.events import Failure
+from paceline.probe.stream import PHASES, STAMPED
+from paceline.recording.recording import Recording
+from support import PRELUDE, ROOT, SGD, paceline, synthetic_recording, write_script
+
+MIXED = """
+    import sys, time
+    def hooks_are_on():
+        return hasattr(torch.autograd._engine_run_backward, "__wrapped__")
+    loader, step, on = DataLoader(TensorDataset(x.repeat(100, 1), y.repeat(100, 1)), batch_size=8), 0, 0
+    scaler = torch.amp.GradScaler("cpu", growth_interval=10**6)
+    for epoch in range(7):
+        for a, b in loader:
+            loss = nn.functional.mse_loss(model(a), b)
+            optimizer.zero_grad()
+            scaler.scale(loss * (float("inf") if step % 701 == 700 else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            step, on = step + 1, on + hooks_are_on()
+            if step > 2000 and step % 1000 == 333:
+                time.sleep(0.1)
+            if step % 1000 == 777:
+                with torch.no_grad():
+                    for _ in range(20): model(x)
+    print(float(loss), float(torch.rand(1)), __import__("random").getstate()[1][0])
+    print(on, file=sys.stderr)
+    other = torch.optim.Adam(model.parameters())
+    for _ in range(400): update(other)
+"""
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mixed")
+    write_script(folder, "import random; random.seed(0)\n", PRELUDE, SGD, MIXED)
+    plain = subprocess.run([sys.executable, "train.py"], cwd=folder, capture_output=True, text=True)
+    done = paceline("run", "--quiet", "--set", "threads=1", "train.py", cwd=folder)
+    assert done.returncode == 0 and done.stdout == plain.stdout, done.stderr
+    return done, api.load(home=folder / ".paceline")
+
+
+@pytest.mark.trains
+def test_every_step_is_counted_and_the_hooks_are_off_in_most(mixed):
+    done, result = mixed
+    steps, on = result.timeline, next(int(line) for line in done.stderr.splitlines() if line.isdecimal())
+    assert (result.steps, result.trainings) == (6000, 2) and not Recording(result.folder / "runs" / "0001").events(
+        Failure
+    )
+    assert (~steps["detailed"]).sum() > 500 and on == pytest.approx(steps["detailed"][:5600].sum(), abs=60)
+    assert steps["loss"][~steps["detailed"]].isna().mean() > 0.95 and set(steps["samples"][:5500]) == {8}
+    assert np.allclose(steps[[f"{phase}_ms" for phase in PHASES]].sum(axis=1), steps["step_ms"], rtol=1e-4)
+
+
+@pytest.mark.trains
+def test_no_stall_and_no_evaluation_goes_unseen(mixed):
+    steps = mixed[1].timeline
+    assert (steps["step_ms"][[2333, 3333, 4333, 5333]] >= 100).all()
+    assert steps.index[steps["evaluation_ms"] > 0].tolist() == list(range(777, 5600, 1000))
+
+
+@pytest.mark.slow
+def test_idioms_give_the_same_with_a_rest_after_every_step(tmp_path):
+    script = ROOT / "tests" / "probe" / "idioms.py"
+    eager = "import runpy, torch\nfrom paceline.probe import resting\nresting._FIRST_STEPS = resting._SHORTEST_REST = 0\n"
+    eager += "resting._OVERDUE_SECONDS = resting._HOLD_SECONDS = 0\n"
+    write_script(tmp_path, eager, f"runpy.run_path({str(script)!r}, run_name='__main__')")
+    plain = subprocess.run([sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True).stdout
+    assert paceline("run", "train.py", cwd=tmp_path).stdout == plain and len(plain.splitlines()) >= 60
+    result = api.load(home=tmp_path / ".paceline")
+    assert not result.timeline["detailed"].all() and not [one for one in result.notes if "probe failed" in one]
+
+
+def test_stamped_steps_get_the_phases_of_their_neighbours_and_a_stall_those_of_its_kind(tmp_path):
+    count, rng = 6000, np.random.default_rng(0)
+    phases = {name: np.full(count, ms / 1000) for name, ms in (("data", 0.2), ("forward", 0.3), ("backward", 0.5))}
+    phases["backward"] += np.linspace(0, 0.002, count)
+    phases["data"][50::100] += 0.05
+    stamped = rng.random(count) > 0.02
+    stamped[:60] = False
+    stored = {name: np.where(stamped, 0, values) for name, values in phases.items()}
+    stored["other"] = np.where(stamped, sum(phases.values()), 0)
+    unknown = {"samples": np.where(stamped, np.nan, 32), "loss": np.where(stamped, np.nan, 1)}
+    steps = synthetic_recording(tmp_path, stored, loader=np.where(stamped, STAMPED, 1), **unknown).steps
+    assert list(steps["detailed"]) == list(~stamped) and list(steps["loss"].isna()) == list(stamped)
+    assert set(steps["samples"]) == {32} and steps["optimizer"].isna().all()
+    for name, values in phases.items():
+        assert steps[name].to_numpy() == pytest.approx(values, rel=0.2)
