@@ -11,8 +11,7 @@ from support import machine_noise, made_study, synthetic_recording
 def stacks(ends, lines):
     """One sample in each tenth step, at the line that is given for it."""
     new = [
-        {"id": n, "lines": [["/train.py", n, "f", f"work{n}()"]], "phase": 5}
-        | dict.fromkeys(("call", "leaf", "place"))
+        {"id": n, "lines": [["/train.py", n, "f", f"work{n}()"]], "phase": 5} | dict.fromkeys(("call", "leaf", "place"))
         for n in (1, 2, 3)
     ]
     samples = [value for end, line in zip(ends, lines, strict=True) for value in (float(end), 0.05, int(line))]
@@ -60,7 +59,7 @@ def test_a_slowdown_is_said_once_soon_and_with_its_line(follow, shape, extra, by
     assert shape != "cliff" or notice.step == pytest.approx(25_000, abs=3)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_noisy_machine_a_busy_moment_and_one_long_save_get_none(follow, seed):
     own = machine_noise(np.random.default_rng(seed), 8000, 0.01)
     own[5000:5060] *= 4

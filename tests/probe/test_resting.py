@@ -70,7 +70,9 @@ def test_no_stall_and_no_evaluation_goes_unseen(mixed):
 @pytest.mark.slow
 def test_idioms_give_the_same_with_a_rest_after_every_step(tmp_path):
     script = ROOT / "tests" / "probe" / "idioms.py"
-    eager = "import runpy, torch\nfrom paceline.probe import resting\nresting._FIRST_STEPS = resting._SHORTEST_REST = 0\n"
+    eager = (
+        "import runpy, torch\nfrom paceline.probe import resting\nresting._FIRST_STEPS = resting._SHORTEST_REST = 0\n"
+    )
     eager += "resting._OVERDUE_SECONDS = resting._HOLD_SECONDS = 0\n"
     write_script(tmp_path, eager, f"runpy.run_path({str(script)!r}, run_name='__main__')")
     plain = subprocess.run([sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True).stdout

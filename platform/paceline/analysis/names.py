@@ -81,6 +81,7 @@ FEEDS = _words(
     "rollout",
 )
 UPDATES = re.compile(r"\.grad\b|clip_grad|lr_scheduler|\bsched\w*\.step|scaler\.|\.zero_grad\(")
+USES_BLAS = re.compile(r" @ |\b(dot|matmul|tensordot|linalg|corrcoef|cov|lstsq|sklearn)\b")
 IN_DATASET = ("__getitem__", "__getitems__", "__iter__", "__next__")
 IN_MODEL = ("forward", "training_step", "compute_loss", "backward")
 

@@ -261,15 +261,16 @@ def _together(rank: Trainer) -> float:
 
 def costly(trainer: Trainer) -> list[Share]:
     """The statements outside the model's arithmetic that take as much as `diagnose` would locate."""
-    least = {Kind.INPUT: POLICY.usual_input_share, Kind.MODEL: math.inf}
     # A helper's lines count together, under the one that takes most.
     groups: dict[object, list[Share]] = defaultdict(list)
     for row in (row for row in trainer.rows if row.where and row.kind != Kind.MODEL):
         groups[row.caller or row.where, row.kind].append(row)
     found = [replace(rows[0], share=sum(one.share for one in rows)) for rows in groups.values()]
-    return [
-        one
-        for one in sorted(found, key=lambda one: -one.share)
-        if one.share
-        >= (POLICY.evaluation_share if one.doing == Doing.EVALUATION else least.get(one.kind, POLICY.locating_share))
-    ]
+    return [one for one in sorted(found, key=lambda one: -one.share) if one.share >= _least_share(one)]
+
+
+def _least_share(row: Share) -> float:
+    if row.doing == Doing.LOOPS:  # their part of the backward pass is as large again, and is not seen
+        return POLICY.usual_input_share / 2
+    by_kind = POLICY.usual_input_share if row.kind == Kind.INPUT else POLICY.locating_share
+    return POLICY.evaluation_share if row.doing == Doing.EVALUATION else by_kind

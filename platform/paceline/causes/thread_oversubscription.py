@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from paceline import rewriting
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
+from paceline.analysis.names import USES_BLAS
 from paceline.causes import Cause, Remedy, Suspicion
 from paceline.probe.instruments.compute_threads import ComputeThreads, PoolSize
 from paceline.rewriting import Patch
 from paceline.settings.threads import fewer
 
 _WAITING_CORES = 0.3
-_USES_BLAS = re.compile(r" @ |\b(dot|matmul|tensordot|linalg|corrcoef|cov|lstsq|sklearn)\b")
 _TORCH_BLAS = re.compile("matmul|mm$|dot|linalg")
 
 
@@ -24,7 +24,7 @@ def _rival_pool(evidence: Evidence, threads: int, cores: float) -> Suspicion | N
     )
     for row in evidence.account.rows if pool and pool.owner != "torch" and pool.threads + threads > cores else ():
         by_torch = row.passes or any(_TORCH_BLAS.search(one.operation) for one in evidence.work_at(row.where))
-        if pool and row.where and not by_torch and _USES_BLAS.search(f"{row.where.text} {row.call}"):
+        if pool and row.where and not by_torch and USES_BLAS.search(f"{row.where.text} {row.call}"):
             owner = {"scipy": "SciPy"}.get(pool.owner or "", "NumPy")
             summary = (
                 f"This statement computes in {owner}'s own pool of {pool.threads} OpenBLAS threads, "

@@ -45,7 +45,7 @@ def _add_shared(parser: argparse.ArgumentParser, name: str) -> None:
 def _add_own(parsers: dict[str, argparse.ArgumentParser]) -> None:
     parsers["run"].add_argument("--quiet", action="store_true", help="give no notice while it trains")
     add = parsers["attach"].add_argument
-    add("--seconds", metavar="N", type=float, help="how long to look (7)")
+    add("--seconds", metavar="N", type=float, help="how long to look (8)")
     add("pid", metavar="PID", type=int, nargs="?", help="any of its processes; without one, yours are listed")
     add = parsers["retrain"].add_argument
     add("--times", metavar="N", type=int, default=20, help="retrainings (20)")

@@ -9,7 +9,7 @@ from paceline.findings.from_outside import sighted
 from paceline.report.attached import Attached, Candidates
 from paceline.runner import looking, running
 
-_USUAL_SECONDS, _LIMITS = 7.0, (1, 3600)
+_USUAL_SECONDS, _LIMITS = 8.0, (1, 3600)
 
 
 def attach(pid: int | None, seconds: float | None) -> Attached | Candidates:

@@ -11,7 +11,7 @@ from paceline.report.notices import worded
 from paceline.store.study import Study
 
 # Judging takes a tenth of a second or more. It may use these shares of the time, with a reason and without.
-_DUTY, _IDLE_DUTY = 0.1, 0.0002
+_DUTY, _IDLE_DUTY = 0.2, 0.0002
 _FIRST_WAIT_SECONDS, _FIRST_IDLE_SECONDS = 0.7, 600.0
 _MOST_IDLE_ROWS = 300_000  # more would take too much memory from the training
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from paceline.analysis import outside
-from paceline.analysis.names import Kind
+from paceline.analysis.names import USES_BLAS, Kind
 from paceline.analysis.outside import Doing, Share, Trainer
+from paceline.core.values import Where
 from paceline.recording.glimpse import Glimpse
 
 # A statement that the samples came back to less often may be a passing phase, such as one save or one evaluation.
@@ -21,6 +22,11 @@ class Lead:
     row: Share | None = None
     rank: int | None = None
     located: bool = False
+    rival: Where | None = None  # a statement that may compute in a pool of threads of its own
+
+    @property
+    def where(self) -> Where | None:
+        return self.row.where if self.row else self.rival
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +68,14 @@ def _in_the_machine(seen: Sighting) -> list[Lead]:
         "memory_pressure": level("swap_bytes") > 0 and level("major_faults_per_s") >= _PAGING_FAULTS,
         "gpu_throttling": any(one & _HOT_OR_BRAKED for one in reasons),
     }
-    return [Lead(cause=cause) for cause, shows in signs.items() if shows]
+    # NumPy's pool goes on spinning after its work, just when torch's wants the same cores.
+    rows = [one for one in (seen.shown.rows if seen.shown else ()) if one.kind != Kind.MODEL]
+    rival = next((one for one in rows if one.where and USES_BLAS.search(one.where.text)), None)
+    return [
+        Lead(cause=cause, rival=rival.where if rival and cause == "thread_oversubscription" else None)
+        for cause, shows in signs.items()
+        if shows
+    ]
 
 
 def sighted(glimpse: Glimpse) -> Sighting:

@@ -8,22 +8,23 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline.analysis.evidence import Evidence
-from paceline.analysis.shape import Shape
 from paceline.core.policy import POLICY
 from paceline.core.values import Where
 from paceline.findings.finding import Finding, ranked, suspects_in
 from paceline.probe.events import Stacks
 from paceline.probe.stream import EVALUATION
 from paceline.recording.layout import main_process
+from paceline.recording.profile import Place
 from paceline.recording.recording import Recording
 from paceline.recording.rows import Since, read_rows
 from paceline.recording.steps import assemble
 
 _WINDOW_SECONDS, _WINDOW_STEPS = 0.25, 3  # at least
 _RECENT_WINDOWS, _MOST_WINDOWS = 100, 4096
-# With no line to show for it, a slowdown has to be this large and this long. A busy machine makes lesser ones.
-_UNPLACED_SLOWDOWN, _UNPLACED_SECONDS = 3.0, 5.0
-_FEWEST_STALLS = 5
+# With no line to show for it, a slowdown has to be so large, for so many seconds. A busy machine makes lesser ones.
+_WITH_NO_LINE = (3.0, 5.0), (20.0, 2.0)
+_FEWEST_SECONDS, _FEWEST_SAMPLES, _EXPLAINED = 1.5, 10, 0.7  # with a line
+_DEVIATIONS = 3.5  # it is judged many times, and each is a chance to be wrong
 # A step is stuck if it has taken this long, and so many times as long as any before it.
 _STUCK_SECONDS, _STUCK_FACTOR = 30.0, 10.0
 
@@ -103,33 +104,39 @@ class Pace:
         return self._recent[-1].since
 
 
+def _guilty_lines(evidence: Evidence) -> set[Where]:
+    """If they account for most of the change. A busy machine stretches all lines, and one is first by chance."""
+    lines = evidence.culprits(evidence.changed_lines if evidence.worsens else evidence.stall_lines[0])
+    verdict, samples = evidence.verdict, sum(one.samples for one in lines)
+    if samples < _FEWEST_SAMPLES or sum(one.share for one in lines) < _EXPLAINED * evidence.slow_excess:
+        return set()
+    fast_ms, slow_ms = sum(one.fast_ms for one in lines), sum(one.slow_ms for one in lines)
+    before = np.clip(fast_ms / (verdict.fast_ms or np.inf), 0.1, 0.9)
+    after = np.clip(slow_ms / (verdict.slow_ms or np.inf), 0.1, 1)
+    beyond_chance = after - before >= _DEVIATIONS * np.sqrt(before * (1 - before) * after / samples)
+    return {one.where for one in lines} if beyond_chance or lines[0].place != Place.MAIN else set()
+
+
 def slowed(recording: Recording) -> Slowed | None:
     evidence = Evidence(recording)
     verdict = evidence.verdict
-    if not verdict.changes or verdict.more_work:
-        return None
-    if (
-        verdict.shape == Shape.SPIKES
-        and verdict.slow.sum() < _FEWEST_STALLS
-        and verdict.seconds[verdict.slow].min() < 1
-    ):
-        return None
-    lines = {
-        one.where for one in evidence.culprits(evidence.changed_lines if verdict.worsens else evidence.stall_lines[0])
-    }
-    about_it = [
-        one
-        for one in ranked(suspects_in(evidence))
-        if not one.suspicion.constant
-        and one.suspicion.where is not None
-        and (one.suspicion.grows or one.suspicion.explains or lines & {one.suspicion.where, *one.suspicion.lines})
-    ]
-    # A machine that is busy for a moment stretches whichever line computes most.
-    own = [one for one in about_it if not (one.is_general and evidence.waits_more_when_slow)]
     since = verdict.judged & (verdict.numbers >= (verdict.onset_step or 0))
-    lasting = verdict.seconds[since if verdict.worsens else verdict.slow].sum() >= _UNPLACED_SECONDS
-    if own or (lasting and (verdict.slowdown or 0) >= _UNPLACED_SLOWDOWN):
-        return Slowed(evidence, next(iter(own), None))
+    seconds = verdict.seconds[since if verdict.worsens else verdict.slow].sum()
+    if not verdict.changes or verdict.more_work or seconds < _FEWEST_SECONDS:
+        return None
+    lines = _guilty_lines(evidence)
+    for one in (suspects := ranked(suspects_in(evidence))):
+        found, on_lines = one.suspicion, bool(lines & {one.suspicion.where, *one.suspicion.lines})
+        # Waiting for a core stretches whichever line computes most.
+        fits = on_lines and not evidence.waits_more_when_slow
+        if (
+            found.where
+            and not found.constant
+            and (fits if one.is_general else on_lines or found.grows or found.explains)
+        ):
+            return Slowed(evidence, one)
+    if any(seconds >= long and (verdict.slowdown or 0) >= large for large, long in _WITH_NO_LINE):
+        return Slowed(evidence, next((one for one in suspects if one.suspicion.explains), None))
     return None
 
 

@@ -88,6 +88,7 @@ class Attached:
 
     def _evidence(self, lead: Lead) -> str:
         seen, waits = self.seen, f"it waits for {number(self._level('run_queue_cores') or 0)} cores on average"
+        waits += ". This statement may compute in NumPy's own pool, beside torch's" * bool(lead.rival)
         if lead.row is None:
             return {
                 "straggler": f"Rank {lead.rank} spends far less time than the others in backward and collectives.",
@@ -202,7 +203,7 @@ class Attached:
             lines += ["", *plain.wrapped(f"In backward passes and collectives: {', '.join(shares)}.")]
         lines += ["", *self._outside()]
         for lead in seen.leads:
-            where = lead.row.where if lead.row else None
+            where = lead.where
             title = f"{where}  {cut(where.text, 70)}" if where else lead.cause.replace("_", " ")
             lines += ["", f"{'LOCATED' if lead.located else 'SUSPECTED':11}{title}"]
             lines += plain.wrapped(f"{self._evidence(lead)} Not tested: {_FIX[lead.cause]}", " " * 11)
@@ -218,7 +219,7 @@ class Attached:
             {
                 "cause": lead.cause,
                 "status": "located" if lead.located else "suspected",
-                "where": plain.place(lead.row.where if lead.row else None),
+                "where": plain.place(lead.where),
                 "evidence": self._evidence(lead),
                 "fix": _FIX[lead.cause],
                 "lost_share": lead.row and lead.row.share,
