@@ -1,6 +1,6 @@
 """What `paceline run` costs a training, part by part, to a few hundredths of a percent.
 
-    python benchmarks/hook_cost.py [--step-ms 1 10] [--seconds 400] [--alternate 60]
+    python benchmarks/hook_cost.py [--step-ms 1 10] [--seconds 420] [--alternate 60]
 
 A one-thread training runs under `paceline run`. Over its early and its later seconds, the share of its steps in detail
 is counted, and so is the CPU time of all else: the probe's chores and its thread, the watcher, and MLflow's writer.
@@ -22,7 +22,7 @@ from paceline.analysis.statistics import mean_interval
 from paceline.probe import start
 
 clock = time.perf_counter
-EARLY_SECONDS = 15, 100  # MLflow's start-up is over by the first
+EARLY_SECONDS = 15, 120  # MLflow's start-up is over by the first
 
 
 def sized(step, step_ms):
@@ -60,7 +60,7 @@ def left_alone(step, until):
     return detailed / steps, (used() - before) / (clock() - began)
 
 
-def alternating(step, seconds):
+def alternating(step, seconds, warm_up):
     """The plain step's time, and what a stamp and a step in detail add to it, as shares."""
     import torch
     from torch.optim import optimizer
@@ -77,7 +77,8 @@ def alternating(step, seconds):
         for table, own in zip(tables, hooks, strict=True):
             table.clear()
             table.update({} if way == "none" else own)
-        step()
+        for _ in range(warm_up):  # Python specialises the changed code anew
+            step()
         started = clock()
         if way == "detail":
             rests._end_after_step()
@@ -101,7 +102,7 @@ def measure(step_ms, seconds, alternate):
     step, began = sized(names["step"], step_ms), clock()
     left_alone(step, began + EARLY_SECONDS[0])
     spans = {(a, b): left_alone(step, began + b) for a, b in (EARLY_SECONDS, (EARLY_SECONDS[1], seconds)) if b > a}
-    plain, stamp, detail = alternating(step, alternate)
+    plain, stamp, detail = alternating(step, alternate, 3 if step_ms < 5 else 1)
     lines = [f"A step of {1000 * plain:.2f} ms"]
     for name, costs in (("stamped", stamp), ("in detail", detail)):
         lines.append(f"  {name}: {1e6 * plain * np.mean(costs):+.0f} us, {common.percent(mean_interval(costs))}")
@@ -115,7 +116,7 @@ def measure(step_ms, seconds, alternate):
 def main():
     parser = common.parser(__doc__)
     parser.add_argument("--step-ms", type=float, nargs="+", default=[1, 10])
-    parser.add_argument("--seconds", type=float, default=400)
+    parser.add_argument("--seconds", type=float, default=420)
     parser.add_argument("--alternate", type=float, default=60, help="seconds")
     options = parser.parse_args()
     if start.armed:

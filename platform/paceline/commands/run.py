@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 # A training shorter than this is never disturbed; MLflow hears of it when it has ended.
 _QUIET_SECONDS = 10.0
 # An update takes a quarter of a second of a core, so they grow rarer, up to this.
-_UPDATE_SECONDS, _SETTLED_UPDATE_SECONDS = 20.0, 300.0
+_UPDATE_SECONDS, _SETTLED_UPDATE_SECONDS = 20.0, 600.0
 _OTHER_NODES_SECONDS = 15
 _LEAST_ROOM_BYTES = 256 << 10  # for the first steps
 # With these the home is wrongly typed. With any other error it is out of order, which stops no training.

@@ -12,15 +12,15 @@ from paceline.core.policy import POLICY
 from paceline.core.values import Where
 from paceline.findings.finding import Finding, ranked, suspects_in
 from paceline.probe.events import Stacks
-from paceline.probe.stream import EVALUATION
+from paceline.probe.stream import EVALUATION, PHASES
 from paceline.recording.layout import main_process
 from paceline.recording.profile import Place
 from paceline.recording.recording import Recording
 from paceline.recording.rows import Since, read_rows
-from paceline.recording.steps import assemble
+from paceline.recording.steps import boundaries
 
 _WINDOW_SECONDS, _WINDOW_STEPS = 0.25, 3  # at least
-_RECENT_WINDOWS, _MOST_WINDOWS = 100, 4096
+_RECENT_WINDOWS, _MOST_WINDOWS = 100, 512
 # With no line to show for it, a slowdown has to be so large, for so many seconds. A busy machine makes lesser ones.
 _WITH_NO_LINE = (3.0, 5.0), (20.0, 2.0)
 _FEWEST_SECONDS, _FEWEST_SAMPLES, _EXPLAINED = 1.5, 10, 0.7  # with a line
@@ -72,15 +72,17 @@ class Pace:
         if not len(new):
             return
         self._last_end = float(new["end"][-1])
-        if self._last_end - new["end"][0] < _WINDOW_SECONDS or len(steps := assemble(new, {})[:-1]) < _WINDOW_STEPS:
-            return  # the last may be unfinished
-        whole, evaluation = (steps[name].to_numpy()[not self._means :] for name in ("seconds", "evaluation"))
+        ends = boundaries(new, {})[0][:-1]  # the last may be unfinished
+        if self._last_end - new["end"][0] < _WINDOW_SECONDS or len(ends) < _WINDOW_STEPS:
+            return
+        spent = (sum(new[name].astype(float) for name in names) for names in (PHASES, ["evaluation"]))
+        whole, evaluation = (np.diff(np.cumsum(one)[ends], prepend=0)[not self._means :] for one in spent)
         seconds = whole - evaluation * ((evaluation > 0).mean() <= 0.5)
         stalls = seconds[seconds > POLICY.stall * np.median(seconds)]
         self._recent.append(_Window(self._read, seconds.mean(), seconds.sum(), len(stalls), stalls.sum()))
         self._means = [*self._means[:: 1 + (len(self._means) > _MOST_WINDOWS)], float(seconds.mean())]
         self._longest = max(self._longest, float(whole.max()))
-        self._read = Since(self._read.row + int(steps["rows"].iloc[-1]), self._read.step + len(steps))
+        self._read = Since(self._read.row + int(ends[-1]) + 1, self._read.step + len(ends))
 
     def worsening(self) -> tuple[float, Since]:
         """How far it is towards a slowdown, where 1 is enough; and the steps that would show that."""
@@ -92,7 +94,7 @@ class Pace:
         recurring = sum(stalls) >= 3 and sum(map(bool, stalled)) > 1
         by_stalls = recurring * sum(sorted(stalled)[:-1]) / (sum(seconds) - max(stalled)) / POLICY.costly_share
         latest = means[-1] * (1 - (stalls[-1] < 3) * stalled[-1] / seconds[-1])
-        lately, ever = (latest / np.quantile(one, 0.1) / POLICY.beyond_noise for one in (means, self._means))
+        lately, ever = (latest / sorted(one)[len(one) // 10] / POLICY.beyond_noise for one in (means, self._means))
         return max(by_stalls, lately, ever), self._recent[0].since if max(by_stalls, lately) >= 1 else Since()
 
     def is_stuck(self, now: float) -> bool:

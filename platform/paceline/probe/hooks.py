@@ -71,10 +71,12 @@ def _watch_modules(probe: Hooked) -> None:
     def _(original: Any) -> Any:
         def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             run = self._compiled_call_impl or self._call_impl
-            if tracker.passing or _compiling():
+            if tracker.passing:
                 return run(*args, **kwargs)
             if tracker.resting and (_grad_enabled(), self.training) == tracker.opening:
                 tracker.passing = True
+                return run(*args, **kwargs)
+            if _compiling():
                 return run(*args, **kwargs)
             if not tracker.waiting:
                 if id(self) == tracker.model_id and tracker.phase == FORWARD:
@@ -201,6 +203,9 @@ def _watch_optimizers(probe: Hooked) -> list[tuple[Any, int, Any]]:
 def _watch_scaler(probe: Hooked) -> None:
     tracker = probe.tracker
 
+    def seen() -> tuple[bool, int, int]:
+        return tracker.resting, len(tracker.stamps), tracker.other_updates
+
     @probe.shield
     def skip(optimizer: Any) -> None:
         tracker.wake(OTHER)
@@ -218,9 +223,9 @@ def _watch_scaler(probe: Hooked) -> None:
     @wrap(torch.amp.GradScaler, "step")
     def _(original: Any) -> Any:
         def step(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            rows = None if _compiling() else tracker.row_count
+            updates = None if _compiling() else seen()
             result = original(self, optimizer, *args, **kwargs)
-            if rows is not None and rows == tracker.row_count and (tracker.passes or tracker.resting):
+            if updates is not None and (updates == seen() if tracker.resting else tracker.passes):
                 skip(optimizer)  # as the scaler did, after an overflow
             return result
 

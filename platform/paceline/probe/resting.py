@@ -6,6 +6,7 @@ evaluation or a new epoch; and while the pace is changing there is none.
 """
 
 import math
+import operator
 import random
 from _thread import allocate_lock
 from collections import deque
@@ -15,20 +16,22 @@ from typing import Any
 from paceline.core.patching import uncompiled
 from paceline.core.policy import POLICY
 from paceline.probe.events import clock
-from paceline.probe.stream import FORWARD, OTHER, STAMPED, UPDATE
-from paceline.probe.tracker import NAN, Tracker
+from paceline.probe.stream import EMPTY_ROW, END, FORWARD, KIND, LOADER, OTHER, SOURCE, STAMPED, UPDATE
+from paceline.probe.tracker import Tracker
 
 # A training is measured in full until it has passed one of these.
 _FIRST_STEPS, _FIRST_SECONDS = 1000, 3.0
 # What detail adds to each row. It is that much because torch's work leaves the caches cold for the hooks.
-_ROW_SECONDS = 50e-6
+_ROW_SECONDS = 75e-6
 # The share of the time that detail may take. It falls, since a short run has few steps to choose from.
-_EARLY_DUTY, _SETTLED_DUTY, _EARLY_SECONDS = 0.003, 0.0003, 3.0
+_EARLY_DUTY, _SETTLED_DUTY, _EARLY_SECONDS = 0.003, 0.0002, 3.0
 _SHORTEST_REST = 3  # steps; a shorter one saves less than it costs
 # When slow steps take this share of a second, all steps get detail for a while. If that recurs, then ever more rarely.
 _SLOW_SHARE, _WINDOW_SECONDS = 0.15, 1.0
 _HOLD_SECONDS, _LONGEST_COOLING_SECONDS = 1.5, 120.0
-_OVERDUE_SECONDS = 0.5
+_OVERDUE_SECONDS, _PATIENCE_SECONDS = 0.5, 0.1
+_STAMPED_ROW, _WIDTH = EMPTY_ROW.copy(), len(EMPTY_ROW)
+_STAMPED_ROW[KIND], _STAMPED_ROW[LOADER] = UPDATE, STAMPED
 
 # A name in a module, a class or a dictionary: with the probe's hook, and without.
 Switch = tuple[Any, Any, Any, Any]
@@ -49,34 +52,69 @@ class Rests:
         self._detail_from = (clock(), tracker.steps, tracker.row_count)
         self._rest_from = (0.0, 0)
         self._serials: dict[int, int] = {}
-        self._closer, self._last_step, self._due = 0, 0, 0.0
+        self._stamps = tracker.stamps
+        self._settled, self._due = 0, 0.0
         self.stamp = self._stamping()
 
     def switch(self, switches: list[Switch]) -> None:
         self._switches = switches
 
     def _stamping(self) -> Callable[[Any, Any, Any], None]:
-        tracker, keep = self._tracker, self._tracker.stream.rows.extend
-        end, unknown = tracker.shield(self._end_after_step), tracker.shield(self._meet)
+        tracker, stamps, closer, length = self._tracker, self._stamps, 0, 0
+        end, other, keep = tracker.shield(self._end_after_step), tracker.shield(self._other_update), stamps.append
+
+        def aim(optimizer: int, steps: int) -> None:
+            nonlocal closer, length
+            closer, length = optimizer, steps
 
         @uncompiled
         def stamp(optimizer: Any, args: Any, kwargs: Any) -> None:
-            """All that a resting probe does in a step."""
-            now, serial = clock(), self._serials.get(id(optimizer))
-            if serial is None:
-                return unknown(optimizer)  # type: ignore[no-any-return]
-            seconds = now - tracker.mark
-            keep((0.0, 0.0, 0.0, 0.0, 0.0, seconds, NAN, NAN, NAN, serial, UPDATE, STAMPED, now))
-            tracker.mark, tracker.passing = now, False
-            tracker.row_count += 1
-            if seconds > self._slow_from:
-                self._slow_seconds += seconds
-            if serial == self._closer:
-                tracker.steps += 1
-                if tracker.steps >= self._last_step or now >= self._due:
-                    end()
+            """All that a resting probe does in a step. Each object that it touches is a miss of the cache."""
+            if id(optimizer) != closer:
+                return other(optimizer)  # type: ignore[no-any-return]
+            keep(clock())
+            tracker.passing = False
+            if len(stamps) >= length:
+                end()
 
+        self._aim = aim
         return stamp
+
+    def _write(self, ends: list[float], serial: int) -> None:
+        tracker, rows = self._tracker, _STAMPED_ROW * len(ends)
+        seconds = list(map(operator.sub, ends, [tracker.mark, *ends]))
+        rows[OTHER::_WIDTH], rows[SOURCE::_WIDTH], rows[END::_WIDTH] = seconds, [serial] * len(ends), ends
+        tracker.stream.rows.extend(rows)
+        tracker.mark, tracker.row_count = ends[-1], tracker.row_count + len(ends)
+        self._slow_seconds += sum(filter(self._slow_from.__lt__, seconds))
+
+    def _settle(self) -> None:
+        if ends := self._stamps[self._settled :]:
+            self._settled += len(ends)
+            self._tracker.steps += len(ends)
+            self._write(ends, self._tracker.optimizer_serial)
+
+    def settle(self) -> None:
+        """Turn the stamps so far into rows."""
+        if self._lock.acquire(timeout=_PATIENCE_SECONDS):
+            try:
+                self._settle()
+                if clock() >= self._due and self._tracker.resting:
+                    self._aim(id(self._tracker.optimizer()), 0)
+            finally:
+                self._lock.release()
+
+    def _other_update(self, optimizer: Any) -> None:
+        if (serial := self._serials.get(id(optimizer))) is None:
+            self.wake(OTHER)
+            self._tracker.end_update(optimizer, None)
+            return
+        self.settle()
+        self._write([clock()], serial)
+        self._tracker.other_updates += 1
+        self._tracker.passing = False
+        if self._tracker.mark >= self._due + _OVERDUE_SECONDS:  # the one that ended each step has stopped
+            self._end_after_step()
 
     def consider(self) -> None:
         """After a step in detail."""
@@ -118,21 +156,24 @@ class Rests:
     def _begin(self, steps: int, latest: float, pace: float) -> None:
         tracker = self._tracker
         self._serials = {id(one): tracker.serials[one] for one in list(tracker.born) if one in tracker.serials}
-        self._closer, self._last_step = tracker.optimizer_serial, tracker.steps + steps
-        self._due, self._slow_from = min(latest, tracker.due), POLICY.beyond_noise * pace
+        self._stamps.clear()
+        self._settled = 0
+        self._aim(id(tracker.optimizer()), steps)
+        self._due, self._slow_from = min(latest, tracker.due), float(POLICY.beyond_noise * pace)
         self._rest_from = tracker.mark, tracker.steps
         _turn(self._switches, on=False)
         tracker.resting = True
 
     def _end(self) -> bool:
         tracker = self._tracker
-        if not self._lock.acquire(blocking=False):
+        if not tracker.resting or not self._lock.acquire(timeout=_PATIENCE_SECONDS):
             return False
         try:
             if not tracker.resting:
                 return False
             tracker.resting = tracker.passing = False
             _turn(self._switches, on=True)
+            self._settle()
         finally:
             self._lock.release()
         if made := tracker.steps - self._rest_from[1]:
@@ -147,11 +188,6 @@ class Rests:
                 tracker.mark_device(None)
             tracker.mark = clock()
 
-    def _meet(self, optimizer: Any) -> None:
-        """One that the rest knows nothing of has made an update."""
-        self.wake(OTHER)
-        self._tracker.end_update(optimizer, None)
-
     def wake(self, phase: int | None = None) -> None:
         """End the rest within a step. Its phases are lost, unless nothing has happened in it yet."""
         tracker, begun = self._tracker, self._tracker.passing
@@ -165,6 +201,7 @@ class Rests:
     def seen_in(self, phase: int | None, now: float) -> int:
         """For the sampler: the phase that a stack shows, if it shows one. Returns the likeliest."""
         tracker = self._tracker
+        self.settle()
         if now > tracker.mark + max(_OVERDUE_SECONDS, 3 * self._slow_from):
             # The step has stalled, or the script has gone on to something else.
             self._slow_seconds += now - tracker.mark

@@ -26,7 +26,8 @@ if sys.platform == "linux":
 _INSPECTED_HERTZ, _EARLY_HERTZ, _TRIAL_HERTZ, _SETTLED_HERTZ = 200, 40, 8, 2.5
 # The rate falls after so long: the run has samples to spare, and each one holds the training up a little.
 _EARLY_SECONDS, _EARLY_TRIAL_SECONDS = 3.0, 8.0
-_LONGEST_NAP_SECONDS = 0.5
+_LATE_HERTZ, _LATE_FROM_SECONDS = 1.15, 60.0
+_LONGEST_NAP_SECONDS = 0.98  # a training that is killed loses no more than a second
 FLUSH_SECONDS = 0.4
 # Sampling backs off so that deep stacks or many threads never cost more than this share of the time.
 # A sample can cost 0.3 ms, and an inspected trial may be over in a second, so that gets more.
@@ -72,11 +73,19 @@ class Sampler:
         self.flush()
 
     def flush(self) -> None:
+        if self.rests is not None:
+            self.rests.settle()
         samples, self._samples = self._samples, []
         new, self._new = self._new, []
         if samples or new:
             self._stream.emit(Stacks(new=tuple(_stored(*entry) for entry in new), samples=samples))
         self._stream.flush()
+
+    def _rate(self, now: float) -> float:
+        age, (first, least) = now - self._began, self._hertz
+        if not self._may_hurry and age > _LATE_FROM_SECONDS:
+            return _LATE_HERTZ
+        return max(first * (self._early / max(age, self._early)) ** 2, least)
 
     def _loop(self, sample: Callable[[float, float, bool], None]) -> None:
         jitter = random.Random(0)  # so that samples cannot lock on to one part of a regular step
@@ -95,14 +104,10 @@ class Sampler:
             # pause on either side of it, it would take that much from its neighbours in every step.
             held_up = now - due > pause / 2
             sample(now, pause * (1 - 0.5 * held_up) + max(0.0, now - due), late)
-            hertz = max(self._hertz[0] * (self._early / max(now - self._began, self._early)) ** 2, self._hertz[1])
             # By the median: a sample that loses the GIL to a long call burns time in asking for it back.
             costs = [*costs[1:], time.thread_time() - started]
-            pause = max(1 / hertz, min(sorted(costs)[2] / self._duty, FLUSH_SECONDS))
-            if (
-                now - flushed >= (_LONGEST_NAP_SECONDS if hertz < self._hertz[0] else FLUSH_SECONDS)
-                and not self._stopped
-            ):
+            pause = max(1 / self._rate(now), min(sorted(costs)[2] / self._duty, FLUSH_SECONDS))
+            if now - flushed >= FLUSH_SECONDS and not self._stopped:
                 flushed = now
                 self.flush()
 

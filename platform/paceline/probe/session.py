@@ -34,7 +34,7 @@ from paceline.probe.tracker import Tracker
 
 _CHORE_SECONDS, _INSPECTED_CHORE_SECONDS = 0.5, 0.1
 # Later they come after a tenth of the time so far, up to this.
-_SETTLED_CHORE_SECONDS = 10.0
+_SETTLED_CHORE_SECONDS = 20.0
 _GPU_CLOCK = "GPU clock"
 T = TypeVar("T", bound=Instrument)
 

@@ -88,6 +88,8 @@ class Tracker:
         self.resting = self.passing = self.nested = self.partial = False
         self.opening: tuple[bool, bool] | None = None
         self.opened_at = -1
+        self.stamps: list[float] = []
+        self.other_updates = 0  # in rests, by an optimizer that ends no step
         self.after_step: Callable[[], None] | None = None
         self.held_by: str | None = None  # what the step is waiting for, where no line of its own is to blame
 

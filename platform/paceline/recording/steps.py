@@ -43,7 +43,7 @@ def on_device_clock(rows: Rows, device: Rows) -> NDArray[np.float64]:
 
 def assemble(rows: Rows, sources: Mapping[int, Source]) -> pd.DataFrame:
     """One line a step. Times are in seconds; what was never observed is NaN."""
-    ends, training = _boundaries(rows, sources)
+    ends, training = boundaries(rows, sources)
     rows = rows[: ends[-1] + 1] if len(ends) else rows[:0]
     starts = np.r_[0, ends[:-1] + 1][: len(ends)]
 
@@ -91,7 +91,7 @@ def assemble(rows: Rows, sources: Mapping[int, Source]) -> pd.DataFrame:
     return steps if steps["detailed"].all() else filled(steps)
 
 
-def _boundaries(rows: Rows, sources: Mapping[int, Source]) -> tuple[Indices, Indices]:
+def boundaries(rows: Rows, sources: Mapping[int, Source]) -> tuple[Indices, Indices]:
     """The last row of each step, and the training that it belongs to."""
     kind, source = rows["kind"], rows["source"].astype(np.intp)
     if (kind == MANUAL).any():

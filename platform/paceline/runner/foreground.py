@@ -25,8 +25,8 @@ from paceline.workload.program import Kind
 
 _START_POLL_SECONDS = 0.02
 # The pause between samples grows with the time so far, since a sample costs as much as all else in a second.
-_PAUSE_SHARE, _LONGEST_PAUSE_SECONDS = 0.05, 5.0
-_LIVENESS_SECONDS = 1.0
+_PAUSE_SHARE, _LONGEST_PAUSE_SECONDS = 0.05, 10.0
+_LIVENESS_SECONDS = 2.0
 _REQUESTS_TO_STOP = (-signal.SIGINT, -signal.SIGTERM, -1, 128 + signal.SIGINT, 128 + signal.SIGTERM)
 
 
