@@ -87,7 +87,8 @@ def test_a_fault_between_the_ranks_gets_its_cause_rank_and_line(trial, name):
 def test_one_exchange_for_each_update_keeps_the_loss_and_the_replicas_alike(tmp_path, trial):
     loop = "for index in range(22):\n    model(x + rank).square().mean().backward()\n"
     loop += "    if index % 4 == 3 or index == 21:\n"
-    loop += "        optimizer.step()\n        optimizer.zero_grad()\nprint(float(model.module[0].weight.sum()))\n"
+    loop += "        optimizer.step()\n        optimizer.zero_grad()\n"
+    loop += "os.write(1, b'%r ' % model.module[0].weight.sum().item())\n"  # in one piece, or the ranks' would mix
     write_script(tmp_path, JOINED, loop)
     sums = []
     for change in (Change(), Change({"sync_once": True})):
