@@ -70,7 +70,7 @@ class Checker:
         result = self._watched(1024, 0)
         failures = [note for note in result.notes if "probe failed" in note]
         yield _check("the probe adds no synchronisation", not failures, " ".join(failures) or "none")
-        seen = result.timeline["loss"].notna().mean()
+        seen = result.timeline.query("detailed")["loss"].notna().mean()
         yield _check("losses are read late", seen > 0.9, f"{seen:.0%} of them")
 
     def on_the_cpu(self) -> Iterator[Check]:
