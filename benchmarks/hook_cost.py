@@ -1,11 +1,12 @@
 """What `paceline run` costs a training, part by part, to a few hundredths of a percent.
 
-    python benchmarks/hook_cost.py [--step-ms 1 10] [--seconds 420] [--alternate 60]
+    python benchmarks/hook_cost.py [--step-ms 1 10] [--seconds 320] [--alternate 30]
 
 A one-thread training runs under `paceline run`. Over its early and its later seconds, the share of its steps in detail
 is counted, and so is the CPU time of all else: the probe's chores and its thread, the watcher, and MLflow's writer.
 That time is charged in full, as if it had no core to spare. Then the same process takes turns between no probe, a
 resting probe, and one step in detail with its switching, which gives the cost of a stamp and of detail.
+A longer step is the 1 ms one after further matrix products. Those are left out of the turns' timing, as mere noise.
 """
 
 import random
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 
 import numpy as np
 import psutil
@@ -22,7 +24,7 @@ from paceline.analysis.statistics import mean_interval
 from paceline.probe import start
 
 clock = time.perf_counter
-EARLY_SECONDS = 15, 120  # MLflow's start-up is over by the first
+START_UP_SECONDS, EARLY_SECONDS = 15, (15, 120)  # MLflow's start-up is over before the first step
 
 
 def sized(step, step_ms):
@@ -37,6 +39,14 @@ def sized(step, step_ms):
             times.append(clock() - started)
         rows = max(1, round(rows * step_ms / 1000 / np.median(times)))
     return lambda: step(*data)
+
+
+def further_work(ms):
+    import torch
+
+    left, right = torch.randn(4096, 512), torch.randn(512, 16)  # enough to empty a core's caches
+    each = np.median(timeit.repeat(lambda: left @ right, number=1, repeat=30))
+    return lambda: [left @ right for _ in range(round(ms / 1000 / each))]
 
 
 def left_alone(step, until):
@@ -60,7 +70,7 @@ def left_alone(step, until):
     return detailed / steps, (used() - before) / (clock() - began)
 
 
-def alternating(step, seconds, warm_up):
+def alternating(step, more, seconds, warm_up):
     """The plain step's time, and what a stamp and a step in detail add to it, as shares."""
     import torch
     from torch.optim import optimizer
@@ -79,30 +89,37 @@ def alternating(step, seconds, warm_up):
             table.update({} if way == "none" else own)
         for _ in range(warm_up):  # Python specialises the changed code anew
             step()
+        began = clock()
+        more()
         started = clock()
         if way == "detail":
             rests._end_after_step()
         step()
-        return clock() - started
+        return clock() - started, started - began
 
     times, until = {way: [] for way in ("none", "stamp", "detail")}, clock() + seconds
     while clock() < until:
         for way in random.sample(list(times), len(times)):
             times[way].append(timed(way))
     plain = np.array(times.pop("none"))
-    return np.median(plain), *(
-        [np.median(part) for part in np.array_split(one / plain - 1, 20)] for one in times.values()
-    )
+    whole, extras = np.median(plain.sum(axis=1)), (np.array(one)[:, 0] - plain[:, 0] for one in times.values())
+    return whole, *([np.median(part) / whole for part in np.array_split(one, 20)] for one in extras)
 
 
 def measure(step_ms, seconds, alternate):
     names = {}
     exec(common.MLP, names)
     names["torch"].set_num_threads(1)
-    step, began = sized(names["step"], step_ms), clock()
-    left_alone(step, began + EARLY_SECONDS[0])
-    spans = {(a, b): left_alone(step, began + b) for a, b in (EARLY_SECONDS, (EARLY_SECONDS[1], seconds)) if b > a}
-    plain, stamp, detail = alternating(step, alternate, 3 if step_ms < 5 else 1)
+    time.sleep(START_UP_SECONDS)
+    step, more, began = sized(names["step"], 1), further_work(step_ms - 1), clock()
+
+    def whole():
+        more()
+        step()
+
+    left_alone(whole, began + EARLY_SECONDS[0])
+    spans = {(a, b): left_alone(whole, began + b) for a, b in (EARLY_SECONDS, (EARLY_SECONDS[1], seconds)) if b > a}
+    plain, stamp, detail = alternating(step, more, alternate, 3 if step_ms < 5 else 1)
     lines = [f"A step of {1000 * plain:.2f} ms"]
     for name, costs in (("stamped", stamp), ("in detail", detail)):
         lines.append(f"  {name}: {1e6 * plain * np.mean(costs):+.0f} us, {common.percent(mean_interval(costs))}")
@@ -116,8 +133,8 @@ def measure(step_ms, seconds, alternate):
 def main():
     parser = common.parser(__doc__)
     parser.add_argument("--step-ms", type=float, nargs="+", default=[1, 10])
-    parser.add_argument("--seconds", type=float, default=420)
-    parser.add_argument("--alternate", type=float, default=60, help="seconds")
+    parser.add_argument("--seconds", type=float, default=320)
+    parser.add_argument("--alternate", type=float, default=30, help="seconds")
     options = parser.parse_args()
     if start.armed:
         return measure(options.step_ms[0], options.seconds, options.alternate)

@@ -22,7 +22,7 @@ from paceline.probe.tracker import Tracker
 # A training is measured in full until it has passed one of these.
 _FIRST_STEPS, _FIRST_SECONDS = 1000, 3.0
 # What detail adds to each row. It is that much because torch's work leaves the caches cold for the hooks.
-_ROW_SECONDS = 75e-6
+_ROW_SECONDS = 120e-6
 # The share of the time that detail may take. It falls, since a short run has few steps to choose from.
 _EARLY_DUTY, _SETTLED_DUTY, _EARLY_SECONDS = 0.003, 0.0002, 3.0
 _SHORTEST_REST = 3  # steps; a shorter one saves less than it costs

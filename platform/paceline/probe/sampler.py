@@ -26,7 +26,7 @@ if sys.platform == "linux":
 _INSPECTED_HERTZ, _EARLY_HERTZ, _TRIAL_HERTZ, _SETTLED_HERTZ = 200, 40, 8, 2.5
 # The rate falls after so long: the run has samples to spare, and each one holds the training up a little.
 _EARLY_SECONDS, _EARLY_TRIAL_SECONDS = 3.0, 8.0
-_LATE_HERTZ, _LATE_FROM_SECONDS = 1.15, 60.0
+_LATE_HERTZ, _LATE_FROM_SECONDS, _LATE_BATCH = 1.15, 60.0, 8
 _LONGEST_NAP_SECONDS = 0.98  # a training that is killed loses no more than a second
 FLUSH_SECONDS = 0.4
 # Sampling backs off so that deep stacks or many threads never cost more than this share of the time.
@@ -72,12 +72,13 @@ class Sampler:
         self._stopped = True
         self.flush()
 
-    def flush(self) -> None:
+    def flush(self, *, at_least: int = 1) -> None:
+        """Fewer samples than `at_least` wait for the next time."""
         if self.rests is not None:
             self.rests.settle()
-        samples, self._samples = self._samples, []
-        new, self._new = self._new, []
-        if samples or new:
+        if len(self._samples) >= 3 * at_least:
+            samples, self._samples = self._samples, []
+            new, self._new = self._new, []
             self._stream.emit(Stacks(new=tuple(_stored(*entry) for entry in new), samples=samples))
         self._stream.flush()
 
@@ -109,7 +110,7 @@ class Sampler:
             pause = max(1 / self._rate(now), min(sorted(costs)[2] / self._duty, FLUSH_SECONDS))
             if now - flushed >= FLUSH_SECONDS and not self._stopped:
                 flushed = now
-                self.flush()
+                self.flush(at_least=_LATE_BATCH if pause > 1 / _SETTLED_HERTZ else 1)
 
     def _sample(self, now: float, elapsed: float, late: bool) -> None:
         target = self._target()
