@@ -35,12 +35,13 @@ for x in rows:
 
 @pytest.fixture
 def seen(tmp_path):
-    def run(text, *, shuffled=True, hardware=None, **facts):
+    def run(text, *, shuffled=True, torn=0, hardware=None, **facts):
         (path := tmp_path / "train.py").write_text(textwrap.dedent(text))
         samples = []
         for at, line in enumerate(path.read_text().splitlines(), 1):
             below = next((frames for mark, frames in BELOW.items() if mark in line), [])
             samples += [((str(path), at, "<module>"), *below)] * int((re.findall(r"# (\d+)", line) or [0])[0])
+        samples += [((TORCH + "_tensor.py", 1, "__len__"),)] * torn
         if shuffled:
             np.random.default_rng(0).shuffle(samples)
         process = Seen(pid=1, parent=0, threads=[samples], **facts)
@@ -66,6 +67,10 @@ def told(sighting):
 def test_a_costly_statement_is_located_and_backward_or_a_collective_never(seen, counts, leads):
     found = seen(LOOP.format(*counts))
     assert told(found) == leads and sum(row.share for row in found.shown.rows) == pytest.approx(1)
+
+
+def test_stacks_that_changed_while_they_were_read_are_left_out(seen):
+    assert seen(LOOP.format(100, 20, 0, 0, 0), torn=30).shown.samples == 140
 
 
 def test_one_long_save_may_be_a_passing_phase(seen):

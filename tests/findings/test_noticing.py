@@ -4,29 +4,32 @@ import numpy as np
 import pytest
 
 from paceline.commands import notifying
+from paceline.probe.stream import UNPLACED
 from paceline.store.study import Options
 from support import machine_noise, made_study, synthetic_recording
 
 
 def stacks(ends, lines):
-    """One sample in each tenth step, at the line that is given for it."""
+    """A sample at each of these times, at the line that is given for it."""
     new = [
         {"id": n, "lines": [["/train.py", n, "f", f"work{n}()"]], "phase": 5} | dict.fromkeys(("call", "leaf", "place"))
         for n in (1, 2, 3)
     ]
+    new.append(new[0] | {"id": 4, "lines": [], "call": UNPLACED})
     samples = [value for end, line in zip(ends, lines, strict=True) for value in (float(end), 0.05, int(line))]
     return {"kind": "stacks", "new": new, "samples": samples}
 
 
 @pytest.fixture
 def follow(tmp_path, monkeypatch):
-    def run(own, extra, *, placed=True, then=0):
+    def run(own, extra, *, placed=True, blurred=0.0, then=0):
         """The notices, each with the number of steps that had been made."""
         study, rng = made_study(tmp_path, "run", Options()), np.random.default_rng(0)
         ends = 1 + np.cumsum(own + extra)
         times = np.arange(1, ends[-1], 0.05)
         at = np.searchsorted(ends, times)
         lines = np.where(placed & (ends[at] - times < extra[at]), 3, rng.integers(1, 3, len(times)))
+        lines[rng.random(len(lines)) < blurred] = 4
         events = [stacks([*times, ends[-1] + 2], [*lines, 3])]
         folder = synthetic_recording(study.folder / "runs" / "0001", {"other": own + extra}, events).folder
         path, now, said = folder / "process-1-0" / "rows.bin", [0.0], []
@@ -66,9 +69,14 @@ def test_a_noisy_machine_a_busy_moment_and_one_long_save_get_none(follow, seed):
     assert follow(own, 8.0 * (STEP[:8000] == 3000), placed=False) == []
 
 
+def test_samples_that_came_too_late_to_be_placed_do_not_hide_the_line(follow):
+    ((notice, _),) = follow(np.full(1400, 0.01), 0.09 * (STEP[:1400] >= 1200), blurred=0.45)
+    assert notice.where == "train.py:3"
+
+
 def test_a_lasting_cliff_with_no_line_blames_none(follow):
     ((notice, _),) = follow(np.full(1400, 0.01), 0.09 * (STEP[:1400] >= 1200), placed=False)
-    assert (notice.shape, notice.where) == ("cliff", None) and "No one line" in notice.text
+    assert (notice.shape, notice.where) == ("cliff", None) and "No line" in notice.text
 
 
 def test_a_step_that_never_ends_is_said_once_with_where_it_stands(follow):

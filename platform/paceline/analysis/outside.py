@@ -195,7 +195,10 @@ def _main_thread(process: Seen) -> Sequence[Frames]:
         trains = any(_phase(stack) in (BACKWARD, OPTIMIZER) and stack[0][2] != "apply" for stack in samples if stack)
         return trains, sum(bool(stack) and stack[0][2] in ("<module>", "_run_module_as_main") for stack in samples)
 
-    return [stack for stack in max(process.threads, key=weight, default=()) if stack]
+    samples = [stack for stack in max(process.threads, key=weight, default=()) if stack]
+    # A stack that changed while it was being read lacks its outer frames.
+    roots = Counter((stack[0][0], stack[0][2]) for stack in samples).most_common(1)
+    return [stack for stack in samples if (stack[0][0], stack[0][2]) == roots[0][0]]
 
 
 def _trainer(process: Seen, workers: Sequence[Seen], root: str, on_gpu: bool) -> Trainer:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline.analysis.evidence import Evidence
+from paceline.analysis.profile import unplaced_share
 from paceline.core.policy import POLICY
 from paceline.core.values import Where
 from paceline.findings.finding import Finding, ranked, suspects_in
@@ -110,7 +111,8 @@ def _guilty_lines(evidence: Evidence) -> set[Where]:
     """If they account for most of the change. A busy machine stretches all lines, and one is first by chance."""
     lines = evidence.culprits(evidence.changed_lines if evidence.worsens else evidence.stall_lines[0])
     verdict, samples = evidence.verdict, sum(one.samples for one in lines)
-    if samples < _FEWEST_SAMPLES or sum(one.share for one in lines) < _EXPLAINED * evidence.slow_excess:
+    placed = evidence.slow_excess * (1 - unplaced_share(evidence.recording))
+    if samples < _FEWEST_SAMPLES or sum(one.share for one in lines) < _EXPLAINED * placed:
         return set()
     fast_ms, slow_ms = sum(one.fast_ms for one in lines), sum(one.slow_ms for one in lines)
     before = np.clip(fast_ms / (verdict.fast_ms or np.inf), 0.1, 0.9)

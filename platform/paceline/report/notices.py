@@ -22,6 +22,6 @@ def worded(study: Study, found: Slowed | Stuck) -> Notice:
             rank = "" if finding.suspicion.rank is None else f", on rank {finding.suspicion.rank}"
             text += f" Look at {where}{rank}: `{cut(where.text, 70)}`. {finding.suspicion.summary}"
         else:
-            text += " No one line stands out." + (f" {finding.suspicion.summary}" if finding else "")
+            text += " No line can be named yet." + (f" {finding.suspicion.summary}" if finding else "")
         text += f" `{hints.on_study('report', study)}` says more while it runs."
     return Notice(shape=shape, step=step, cause=cause, where=str(where) if where else None, text=printable(text))
