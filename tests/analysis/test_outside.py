@@ -73,6 +73,10 @@ def test_stacks_that_changed_while_they_were_read_are_left_out(seen):
     assert seen(LOOP.format(100, 20, 0, 0, 0), torn=30).shown.samples == 140
 
 
+def test_the_statement_that_makes_the_loss_is_the_models_though_no_module_is_seen(seen):
+    assert told(seen("loss = criterion(net(sample()))  # 100\nloss.backward()  # 20\n")) == []
+
+
 def test_one_long_save_may_be_a_passing_phase(seen):
     assert told(seen(LOOP.format(1, 20, 200, 0, 0), shuffled=False)) == [("side_work", 6, False)]
 

@@ -70,7 +70,7 @@ def test_a_noisy_machine_a_busy_moment_and_one_long_save_get_none(follow, seed):
 
 
 def test_samples_that_came_too_late_to_be_placed_do_not_hide_the_line(follow):
-    ((notice, _),) = follow(np.full(1400, 0.01), 0.09 * (STEP[:1400] >= 1200), blurred=0.45)
+    ((notice, _),) = follow(np.full(1400, 0.01), 0.087 * (STEP[:1400] >= 1200), blurred=0.45)
     assert notice.where == "train.py:3"
 
 

@@ -163,10 +163,16 @@ class _Reader:
         """
         for at, where in reversed(list(enumerate(lines))):
             if known := self._training.get((where.file, where.function)):
-                calls = [line for line in self._forward[where.file, where.function] if line <= min(known)]
+                calls = [line for line in self._forward.get((where.file, where.function), ()) if line <= min(known)]
+                calls += [where.line] * (where.line < min(known) and self._makes_the_loss(where, known))
                 place = 1 if where.line > max(known) else 0 if where.line >= min(calls or known) else -1
                 return lines[min(at + (where.line in known), len(lines) - 1) :], place
         return lines, -1
+
+    def _makes_the_loss(self, where: Where, training: set[int]) -> bool:
+        """A small model's own call may be in no sample."""
+        texts = " ".join(self._statement(where.file, line, where.function).text for line in training)
+        return any(re.match(rf"{name}\s*\+?=", where.text) for name in re.findall(r"(\w+)\)?\.backward\(", texts))
 
     def _loops_around(self, path: tuple[Where, ...]) -> int:
         """Within the functions that the training loop calls."""

@@ -16,9 +16,9 @@ from paceline.runner import running, spy
 from paceline.runner.hardware import HardwareSampler, describe_machine
 from paceline.runner.running import asked
 
-_HERTZ, _SHARED_HERTZ, _ENOUGH_SAMPLES = 40, 25, 3000
+_HERTZ, _SHARED_HERTZ, _ENOUGH_SAMPLES = 25, 15, 3000
 _MOST_RANKS, _WORKERS_OF_EACH = 16, 2
-_POLL_SECONDS, _STATE_SECONDS = 2.0, 0.2
+_POLL_SECONDS, _STATE_SECONDS = 4.0, 0.4
 _BUSY_SHARE = 0.3
 
 
