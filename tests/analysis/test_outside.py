@@ -77,6 +77,11 @@ def test_the_statement_that_makes_the_loss_is_the_models_though_no_module_is_see
     assert told(seen("loss = criterion(net(sample()))  # 100\nloss.backward()  # 20\n")) == []
 
 
+def test_a_model_too_small_to_be_sampled_is_not_taken_for_plain_tensor_code(seen):
+    text = "net = nn.Linear(1, 1)\npaths = recall(128)  # 100\nloss = net(paths)\nloss.backward()  # 5\n"
+    assert told(seen(text)) == [("costly_line", 2, True)]
+
+
 def test_one_long_save_may_be_a_passing_phase(seen):
     assert told(seen(LOOP.format(1, 20, 200, 0, 0), shuffled=False)) == [("side_work", 6, False)]
 

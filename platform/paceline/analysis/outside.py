@@ -92,6 +92,8 @@ class _Reader:
             if (phase := _phase(stack)) in (BACKWARD, OPTIMIZER, FORWARD):
                 for where in self._lines(stack):
                     (self._forward if phase == FORWARD else self._training)[where.file, where.function].add(where.line)
+        # Without any, the model is plain tensor code, and may begin anywhere before the backward pass.
+        self._has_modules = bool(self._forward or self._find(r"\bnn\.[A-Z]"))
 
     def _statement(self, file: str, line: int, function: str) -> Where:
         where = source.statement(self._root + file, line, function)
@@ -133,7 +135,7 @@ class _Reader:
         if CHORE.search(names):
             return replace(found, kind=Kind.UPKEEP)
         in_model = phase is not None or place == 0 or any(one.function in IN_MODEL for one in path)
-        if in_model or UPDATES.search(path[-1].text) or not (self._forward or FEEDS.search(names) or place > 0):
+        if in_model or UPDATES.search(path[-1].text) or not (self._has_modules or FEEDS.search(names) or place > 0):
             loops = phase != OPTIMIZER and not below and self._loops_around(path) > 1
             return replace(found, kind=Kind.DISPATCH, doing=Doing.LOOPS) if loops else replace(found, kind=Kind.MODEL)
         return replace(found, kind=Kind.UPKEEP if place > 0 and not FEEDS.search(names) else Kind.INPUT)
