@@ -60,7 +60,6 @@ class Trainer:
     samples: int
     rows: Sequence[Share]  # most time first
     trains: bool  # a backward pass or an update was seen
-    workers: int  # that were looked at
     workers_busy: float | None
 
     def share_of(self, *doings: Doing) -> float:
@@ -78,6 +77,10 @@ def _is_own(frame: Frame) -> bool:
 def _in_worker(stack: Frames) -> Frames | None:
     """A forked worker still has its parent's frames beneath its own."""
     return next((stack[at:] for at, frame in enumerate(stack) if frame[2] == "_worker_loop"), None)
+
+
+def _loading(below: Sequence[Frame]) -> Doing:
+    return Doing.AWAITING_WORKERS if "_get_data" in str(below) else Doing.LOADING
 
 
 class _Reader:
@@ -127,7 +130,7 @@ class _Reader:
         if EVALUATES.search(names) or (phase == FORWARD and place > 0):
             return Share(path[0], Kind.UPKEEP, Doing.EVALUATION)
         if phase == DATA or any(one.function in IN_DATASET for one in lines):
-            return replace(found, doing=Doing.AWAITING_WORKERS if "_get_data" in str(below) else Doing.LOADING)
+            return replace(found, doing=_loading(below))
         if self._on_gpu and _READS_BACK.search(path[-1].text):
             return Share(None, Kind.WAITING, Doing.AWAITING_GPU)
         if WAITS.search(own) or (below and below[-1][2] in _BLOCKED):
@@ -155,8 +158,7 @@ class _Reader:
         if not any(innermost and one.part == Part.LOOP for one, innermost in known):
             return None
         if phase == DATA:
-            doing = Doing.AWAITING_WORKERS if "_get_data" in str(below) else Doing.LOADING
-            return Share(self._find(r"DataLoader\("), Kind.INPUT, doing)
+            return Share(self._find(r"DataLoader\("), Kind.INPUT, _loading(below))
         return Share(None, Kind.MODEL if phase == FORWARD else Kind.DISPATCH, Doing.FRAMEWORK)
 
     def _path(self, lines: tuple[Where, ...]) -> tuple[tuple[Where, ...], int]:
@@ -234,7 +236,6 @@ def _trainer(process: Seen, workers: Sequence[Seen], root: str, on_gpu: bool) ->
         samples=len(samples),
         rows=sorted((one for one in rows if one.share > 1e-9), key=lambda one: -one.share),
         trains=any(one.doing in (Doing.BACKWARD, Doing.UPDATE) for one in rows),
-        workers=len(workers),
         workers_busy=busy,
     )
 

@@ -18,8 +18,9 @@ def filled(steps: pd.DataFrame) -> pd.DataFrame:
         return steps
     stamped, seconds = np.flatnonzero(~detailed), steps["seconds"].to_numpy()
     nearest = (np.searchsorted(models, stamped) - 1).clip(min=0)
-    near = steps[[*PHASES, "samples", "elements"]].iloc[models].rolling(_NEIGHBOURS, center=True, min_periods=1)
-    usual = np.nan_to_num(near.median()[list(PHASES)].to_numpy())
+    around = steps[[*PHASES, "samples", "elements"]].iloc[models].rolling(_NEIGHBOURS, center=True, min_periods=1)
+    near = around.median()
+    usual = np.nan_to_num(near[list(PHASES)].to_numpy())
     shares = usual / np.maximum(usual.sum(axis=1, keepdims=True), 1e-12)
 
     phases = np.nan_to_num(steps[list(PHASES)].to_numpy())
@@ -44,6 +45,6 @@ def filled(steps: pd.DataFrame) -> pd.DataFrame:
     for at, name in enumerate(PHASES):
         columns[name][stamped] += estimate[:, at] - phases[stamped, at]  # a phase that was never seen stays NaN
     for name in ("samples", "elements"):
-        columns[name][stamped] = near.median()[name].to_numpy()[nearest]
+        columns[name][stamped] = near[name].to_numpy()[nearest]
     columns["guessed"][stamped] = False
     return pd.DataFrame(columns, index=steps.index, copy=False)

@@ -6,6 +6,7 @@ from paceline import __version__
 from paceline.findings.finding import Standing
 from paceline.report import accounting, comparing, diagnosing, fixing, terminal
 from paceline.report.outcome import Outcome
+from paceline.report.plain import fence_for
 from paceline.report.words import printable
 
 
@@ -14,7 +15,7 @@ def text(plain: str) -> str:
 
 
 def _code(lines: list[str], indent: str = "") -> list[str]:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", " ".join(lines)))])
+    fence = fence_for(" ".join(lines))
     return [indent + printable(line).replace("\n", " ") for line in (fence, *lines, fence)]
 
 

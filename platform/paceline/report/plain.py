@@ -31,8 +31,12 @@ def aligned(cells: list[list[str]], figures: int = 2) -> list[str]:
     return ["  " + line for line in table(cells)]
 
 
+def fence_for(text: str) -> str:
+    return "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
 def fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    fence = fence_for(text)
     return f"{fence}\n{text}\n{fence}"
 
 

@@ -1,6 +1,5 @@
 """A result as plain text: the verdict first."""
 
-import textwrap
 from collections.abc import Sequence
 
 from paceline.analysis.account import Account
@@ -12,12 +11,12 @@ from paceline.core.policy import POLICY
 from paceline.core.units import ms, number
 from paceline.findings.finding import Finding, Standing
 from paceline.recording.profile import Place
-from paceline.report import accounting, comparing, diagnosing, fixing, gpu, jobs, retraining, tuning
+from paceline.report import accounting, comparing, diagnosing, fixing, gpu, jobs, plain, retraining, tuning
 from paceline.report.notes import NO_STEPS
 from paceline.report.outcome import Fixed, Outcome, PatchFile
 from paceline.report.words import counted, cut, listed, phase_name, printable, span, table
 
-_WIDTH, _INDENT, _DIFF_LINES = 110, 11, 80
+_INDENT, _DIFF_LINES = 11, 80
 _PLACES = {Place.MAIN: "", Place.WORKER: " (in a loader worker)", Place.THREAD: " (in another thread)"}
 _MORE_WORK = {
     "samples": "the batch grows from {0:,.0f} to {1:,.0f} samples",
@@ -132,16 +131,14 @@ def _findings(outcome: Outcome) -> list[str]:
 def finding_lines(label: str, suspicion: Suspicion, test: str, fix: str) -> list[str]:
     lines = wrapped(jobs.on_rank(suspicion), _INDENT)
     if (where := suspicion.where) is not None:
-        lines.append(cut(f"{' ' * _INDENT}{where}  {where.text}", _WIDTH))
+        lines.append(cut(f"{' ' * _INDENT}{where}  {where.text}", plain.WIDTH))
     lines += [*wrapped(test, _INDENT), *wrapped(f"Fix: {fix}", _INDENT)]
     return ["", f"{label.upper():<{_INDENT}}{lines[0].lstrip()}", *lines[1:]]
 
 
 def wrapped(text: str, indent: int = 0) -> list[str]:
     space = " " * indent
-    return textwrap.wrap(
-        text, _WIDTH, initial_indent=space, subsequent_indent=space, break_long_words=False, break_on_hyphens=False
-    )
+    return plain.wrapped(text, space)
 
 
 def headline(outcome: Outcome) -> list[str]:
