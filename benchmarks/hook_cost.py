@@ -1,6 +1,6 @@
 """What `paceline run` costs a training, part by part, to a few hundredths of a percent.
 
-    python benchmarks/hook_cost.py [--step-ms 1 10] [--seconds 320] [--alternate 30]
+    python benchmarks/hook_cost.py [--step-ms 1 10] [--seconds 900] [--alternate 90]
 
 A one-thread training runs under `paceline run`. Over its early and its later seconds, the share of its steps in detail
 is counted, and so is the CPU time of all else: the probe's chores and its thread, the watcher, and MLflow's writer.
@@ -9,6 +9,7 @@ resting probe, and one step in detail with its switching, which gives the cost o
 A longer step is the 1 ms one after further matrix products. Those are left out of the turns' timing, as mere noise.
 """
 
+import itertools
 import random
 import subprocess
 import sys
@@ -24,7 +25,9 @@ from paceline.analysis.statistics import mean_interval
 from paceline.probe import start
 
 clock = time.perf_counter
-START_UP_SECONDS, EARLY_SECONDS = 15, (15, 120)  # MLflow's start-up is over before the first step
+START_UP_SECONDS = 15  # MLflow's start-up is over before the first step
+# From the last of these on, all goes at its settled rate; up to 900 s that is one whole period of MLflow's updates.
+EDGES = (15, 120, 300)
 
 
 def sized(step, step_ms):
@@ -117,8 +120,9 @@ def measure(step_ms, seconds, alternate):
         more()
         step()
 
-    left_alone(whole, began + EARLY_SECONDS[0])
-    spans = {(a, b): left_alone(whole, began + b) for a, b in (EARLY_SECONDS, (EARLY_SECONDS[1], seconds)) if b > a}
+    left_alone(whole, began + EDGES[0])
+    edges = [*(one for one in EDGES if one < seconds), seconds]
+    spans = {(first, last): left_alone(whole, began + last) for first, last in itertools.pairwise(edges)}
     plain, stamp, detail = alternating(step, more, alternate, 3 if step_ms < 5 else 1)
     lines = [f"A step of {1000 * plain:.2f} ms"]
     for name, costs in (("stamped", stamp), ("in detail", detail)):
@@ -133,8 +137,8 @@ def measure(step_ms, seconds, alternate):
 def main():
     parser = common.parser(__doc__)
     parser.add_argument("--step-ms", type=float, nargs="+", default=[1, 10])
-    parser.add_argument("--seconds", type=float, default=320)
-    parser.add_argument("--alternate", type=float, default=30, help="seconds")
+    parser.add_argument("--seconds", type=float, default=900)
+    parser.add_argument("--alternate", type=float, default=90, help="seconds")
     options = parser.parse_args()
     if start.armed:
         return measure(options.step_ms[0], options.seconds, options.alternate)

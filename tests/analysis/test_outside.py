@@ -1,4 +1,7 @@
-"""The account from stacks alone. In each script, a line that ends in `# N` is given N samples."""
+"""The account from stacks alone. In each script, a line that ends in `# N` is given N samples.
+
+With `# thread N`, they are those of a second thread.
+"""
 
 import re
 import textwrap
@@ -7,7 +10,7 @@ import numpy as np
 import pytest
 
 from paceline.findings.from_outside import sighted
-from paceline.recording.glimpse import Glimpse, Seen
+from paceline.recording.glimpse import Glimpse, Seen, Thread
 
 TORCH = "/env/lib/python3.12/site-packages/torch/"
 BELOW = {
@@ -17,6 +20,7 @@ BELOW = {
     ],
     "model(": [(TORCH + "nn/modules/module.py", 1, "_call_impl")],
     "all_reduce(": [(TORCH + "distributed/distributed_c10d.py", 1, "all_reduce")],
+    "queue.get(": [("/usr/lib/python3.12/queue.py", 1, "get"), ("/usr/lib/python3.12/threading.py", 1, "wait")],
     "fit(": [
         (TORCH + "../lightning/pytorch/trainer/trainer.py", 1, "fit"),
         (TORCH + "../lightning/pytorch/loops/evaluation_loop.py", 1, "run"),
@@ -35,23 +39,26 @@ for x in rows:
 
 @pytest.fixture
 def seen(tmp_path):
-    def run(text, *, shuffled=True, torn=0, hardware=None, **facts):
+    def run(text, *, shuffled=True, torn=0, moved_on_to=None, busy=(1, 0), hardware=None, **facts):
         (path := tmp_path / "train.py").write_text(textwrap.dedent(text))
-        samples = []
+        samples, beside = [], []
         for at, line in enumerate(path.read_text().splitlines(), 1):
             below = next((frames for mark, frames in BELOW.items() if mark in line), [])
             samples += [((str(path), at, "<module>"), *below)] * int((re.findall(r"# (\d+)", line) or [0])[0])
+            beside += [((str(path), at, "helper"),)] * int((re.findall(r"# thread (\d+)", line) or [0])[0])
+        samples += [((str(path), moved_on_to, "<module>"), *BELOW["backward("])] * 2 * bool(moved_on_to)
         samples += [((TORCH + "_tensor.py", 1, "__len__"),)] * torn
         if shuffled:
             np.random.default_rng(0).shuffle(samples)
-        process = Seen(pid=1, parent=0, threads=[samples], **facts)
+            np.random.default_rng(0).shuffle(beside)
+        process = Seen(pid=1, parent=0, threads=[Thread(beside, busy[1]), Thread(samples, busy[0])], **facts)
         return sighted(Glimpse(pid=1, seconds=7, processes=[process], hardware=hardware or {}))
 
     return run
 
 
 def told(sighting):
-    return [(one.cause, one.row and one.row.where.line, one.located) for one in sighting.leads]
+    return [(one.cause, one.where and one.where.line, one.located) for one in sighting.leads]
 
 
 @pytest.mark.parametrize(
@@ -80,6 +87,36 @@ def test_the_statement_that_makes_the_loss_is_the_models_though_no_module_is_see
 def test_a_model_too_small_to_be_sampled_is_not_taken_for_plain_tensor_code(seen):
     text = "net = nn.Linear(1, 1)\npaths = recall(128)  # 100\nloss = net(paths)\nloss.backward()  # 5\n"
     assert told(seen(text)) == [("costly_line", 2, True)]
+
+
+def test_a_line_that_the_loop_moved_on_to_while_a_stack_was_read_is_not_the_models(seen):
+    text = "loss = model(x)  # 5\nloss.backward()  # 15\nranked = sorted(scores)  # 100\n"
+    assert told(seen(text, moved_on_to=3)) == [("side_work", 3, True)]
+
+
+HELPED = """
+def helper():
+    image = decode(path)  # thread 90
+    results.put(image)  # thread 10
+x = queue.get()  # {}
+loss = model(x)  # 10
+loss.backward()  # 10
+"""
+
+
+@pytest.mark.parametrize(
+    ("waits", "busy", "leads"),
+    [
+        (100, (0.2, 1.0), [("costly_line", 3, True)]),
+        (100, (0.2, 0.01), [("blocking_call", 5, True)]),  # the thread idles, so it is not what is waited for
+        (100, (None, None), [("blocking_call", 5, True)]),
+        (0, (0.05, 0.95), [("blocking_call", 3, False)]),  # it holds the GIL
+        (0, (0.95, 0.95), []),  # both run at once
+    ],
+)
+def test_another_threads_line_is_named_only_if_it_holds_the_training_up(seen, waits, busy, leads):
+    found = seen(HELPED.format(waits), busy=busy)
+    assert told(found) == leads and sum(row.share for row in found.shown.rows) == pytest.approx(1)
 
 
 def test_one_long_save_may_be_a_passing_phase(seen):

@@ -77,6 +77,24 @@ def test_the_line_in_a_worker_is_named_from_any_of_its_processes_with_the_comman
     assert shown.stdout == f"{folder}|1|fix|train.py|a b|--token|***|" and alive([process])
 
 
+GREEDY_THREAD = """
+import threading
+def monitor():
+    while True: best = max(n * 2 for n in range(10**5))
+threading.Thread(target=monitor, daemon=True).start()
+torch.set_num_threads(1)
+while True:
+"""
+
+
+@pytest.mark.trains
+def test_a_thread_that_holds_the_gil_is_suspected(tmp_path):
+    write_script(tmp_path, PRELUDE, SGD, GREEDY_THREAD + LOOP.lstrip("\n"))
+    with training(tmp_path, sys.executable, "train.py") as process:
+        top = attached(tmp_path, process.pid)[1]["findings"][0]
+    assert (top["cause"], top["status"]) == ("blocking_call", "suspected") and "max(" in top["where"]["text"]
+
+
 @pytest.mark.trains
 def test_with_no_pid_it_lists_each_training_once(with_workers, tmp_path):
     text = paceline("attach", "--json", "out.json", cwd=tmp_path).stdout

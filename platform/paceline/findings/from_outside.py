@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from paceline.analysis import outside
 from paceline.analysis.names import USES_BLAS, Kind
-from paceline.analysis.outside import Doing, Share, Trainer
+from paceline.analysis.outside import Trainer
+from paceline.analysis.outside_stacks import Doing, Share
 from paceline.core.values import Where
 from paceline.recording.glimpse import Glimpse
 
@@ -22,7 +23,11 @@ class Lead:
     row: Share | None = None
     rank: int | None = None
     located: bool = False
-    rival: Where | None = None  # a statement that may compute in a pool of threads of its own
+    rival: Where | None = None  # a statement that may take the cores, with a pool of its own, or the GIL
+
+    @property
+    def may_pass(self) -> bool:
+        return self.row is not None and self.row.visits < _RECURRING
 
     @property
     def where(self) -> Where | None:
@@ -84,8 +89,9 @@ def sighted(glimpse: Glimpse) -> Sighting:
     shown = straggler or next(iter(ranks), None)
     seen = Sighting(glimpse=glimpse, ranks=ranks, shown=shown, straggler=straggler, leads=())
     machine, rank = _in_the_machine(seen), straggler.rank if straggler else None
-    # Threads that fight for cores stretch whichever lines use them.
-    crowded = any(one.cause == "thread_oversubscription" for one in machine)
+    held = [Lead(cause="blocking_call", rival=shown.gil_holder, rank=rank)] if shown and shown.gil_holder else []
+    # Threads that fight for cores, or for the GIL, stretch whichever lines need them.
+    crowded = bool(held) or any(one.cause == "thread_oversubscription" for one in machine)
     stopped = any(one.stopped for one in glimpse.processes)
     leads = [
         Lead(
@@ -94,5 +100,5 @@ def sighted(glimpse: Glimpse) -> Sighting:
         for row in (outside.costly(shown) if shown and not stopped else ())
         if shown
     ]
-    leads = leads or ([Lead(cause="straggler", rank=rank)] if straggler else [])
+    leads = [*held, *leads] or ([Lead(cause="straggler", rank=rank)] if straggler else [])
     return replace(seen, leads=[*leads, *machine])

@@ -9,6 +9,12 @@ Frame = tuple[str, int, str]  # file, line, function
 Frames = tuple[Frame, ...]  # outermost first
 
 
+@dataclass(frozen=True)
+class Thread:
+    samples: Sequence[Frames]  # in order
+    busy: float | None = None  # the share of the time in which it ran, or waited for a core
+
+
 @dataclass(frozen=True, kw_only=True)
 class Seen:
     """One process."""
@@ -17,7 +23,7 @@ class Seen:
     parent: int
     rank: int | None = None  # if its environment tells
     is_worker: bool = False  # by its name; its stacks may tell too
-    threads: Sequence[Sequence[Frames]] = ()  # the samples of each, in order
+    threads: Sequence[Thread] = ()  # that run Python
     busy_threads: int = 0  # that ran, or wanted to, for a good part of the time
     stopped: bool = False
     on_gpu: bool = False

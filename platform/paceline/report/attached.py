@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from paceline.analysis.names import Kind
-from paceline.analysis.outside import Doing, Share, Trainer
+from paceline.analysis.outside import Trainer
+from paceline.analysis.outside_stacks import Doing, Share
 from paceline.core.redaction import MARK
 from paceline.core.serial import Json
 from paceline.core.units import duration, number, size
@@ -26,6 +27,8 @@ _DOING = {
     Doing.LOADING: "making batches",
     Doing.AWAITING_WORKERS: "waiting for loader workers",
     Doing.IN_WORKER: "in a loader worker",
+    Doing.AWAITING_THREAD: "waiting for another thread",
+    Doing.IN_THREAD: "in a thread that the training waits for",
     Doing.LOOPS: "in nested Python loops",
     Doing.AWAITING_GPU: "waiting for the GPU",
 }
@@ -33,7 +36,7 @@ _UNSEEN = (Doing.BACKWARD, Doing.UPDATE, Doing.COLLECTIVE, Doing.AWAITING_GPU)
 _FIX = {
     "data_loading": "Do less for each sample, or try another number of workers.",
     "side_work": "Do it less often.",
-    "blocking_call": "Do it less often, or in the background.",
+    "blocking_call": "Do it less often, or in another process.",
     "tiny_operations": "Vectorise the loops.",
     "costly_line": "Do it once, or in bulk.",
     "straggler": "Look at what that rank does and the others do not.",
@@ -92,6 +95,7 @@ class Attached:
         if lead.row is None:
             return {
                 "straggler": f"Rank {lead.rank} spends far less time than the others in backward and collectives.",
+                "blocking_call": "Another thread is busy here while the training's stands, as if for the GIL.",
                 "thread_oversubscription": f"{seen.busy_threads} threads share {seen.cores or 0:g} cores: {waits}.",
                 "cpu_contention": "It does not get the cores that it asks for: see the figures above.",
                 "memory_pressure": f"It has {size(self._level('swap_bytes') or 0)} in swap, and is paging.",
@@ -101,7 +105,7 @@ class Attached:
         text += "" if lead.rank is None else f" The other ranks wait for rank {lead.rank}."
         if lead.row.doing == Doing.AWAITING_WORKERS and seen.shown and seen.shown.workers_busy is not None:
             text += f" Its workers are busy {seen.shown.workers_busy:.0%} of the time."
-        if not lead.located and not any(one.cause == "thread_oversubscription" for one in seen.leads):
+        if lead.may_pass:
             text += " That was one stretch or a few, so it may be a passing phase: look for longer, with --seconds."
         return text
 
@@ -114,10 +118,14 @@ class Attached:
             why = "It ended" if glimpse.ended else "Its stacks cannot be read" if glimpse.blind else "Too few samples"
             return f"{name}: no account. {why}."
         if not seen.shown.trains:
-            return f"{name} was not seen in a backward pass or an update in these {duration(glimpse.seconds)}."
+            top = seen.shown.rows[0]
+            busy = f" It spent {top.share:.0%} of them at {top.where}." if top.where else ""
+            return f"{name} was not seen in a backward pass or an update in these {duration(glimpse.seconds)}.{busy}"
         for lead in (one for one in seen.leads if one.located and one.row):
             rank = "" if lead.rank is None else f" on rank {lead.rank}"
             return f"{name} spends {lead.row.share:.0%} of its time at {lead.row.where}{rank}."  # type: ignore[union-attr]
+        for lead in (one for one in seen.leads if one.where):
+            return f"{name}: {lead.where} is suspected, but that cannot be told for sure from outside."
         model = sum(row.share for row in seen.shown.rows if row.kind == Kind.MODEL)
         return (
             f"{name}: no line can be blamed from outside. The model's passes and update take {model:.0%} of the time."

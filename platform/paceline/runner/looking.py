@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from paceline.core.cgroups import read_text
-from paceline.recording.glimpse import Frames, Glimpse, Seen
+from paceline.recording.glimpse import Frames, Glimpse, Seen, Thread
 from paceline.runner import running, spy
 from paceline.runner.hardware import HardwareSampler, describe_machine
 from paceline.runner.running import asked
@@ -76,9 +76,9 @@ def look(top: psutil.Process, seconds: float, again: str) -> Glimpse:
         took, after = time.monotonic() - began, {pid: _thread_seconds(pid) for pid in before}
         for watching in spies.values():
             watching.ask_to_end()
-        stacks: dict[int, list[list[Frames]]] = {pid: watching.threads() for pid, watching in spies.items()}
+        stacks = {pid: watching.threads() for pid, watching in spies.items()}
     busy = {
-        pid: sum(spent - before[pid].get(thread, 0) > _BUSY_SHARE * took for thread, spent in threads.items())
+        pid: {thread: (spent - before[pid].get(thread, 0)) / took for thread, spent in threads.items()}
         for pid, threads in after.items()
     }
     blind = None
@@ -90,9 +90,7 @@ def look(top: psutil.Process, seconds: float, again: str) -> Glimpse:
     return Glimpse(
         pid=top.pid,
         seconds=took,
-        processes=[
-            replace(one, threads=stacks.get(pid, ()), busy_threads=busy.get(pid, 0)) for pid, one in facts.items()
-        ],
+        processes=[_with_threads(one, stacks.get(pid, {}), busy.get(pid, {})) for pid, one in facts.items()],
         left_out=sum(one.pid not in facts for one in members),
         root=root,
         started=asked(top.create_time, 0.0),
@@ -101,6 +99,11 @@ def look(top: psutil.Process, seconds: float, again: str) -> Glimpse:
         blind=None if ended else blind,
         ended=ended,
     )
+
+
+def _with_threads(process: Seen, stacks: dict[str, list[Frames]], busy: dict[str, float]) -> Seen:
+    threads = [Thread(samples, busy.get(number)) for number, samples in stacks.items()]
+    return replace(process, threads=threads, busy_threads=sum(share > _BUSY_SHARE for share in busy.values()))
 
 
 def _facts_of(process: psutil.Process) -> Seen:

@@ -44,17 +44,22 @@ class Spy:
         self._process.kill()
         self._process.wait()
 
-    def threads(self) -> list[list[Frames]]:
-        """The samples of each, in order."""
+    def threads(self) -> dict[str, list[Frames]]:
+        """The samples of each, in order; by the kernel's number for it, where py-spy knows that."""
         try:
             self._process.wait(_PATIENCE_SECONDS)
             found = json.loads(self._path.read_bytes())
         except (subprocess.TimeoutExpired, OSError, ValueError):
             said = read_text(self._path.with_suffix(".log")).partition("Stack backtrace")[0]
             self.error = " ".join(said.split())[:300] or "it wrote nothing"
-            return []
+            return {}
         frames = [(one["file"], one["line"] or 0, one["name"].rpartition(".")[2]) for one in found["shared"]["frames"]]
-        return [[tuple(frames[at] for at in sample) for sample in one["samples"]] for one in found["profiles"]]
+        return {
+            one["name"].removeprefix("Thread ").partition(" ")[0]: [
+                tuple(frames[at] for at in sample) for sample in one["samples"]
+            ]
+            for one in found["profiles"]
+        }
 
 
 def why_blind(error: str, pid: int, again: str, root: Path = Path("/")) -> str:
