@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from paceline.analysis.evidence import Evidence
+from paceline.causes import all_causes
 from paceline.commands import notifying
-from paceline.probe.stream import UNPLACED
+from paceline.probe.stream import OPTIMIZER, UNPLACED
 from paceline.store.study import Options
 from support import machine_noise, made_study, synthetic_recording
 
@@ -22,7 +24,7 @@ def stacks(ends, lines):
 
 @pytest.fixture
 def follow(tmp_path, monkeypatch):
-    def run(own, extra, *, placed=True, blurred=0.0, then=0):
+    def run(own, extra, *, placed=True, blurred=0.0, then=0, readings=()):
         """The notices, each with the number of steps that had been made."""
         study, rng = made_study(tmp_path, "run", Options()), np.random.default_rng(0)
         ends = 1 + np.cumsum(own + extra)
@@ -30,7 +32,7 @@ def follow(tmp_path, monkeypatch):
         at = np.searchsorted(ends, times)
         lines = np.where(placed & (ends[at] - times < extra[at]), 3, rng.integers(1, 3, len(times)))
         lines[rng.random(len(lines)) < blurred] = 4
-        events = [stacks([*times, ends[-1] + 2], [*lines, 3])]
+        events = [stacks([*times, ends[-1] + 2], [*lines, 3]), *readings]
         folder = synthetic_recording(study.folder / "runs" / "0001", {"other": own + extra}, events).folder
         path, now, said = folder / "process-1-0" / "rows.bin", [0.0], []
         whole = path.read_bytes()
@@ -72,6 +74,24 @@ def test_a_noisy_machine_a_busy_moment_and_one_long_save_get_none(follow, seed):
 def test_samples_that_came_too_late_to_be_placed_do_not_hide_the_line(follow):
     ((notice, _),) = follow(np.full(1400, 0.01), 0.087 * (STEP[:1400] >= 1200), blurred=0.45)
     assert notice.where == "train.py:3"
+
+
+def test_a_specific_cause_at_the_line_that_grew_is_said_in_its_place(follow):
+    tiny = {"kind": "gauge", "cause": "underflow", "step": 1210, "shares": {"exp_avg": [0.7, 0]}, "elements": 10**6}
+    tiny["site"] = ["/train.py", 3, "f", "work3()"]
+    unused = tiny | {"step": 1, "shares": {"exp_avg_sq": [0, 0.1]}}  # weights with no gradient must not hide it
+    ((notice, _),) = follow(np.full(1400, 0.01), 0.087 * (STEP[:1400] >= 1200), readings=[unused, tiny])
+    assert (notice.cause, notice.where) == ("underflow", "train.py:3") and "exp_avg has decayed" in notice.text
+
+
+def test_an_update_that_slows_down_is_not_told_to_bound_its_work(tmp_path):
+    seconds = np.where(STEP[:1400] >= 1200, 0.09, 0.001)
+    times = np.arange(1, 1 + (seconds + 0.01).sum(), 0.05)
+    event = stacks(times, np.where(times > 14.3, 3, 1))
+    event["new"][2] |= {"phase": OPTIMIZER, "call": "torch.optim.adam.Adam.step"}
+    recording = synthetic_recording(tmp_path, {"other": np.full(1400, 0.01), "optimizer": seconds}, [event])
+    (found,) = all_causes()["growing_work"].suspect(Evidence(recording))
+    assert found.where.line == 3 and "decayed" in found.fix
 
 
 def test_a_lasting_cliff_with_no_line_blames_none(follow):

@@ -9,6 +9,7 @@ import pytest
 import paceline as api
 from fake_cuda import FAKE_CUDA
 from paceline.probe.events import Failure
+from paceline.probe.instruments.anomaly import AnomalyOn
 from paceline.probe.stream import PHASES, STAMPED
 from paceline.recording.recording import Recording
 from support import PRELUDE, ROOT, SGD, paceline, synthetic_recording, write_script
@@ -66,6 +67,27 @@ def test_no_stall_and_no_evaluation_goes_unseen(mixed):
     steps = mixed[1].timeline
     assert (steps["step_ms"][[2333, 3333, 4333, 5333]] >= 100).all()
     assert steps.index[steps["evaluation_ms"] > 0].tolist() == list(range(777, 5600, 1000))
+
+
+LATE_CLIFF = """
+    import time
+    from paceline.probe import gauges, session
+    gauges._RUN, session._CHORE_SECONDS = (1e-9, 3600), 15  # as seldom as in a long training
+    for _ in range(4000): update(optimizer)
+    for _ in range(100):
+        torch.set_anomaly_enabled(True)
+        time.sleep(0.05)
+        update(optimizer)
+    torch.set_anomaly_enabled(False)
+"""
+
+
+@pytest.mark.trains
+def test_the_gauges_are_read_when_the_pace_changes(tmp_path):
+    write_script(tmp_path, PRELUDE, SGD, LATE_CLIFF)
+    paceline("run", "--set", "threads=1", "train.py", cwd=tmp_path)
+    readings = Recording(api.load(home=tmp_path / ".paceline").folder / "runs" / "0001").events(AnomalyOn)
+    assert 4000 < readings[0].step < 4100  # before the last reading, at its end
 
 
 ON_A_GPU = """

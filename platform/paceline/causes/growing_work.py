@@ -12,6 +12,10 @@ from paceline.rewriting import Patch
 
 _FIX = "Make this line's work independent of how long the run has been going: "
 _USUAL_ADVICE = "bound or reset whatever it goes through."
+_SAME_WORK = (
+    "Unless the optimizer is given more weights, its work stays the same, so look at its numbers: "
+    "a CPU is slow on a state that has decayed to nearly zero."
+)
 _ADVICE = (
     (("cat(", "concat", "stack(", "np.append", "vstack"), "append to a list, and join it once at the end."),
     ((" in ",), "test membership in a set, not a list."),
@@ -56,6 +60,8 @@ class GrowingWork(Cause):
                     f' Torch warns: "{one.text}"' for one in evidence.events(Warned) if "autograd" in one.text
                 )
                 fix = "Run it under torch.no_grad() or on .detach(), unless it is meant to be differentiated."
+            if entry.phase == "optimizer" and not entry.callers:
+                fix = _SAME_WORK
             chore = [row for row in evidence.account.rows if row.where == entry.where and row.kind == Kind.UPKEEP]
             remedies = (
                 thinning(evidence, chore[0], f"Run it less often. Not tested: {advice}")[:1]

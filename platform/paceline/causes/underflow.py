@@ -76,9 +76,9 @@ def _in_state(evidence: Evidence) -> Suspicion | None:
     at_first = {name: shares[1] for shares, name, r in reversed(found) if r.step <= evidence.verdict.steps / 10}
     # Zeros that were there from the start belong to weights that never had a gradient.
     decayed = [(max(shares[0], shares[1] - at_first.get(name, 0)), name, r) for shares, name, r in found]
-    if not decayed or (worst := max(decayed, key=lambda entry: (entry[1] in SQUARES) + entry[0]))[0] < NOTICEABLE:
+    if not (decayed := [entry for entry in decayed if entry[0] >= NOTICEABLE]):
         return None
-    share, name, reading = worst
+    share, name, reading = max(decayed, key=lambda entry: (entry[1] in SQUARES) + entry[0])
     step_seconds = (evidence.verdict.slow_ms or evidence.verdict.mean_ms or 0) / 1000
     most_seconds = share * reading.elements * _WORST_SECONDS
     if name not in ("weights", "gradients") and most_seconds < evidence.policy.worth_testing * step_seconds:

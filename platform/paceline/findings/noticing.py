@@ -129,7 +129,9 @@ def slowed(recording: Recording) -> Slowed | None:
     if not verdict.changes or verdict.more_work or seconds < _FEWEST_SECONDS:
         return None
     lines = _guilty_lines(evidence)
-    for one in (suspects := ranked(suspects_in(evidence))):
+    suspects = ranked(suspects_in(evidence))
+    # That a line grows says less than a specific cause at the same line does.
+    for one in [*(one for one in suspects if not one.is_general and one.suspicion.where in lines), *suspects]:
         found, on_lines = one.suspicion, bool(lines & {one.suspicion.where, *one.suspicion.lines})
         # Waiting for a core stretches whichever line computes most.
         fits = on_lines and not evidence.waits_more_when_slow

@@ -20,6 +20,9 @@ class Gauges:
         self._began = clock()
         self._due: dict[str, float] = {}
 
+    def hurry(self) -> None:
+        self._due.clear()
+
     def read(self, step: int, *, everything: bool = False) -> None:
         for name, one in self._instruments.items():
             if everything or clock() >= self._due.get(name, 0.0):

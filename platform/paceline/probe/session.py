@@ -196,10 +196,17 @@ class Probe:
 
     def _allow_rests(self) -> None:
         assert self.sampler is not None
-        rests = self.sampler.rests = Rests(self.tracker, self.sampler.hurry)
+        rests = self.sampler.rests = Rests(self.tracker, self._look_closer)
         rests.switch(self._switches(rests.stamp))
         self.tracker.wake = rests.wake
         self.tracker.after_step = self.shield(lambda: rests.consider() if self._may_rest() else None)
+
+    def _look_closer(self) -> None:
+        """The pace has changed. The gauges tell why, and may not be due for minutes."""
+        if self.sampler is not None:
+            self.sampler.hurry()
+        self._gauges.hurry()
+        self._next_chores = self.tracker.due = clock()
 
     def _may_rest(self) -> bool:
         """Compiled code would notice each change of a hook. The others have steps that no one update marks."""
