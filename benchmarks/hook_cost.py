@@ -121,6 +121,7 @@ def measure(step_ms, seconds, alternate):
         step()
 
     left_alone(whole, began + EDGES[0])
+    step = sized(names["step"], 1)  # again, since the first sizing had the cost of detail in it
     edges = [*(one for one in EDGES if one < seconds), seconds]
     spans = {(first, last): left_alone(whole, began + last) for first, last in itertools.pairwise(edges)}
     plain, stamp, detail = alternating(step, more, alternate, 3 if step_ms < 5 else 1)
