@@ -6,10 +6,11 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 
 from paceline.core.values import Where
 from paceline.probe import frameworks, source
+from paceline.probe.stacks import Walk
 from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER
 
 Place = tuple[str, int, str]  # file, line, function
@@ -56,12 +57,11 @@ def owner_of(path: str) -> int:
     return owner
 
 
-def describe(walk: Iterable[tuple[FrameType, int]]) -> Stack:
+def describe(walk: Walk) -> Stack:
     user: list[Place] = []
     call = leaf = via = None
     in_engine = False
-    for frame, line in walk:
-        code = frame.f_code
+    for code, line, module in walk:
         owner = owner_of(code.co_filename)
         if len(user) == _DEEPEST or code.co_name == "_worker_loop":
             break  # a forked loader worker still has its parent's frames beneath its own
@@ -69,16 +69,17 @@ def describe(walk: Iterable[tuple[FrameType, int]]) -> Stack:
             user.append((code.co_filename, line or 0, code.co_name))
         elif owner == LIBRARY:
             if not user and code.co_name not in _PLUMBING:
-                call = frame
-                leaf = leaf or frame
+                call = code, module
+                leaf = leaf or call
             for known in frameworks.BY_NAME.get(code.co_name, ()):
-                module = str(frame.f_globals.get("__name__"))
                 # Re-entrant checkpointing also runs the real backward pass.
                 whole = known.part in frameworks.WHOLE and not in_engine
-                if module.endswith(known.module) and (whole or not (user or via or known.part in frameworks.WHOLE)):
-                    via = known, module
+                if str(module).endswith(known.module) and (
+                    whole or not (user or via or known.part in frameworks.WHOLE)
+                ):
+                    via = known, str(module)
             in_engine |= code.co_name == "_engine_run_backward"
-    return tuple(reversed(user)), _name(call), _name(leaf), via
+    return tuple(reversed(user)), call and _name(*call), leaf and _name(*leaf), via
 
 
 def phase_of(calls: Iterable[tuple[str, str]]) -> int | None:
@@ -91,10 +92,9 @@ def phase_of(calls: Iterable[tuple[str, str]]) -> int | None:
     return found
 
 
-def is_sharding(walk: Iterable[tuple[FrameType, int]]) -> bool:
+def is_sharding(walk: Walk) -> bool:
     """Whether FSDP is packing weights or gradients for an exchange, which is no cost of the statement above it."""
-    for frame, _ in walk if "torch.distributed.fsdp" in sys.modules else ():
-        code = frame.f_code
+    for code, _, _ in walk if "torch.distributed.fsdp" in sys.modules else ():
         if code.co_name in ("forward", "_call_impl", "_engine_run_backward") or owner_of(code.co_filename) == USER:
             return False
         if f"{os.sep}fsdp{os.sep}" in code.co_filename:
@@ -102,11 +102,8 @@ def is_sharding(walk: Iterable[tuple[FrameType, int]]) -> bool:
     return False
 
 
-def _name(frame: FrameType | None) -> str | None:
-    if frame is None:
-        return None
-    code = frame.f_code
-    return f"{frame.f_globals.get('__name__', '?')}.{getattr(code, 'co_qualname', code.co_name)}"
+def _name(code: CodeType, module: str) -> str:
+    return f"{module}.{getattr(code, 'co_qualname', code.co_name)}"
 
 
 def caller() -> Place | None:

@@ -132,7 +132,7 @@ class Sampler:
             if len(self._phases) < _MOST_STACKS:
                 self._phases[stack[:2]] = known
             return known
-        phase = frames.phase_of((frame.f_code.co_filename, frame.f_code.co_name) for frame, _ in walk)
+        phase = frames.phase_of((code.co_filename, code.co_name) for code, _, _ in walk)
         if phase in (None, FORWARD):  # those can also be evaluation, or lie after the backward pass
             phase = self._phases.get(stack[:2], phase)
         return rests.seen_in(phase, now)

@@ -3,46 +3,63 @@
 It all happens in one call into C, in which no other thread runs. A walk in Python would be interrupted, and then find
 a function at a later line than its callee was called from.
 
+No frame outlives that call. One that did would keep its function's variables after the return, and free them later,
+in this thread. torch has guards among those which change their own thread's dispatch when they are freed.
+
 Python 3.11 makes a frame's object when it is first asked for, and that allocation can start a collection. If a
 callback or a finalizer then lets the other thread return from the frame, the interpreter goes on with freed memory.
 So the collector is held off within that same call, where the script cannot see it.
 """
 
+import ctypes
 import gc
 import sys
+import traceback
 from _thread import get_ident
 from collections import deque
 from itertools import chain, compress
 from operator import attrgetter, methodcaller
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
-Walk = list[tuple[FrameType, int]]  # each frame and its line, the innermost first
+Call = tuple[CodeType, int, str]  # with its line and its module's name
+Walk = list[Call]  # the innermost first
 _call, _caller, _line = methodcaller("__call__"), attrgetter("f_back"), attrgetter("f_lineno")
+_globals, _module = attrgetter("f_globals"), methodcaller("get", "__name__", "?")
+# Reading `f_code` calls the audit hooks, and in one that is written in Python another thread can run.
+_code = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyFrame_GetCode", ctypes.pythonapi))
+
+
+def of_this_thread() -> Walk:
+    return [(frame.f_code, line, _module(frame.f_globals)) for frame, line in traceback.walk_stack(sys._getframe(1))]
 
 
 def of_other_threads() -> dict[int, Walk]:
     innermost: dict[int, FrameType] = {}
-    was_on, found, lines = list[Any](), list[Any](), list[int]()
-    release = map(_call, compress([gc.enable], was_on))
+    was_on, threads, found, present, calls = list[Any](), list[int](), list[Any](), list[bool](), list[Call]()
+    codes, lines, variables = (map(part, filter(None, found)) for part in (_code, _line, _globals))
+    release = map(_call, chain([innermost.clear, found.clear], compress([gc.enable], was_on)))
     steps = chain(
         map(was_on.append, map(_call, [gc.isenabled, gc.disable])),
         map(innermost.update, map(_call, [sys._current_frames])),
         map(innermost.pop, [get_ident()]),
+        map(threads.extend, [innermost]),
         map(found.extend, [innermost.values()]),
         map(found.append, map(_caller, filter(None, found))),  # the list grows while it is read
-        map(lines.append, map(_line, filter(None, found))),
+        map(present.extend, [map(bool, found)]),
+        map(calls.extend, [zip(codes, lines, map(_module, variables), strict=True)]),
         release,
     )
     try:
         deque(steps, maxlen=0)
     finally:
         deque(release, maxlen=0)  # an audit hook can refuse the frames
-    links = dict(zip(filter(None, found), zip(lines, found[len(innermost) :], strict=True), strict=True))
-    walks: dict[int, Walk] = {thread: [] for thread in innermost}
-    for thread, frame in innermost.items():
-        while frame is not None:
-            line, caller = links[frame]
-            walks[thread].append((frame, line))
-            frame = caller
+    # The list has one level after another, each with the threads that had a frame in the level before.
+    walks: dict[int, Walk] = {thread: [] for thread in threads}
+    turns, remaining = deque(threads), iter(calls)
+    for is_frame in present:
+        thread = turns.popleft()
+        if is_frame:
+            walks[thread].append(next(remaining))
+            turns.append(thread)
     return walks

@@ -4,7 +4,6 @@ Durations need no common clock, so the ranks can be compared across nodes: the o
 """
 
 import sys
-import traceback
 import weakref
 from _thread import get_ident
 from collections import deque
@@ -13,7 +12,7 @@ from typing import Any
 
 from paceline.core.patching import uncompiled, wrap
 from paceline.core.values import Where
-from paceline.probe import frames
+from paceline.probe import frames, stacks
 from paceline.probe.events import Event, Reading, clock
 from paceline.probe.instruments.graph import walk
 from paceline.probe.plugins import Instrument
@@ -155,7 +154,7 @@ class Collectives(Instrument):
         key = None if operation == GRADIENTS else frames.caller(), operation
         if (number := self._numbers.get(key)) is None:
             number = self._numbers[key] = len(self._numbers)
-            lines, call, _, _ = frames.describe(traceback.walk_stack(sys._getframe()))
+            lines, call, _, _ = frames.describe(stacks.of_this_thread())
             between = tracker.phase == OTHER and not tracker.passes
             self.probe.stream.emit(
                 Collective(

@@ -1,13 +1,11 @@
 """What is being trained: where its optimizer and its large tensors were made, and a fingerprint of the weights."""
 
-import sys
-import traceback
 import weakref
 from dataclasses import dataclass
 from typing import Any
 
 from paceline.core.values import Where
-from paceline.probe import frames
+from paceline.probe import frames, stacks
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
 
@@ -69,7 +67,7 @@ class Weights(Instrument):
         self._source, optimizer = tracker.optimizer_serial, tracker.optimizer()
         if self._readings > _READINGS or not (weights := [one for one in self.probe.weights() if one.requires_grad]):
             return None
-        if not (chain := frames.statements(frames.describe(traceback.walk_stack(sys._getframe()))[0])):
+        if not (chain := frames.statements(frames.describe(stacks.of_this_thread())[0])):
             return None  # it is exiting
         total, largest = sum(one.numel() for one in weights), max(weights, key=lambda one: one.numel())
         kind, groups = type(optimizer).__name__, getattr(optimizer, "param_groups", ())
