@@ -1,4 +1,4 @@
-"""Run every benchmark that needs no files from elsewhere. It takes about three hours on two cores."""
+"""Run every benchmark that needs no files from elsewhere. It takes about five hours on two cores."""
 
 import subprocess
 import sys
