@@ -19,6 +19,7 @@ BELOW = {
         (TORCH + "autograd/graph.py", 1, "_engine_run_backward"),
     ],
     "model(": [(TORCH + "nn/modules/module.py", 1, "_call_impl")],
+    "score(": [("/project/scoring.py", 2, "score")],
     "all_reduce(": [(TORCH + "distributed/distributed_c10d.py", 1, "all_reduce")],
     "queue.get(": [("/usr/lib/python3.12/queue.py", 1, "get"), ("/usr/lib/python3.12/threading.py", 1, "wait")],
     "fit(": [
@@ -89,9 +90,10 @@ def test_a_model_too_small_to_be_sampled_is_not_taken_for_plain_tensor_code(seen
     assert told(seen(text)) == [("costly_line", 2, True)]
 
 
-def test_a_line_that_the_loop_moved_on_to_while_a_stack_was_read_is_not_the_models(seen):
-    text = "loss = model(x)  # 5\nloss.backward()  # 15\nranked = sorted(scores)  # 100\n"
-    assert told(seen(text, moved_on_to=3)) == [("side_work", 3, True)]
+@pytest.mark.parametrize(("call", "line"), [("sorted", 3), ("score", 2)])
+def test_a_line_that_the_loop_moved_on_to_while_a_stack_was_read_is_not_the_models(seen, call, line):
+    text = f"loss = model(x)  # 5\nloss.backward()  # 15\nranked = {call}(rows)  # 100\n"
+    assert told(seen(text, moved_on_to=3)) == [("side_work", line, True)]
 
 
 HELPED = """

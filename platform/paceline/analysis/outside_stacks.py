@@ -80,10 +80,10 @@ class Reader:
         self._training: dict[tuple[str, str], set[int]] = defaultdict(set)
         self._forward: dict[tuple[str, str], set[int]] = defaultdict(set)
         seen = Counter((self._lines(stack), phase_of(stack)) for stack in samples)
-        on_lines = Counter(lines for lines, _ in seen.elements())
+        under = Counter(lines[: at + 1] for lines, _ in seen.elements() for at in range(len(lines)))
         for (lines, phase), count in seen.items():
             # The caller can move on while a stack is read, and then seems to be in the call of an earlier line.
-            if phase in (BACKWARD, OPTIMIZER, FORWARD) and count >= _TORN_SHARE * on_lines[lines]:
+            if phase in (BACKWARD, OPTIMIZER, FORWARD) and count >= _TORN_SHARE * under[lines]:
                 for where in lines:
                     (self._forward if phase == FORWARD else self._training)[where.file, where.function].add(where.line)
         # Without any, the model is plain tensor code, and may begin anywhere before the backward pass.
