@@ -79,7 +79,9 @@ class Reader:
         self._files = sorted({frame[0] for stack in samples for frame in stack if _is_own(frame)})
         self._training: dict[tuple[str, str], set[int]] = defaultdict(set)
         self._forward: dict[tuple[str, str], set[int]] = defaultdict(set)
-        seen = Counter((self._lines(stack), phase_of(stack)) for stack in samples)
+        seen: Counter[tuple[tuple[Where, ...], int | None]] = Counter()
+        for stack, count in Counter(samples).items():
+            seen[self._lines(stack), phase_of(stack)] += count
         under = Counter(lines[: at + 1] for lines, _ in seen.elements() for at in range(len(lines)))
         for (lines, phase), count in seen.items():
             # The caller can move on while a stack is read, and then seems to be in the call of an earlier line.

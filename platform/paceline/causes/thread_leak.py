@@ -36,15 +36,16 @@ class ThreadLeak(Cause):
         summary = f"Threads pile up: {readings[0].count:,} -> {last.count:,}, all started by one line."
         share, in_bursts = None, not evidence.worsens and _slow_with_more(evidence, readings)
         # With no growth to set them apart, the threads' own lines would pass for faults of their own.
-        rows = [row for row in evidence.account.rows if in_bursts and row.place == Place.THREAD]
+        rows = [row for row in evidence.account.rows if row.place == Place.THREAD] if in_bursts else []
         if last.cpu_seconds is not None and earlier.cpu_seconds is not None:
             cores = (last.cpu_seconds - earlier.cpu_seconds) / (last.time - earlier.time)
             if cores < _BUSY_CORES:
                 return []  # idle threads cost no time
             summary += f" By the end they use {cores:.1f} cores, and Python code holds up the training's own."
             # Their CPU time understates the cost: each turn at the GIL also leaves the training waiting.
-            lost = max(evidence.verdict.lost_share or 0, sum(row.share for row in rows))
-            share = evidence.slow_excess if evidence.worsens else lost if in_bursts else min(cores, 0.15)
+            share = evidence.slow_excess if evidence.worsens else min(cores, 0.15)
+            if in_bursts:
+                share = max(evidence.verdict.lost_share or 0, sum(row.share for row in rows))
         elif not evidence.worsens:
             return []
         fix = "Start one thread and reuse it, or stop and join each before starting the next."
