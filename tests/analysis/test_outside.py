@@ -40,7 +40,7 @@ for x in rows:
 
 @pytest.fixture
 def seen(tmp_path):
-    def run(text, *, shuffled=True, torn=0, moved_on_to=None, busy=(1, 0), hardware=None, **facts):
+    def run(text, *, shuffled=True, torn=0, moved_on_to=None, busy=(1, 0), running=None, hardware=None, **facts):
         (path := tmp_path / "train.py").write_text(textwrap.dedent(text))
         samples, beside = [], []
         for at, line in enumerate(path.read_text().splitlines(), 1):
@@ -52,7 +52,8 @@ def seen(tmp_path):
         if shuffled:
             np.random.default_rng(0).shuffle(samples)
             np.random.default_rng(0).shuffle(beside)
-        process = Seen(pid=1, parent=0, threads=[Thread(beside, busy[1]), Thread(samples, busy[0])], **facts)
+        threads = [*map(Thread, (samples, beside), busy, running or busy)]
+        process = Seen(pid=1, parent=0, threads=threads[::-1], **facts)
         return sighted(Glimpse(pid=1, seconds=7, processes=[process], hardware=hardware or {}))
 
     return run
@@ -119,6 +120,18 @@ loss.backward()  # 10
 def test_another_threads_line_is_named_only_if_it_holds_the_training_up(seen, waits, busy, leads):
     found = seen(HELPED.format(waits), busy=busy)
     assert told(found) == leads and sum(row.share for row in found.shown.rows) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("busy", "running", "leads"),
+    [
+        ((0.6, 0.98), (0.03, 0.9), [("blocking_call", 3, False)]),  # it queues behind the GIL's holder
+        ((0.6, 0.98), (0.02, 0.4), [("blocking_call", 3, False)]),  # and both behind other processes
+        ((0.98, 0.98), (0.3, 0.3), []),  # both lack only a core
+    ],
+)
+def test_queueing_for_a_core_neither_hides_a_holder_of_the_gil_nor_makes_one(seen, busy, running, leads):
+    assert told(seen(HELPED.format(0), busy=busy, running=running)) == leads
 
 
 def test_one_long_save_may_be_a_passing_phase(seen):

@@ -50,8 +50,9 @@ def attached(folder, pid, **options):
     return done.stdout, read(folder / "out.json")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def with_workers(tmp_path_factory):
+    """Not shared: it fills a core, which the trainings of other tests would lack."""
     folder = tmp_path_factory.mktemp("a 'folder' ü")
     write_script(folder, PRELUDE, SGD, SLOW_ROWS)
     words = [sys.executable, "-u", "-W", "ignore", "train.py", "a b", "--token", "hunter2hunter2"]

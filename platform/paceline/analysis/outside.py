@@ -76,11 +76,14 @@ def _handed_over(rows: list[Share], awaiting: Doing, theirs: Sequence[Share], bu
     ]
 
 
-def _is_held_up(process: Seen, main: Thread, rows: Sequence[Share]) -> bool:
+def _is_held_up(process: Seen, main: Thread, rivals: Sequence[Thread], rows: Sequence[Share]) -> bool:
     """It is mostly off the cores, in lines that wait for nothing: so for the GIL, if another thread is busy."""
     waits = [Doing.AWAITING_WORKERS, *[Doing.BACKWARD] * (process.on_gpu or process.rank is not None)]
     waiting = sum(one.share for one in rows if one.kind == Kind.WAITING or one.doing in waits)
-    return main.busy is not None and main.busy + waiting < _BUSY_SHARE
+    # Each time that it wakes to ask for the GIL it may queue for a core, so its own queueing tells nothing. Its
+    # rivals show what a thread gets that wants a core throughout.
+    granted = sum(one.running or 0 for one in rivals) / sum(one.busy or 0 for one in rivals)
+    return main.running is not None and main.running < (_BUSY_SHARE - waiting) * granted
 
 
 def _trainer(process: Seen, workers: Sequence[Seen], root: str, on_gpu: bool) -> Trainer:
@@ -91,7 +94,7 @@ def _trainer(process: Seen, workers: Sequence[Seen], root: str, on_gpu: bool) ->
     others = [one for one in others if (one.busy or 0) >= _BUSY_SHARE / len(others)]
     beside = [stack for one in others for stack in _whole(one) if not is_blocked(stack)]
     in_threads, threads_busy = _own_lines(beside, root, Doing.IN_THREAD), sum(one.busy or 0 for one in others)
-    held_up = in_threads and threads_busy >= _BUSY_SHARE and _is_held_up(process, main, rows)
+    held_up = in_threads and threads_busy >= _BUSY_SHARE and _is_held_up(process, main, others, rows)
     in_workers = (in_worker(stack) for one in workers for thread in one.threads for stack in thread.samples)
     looked_at = [stack for stack in in_workers if stack]
     working = [stack for stack in looked_at if phase_of(stack) == DATA]

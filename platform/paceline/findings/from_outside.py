@@ -93,12 +93,8 @@ def sighted(glimpse: Glimpse) -> Sighting:
     # Threads that fight for cores, or for the GIL, stretch whichever lines need them.
     crowded = bool(held) or any(one.cause == "thread_oversubscription" for one in machine)
     stopped = any(one.stopped for one in glimpse.processes)
-    leads = [
-        Lead(
-            cause=_cause_of(row), row=row, rank=rank, located=shown.trains and row.visits >= _RECURRING and not crowded
-        )
-        for row in (outside.costly(shown) if shown and not stopped else ())
-        if shown
-    ]
+    rows, clear = (outside.costly(shown), shown.trains and not crowded) if shown and not stopped else ([], False)
+    leads = [Lead(cause=_cause_of(row), row=row, rank=rank) for row in rows]
+    leads = [replace(one, located=clear and not one.may_pass) for one in leads]
     leads = [*held, *leads] or ([Lead(cause="straggler", rank=rank)] if straggler else [])
     return replace(seen, leads=[*leads, *machine])

@@ -13,6 +13,7 @@ Frames = tuple[Frame, ...]  # outermost first
 class Thread:
     samples: Sequence[Frames]  # in order
     busy: float | None = None  # the share of the time in which it ran, or waited for a core
+    running: float | None = None  # in which it ran
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,11 +32,20 @@ def _chosen(members: list[psutil.Process]) -> list[psutil.Process]:
     return chosen
 
 
-def _thread_seconds(pid: int) -> dict[str, float]:
-    """For each thread, its time on a core or waiting for one."""
+def _thread_seconds(pid: int) -> dict[str, tuple[float, float]]:
+    """For each thread, its time on a core or waiting for one, and on a core."""
     found = {}
     for path in Path(f"/proc/{pid}/task").glob("*/schedstat"):
-        found[path.parent.name] = sum(map(int, read_text(path).split()[:2])) / 1e9
+        ran, queued = (int(one) / 1e9 for one in read_text(path).split()[:2] or "00")
+        found[path.parent.name] = ran + queued, ran
+    return found
+
+
+def _use(before: dict[str, tuple[float, float]], pid: int, seconds: float) -> dict[str, Thread]:
+    found = {}
+    for number, (busy, ran) in _thread_seconds(pid).items():
+        was_busy, had_run = before.get(number, (0, 0))
+        found[number] = Thread((), (busy - was_busy) / seconds, (ran - had_run) / seconds)
     return found
 
 
@@ -73,14 +82,11 @@ def look(top: psutil.Process, seconds: float, again: str) -> Glimpse:
                 time.sleep(_STATE_SECONDS)
                 blocked.append(any(asked(one.status, "") == psutil.STATUS_DISK_SLEEP for one in chosen))
             samples.append(sampler.sample())
-        took, after = time.monotonic() - began, {pid: _thread_seconds(pid) for pid in before}
+        took = time.monotonic() - began
+        use = {pid: _use(threads, pid, took) for pid, threads in before.items()}
         for watching in spies.values():
             watching.ask_to_end()
         stacks = {pid: watching.threads() for pid, watching in spies.items()}
-    busy = {
-        pid: {thread: (spent - before[pid].get(thread, 0)) / took for thread, spent in threads.items()}
-        for pid, threads in after.items()
-    }
     blind = None
     if executable is None:
         blind = "py-spy is not installed. Install it with `pip install py-spy`."
@@ -90,7 +96,7 @@ def look(top: psutil.Process, seconds: float, again: str) -> Glimpse:
     return Glimpse(
         pid=top.pid,
         seconds=took,
-        processes=[_with_threads(one, stacks.get(pid, {}), busy.get(pid, {})) for pid, one in facts.items()],
+        processes=[_with_threads(one, stacks.get(pid, {}), use.get(pid, {})) for pid, one in facts.items()],
         left_out=sum(one.pid not in facts for one in members),
         root=root,
         started=asked(top.create_time, 0.0),
@@ -101,9 +107,9 @@ def look(top: psutil.Process, seconds: float, again: str) -> Glimpse:
     )
 
 
-def _with_threads(process: Seen, stacks: dict[str, list[Frames]], busy: dict[str, float]) -> Seen:
-    threads = [Thread(samples, busy.get(number)) for number, samples in stacks.items()]
-    return replace(process, threads=threads, busy_threads=sum(share > _BUSY_SHARE for share in busy.values()))
+def _with_threads(process: Seen, stacks: dict[str, list[Frames]], use: dict[str, Thread]) -> Seen:
+    threads = [replace(use.get(number, Thread(())), samples=samples) for number, samples in stacks.items()]
+    return replace(process, threads=threads, busy_threads=sum((one.busy or 0) > _BUSY_SHARE for one in use.values()))
 
 
 def _facts_of(process: psutil.Process) -> Seen:
