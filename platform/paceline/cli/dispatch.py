@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import functools
+import gc
 import importlib
 import os
 import signal
@@ -72,6 +74,9 @@ def _result(given: argparse.Namespace) -> _Answer:
         if traces.are_traces(given.names, given.home):
             return traces.report(given.names, given.home, out)
         return load.report(next(iter(given.names), None), given.home, out)
+    if given.command == "attach":  # its CPU time is the training's, and collections would free next to nothing
+        gc.disable()
+        atexit.register(gc.freeze)
     if given.command in ("attach", "status"):
         asked = (given.pid, given.seconds) if given.command == "attach" else (given.home,)
         answer: _Answer = getattr(importlib.import_module(f"paceline.commands.{given.command}"), given.command)(*asked)
