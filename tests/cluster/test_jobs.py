@@ -35,7 +35,7 @@ def cluster(*nodes):
 
 def training():
     """The folders of the ranks that are at work, wherever their nodes keep them."""
-    return list(Path("/tmp").glob("pl-*/tmp*/0*/process-*"))
+    return set(Path("/tmp").glob("pl-*/tmp*/0*/process-*"))
 
 
 def test_the_workers_of_the_aws_file_are_waited_for_only_while_they_may_be_starting(tmp_path, monkeypatch):
@@ -54,10 +54,11 @@ def test_a_rank_and_then_a_node_killed_in_a_trial_on_two_nodes_lose_and_double_n
     with cluster(["a"], ["b"], ["c"]) as ray:
         refused = paceline("diagnose", "--nodes", 4, *TWO_NODES, "train.py", cwd=tmp_path, env=ray.environment)
         assert refused.returncode == 2 and "needs 4 nodes, and the cluster has 3 nodes with 1 CPU" in refused.stderr
+        left_over = training()  # by any earlier run that was killed whole
         driver = subprocess.Popen(command("compare", *words), cwd=tmp_path, env=ray.environment, stderr=subprocess.PIPE)
 
         def ranks():
-            folders = wait_for(lambda: len(found := training()) == 2 and found)
+            folders = wait_for(lambda: len(found := training() - left_over) == 2 and found)
             return [psutil.Process(int(one.name.split("-")[1])) for one in folders]
 
         first = ranks()

@@ -95,10 +95,11 @@ def test_the_block_of_a_node_that_dies_is_run_again_elsewhere_and_whole(tmp_path
     write_script(tmp_path, "import torch\n", REPORTS)
     words = ["compare", "--vary", "wait=0.05,0.1", "--repeats", 6, "--json", "out.json", "train.py", "{wait}"]
     environment = os.environ | cluster.environment
+    left_over = set(Path("/tmp").glob(at_work := "pl-*/tmp*/0*/run.json"))  # by any earlier run that was killed whole
     driver = subprocess.Popen(command(*words), cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True)
     # The first round runs alone. Once it is home, every node gets a block.
     wait_for(lambda: len(list(tmp_path.glob(".paceline/studies/*/runs/0*"))) >= 2)
-    wait_for(lambda: len(list(Path("/tmp").glob("pl-*/tmp*/0*/run.json"))) >= 3)
+    wait_for(lambda: len(set(Path("/tmp").glob(at_work)) - left_over) >= 3)
     print("small", file=cluster.stdin, flush=True)
     said = driver.communicate()[1]
     assert driver.returncode == 0 and "A block was lost on small" in said, said
