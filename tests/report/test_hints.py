@@ -30,6 +30,15 @@ def test_it_keeps_the_folder_the_home_the_interpreter_the_conditions_and_the_arg
     assert (given.python, given.impose) == (str(tmp_path / "python"), ["cores=1"])
 
 
+def test_another_name_for_this_interpreter_is_left_out(tmp_path, monkeypatch):
+    for name in ("python", "python3"):
+        (tmp_path / name).symlink_to(sys.executable)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python3"))
+    study = made_study(tmp_path, "run", program=prepare(write_script(tmp_path, "")))
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    assert "--python" not in hints.on_workload("fix", study)
+
+
 def test_resuming_keeps_the_home_and_the_cluster(tmp_path):
     study = made_study(tmp_path, "tune", {"address": "10.0.0.1:6379"})
     given = arguments.parse(shlex.split(hints.on_study("resume", study))[1:])

@@ -46,6 +46,12 @@ def more_budget(study: Study) -> str:
     return f"`{on_study('resume', study, *more)}`"
 
 
+def _is_this_python(path: str) -> bool:
+    """An environment has several names for its interpreter, and several environments can link to one."""
+    same_folder = os.path.dirname(path) == os.path.dirname(sys.executable)
+    return same_folder and os.path.realpath(path) == os.path.realpath(sys.executable)
+
+
 def on_workload(command: str, study: Study, *options: str) -> str | None:
     """None for a function, which has no command line. Paths among the options are absolute."""
     workload = study.plan.workloads[0]
@@ -53,7 +59,7 @@ def on_workload(command: str, study: Study, *options: str) -> str | None:
         return None
     folder = workload.cwd
     words = ["paceline", command, *_home(study, folder), *(shown(option, folder) for option in options)]
-    words += ["--python", workload.python] if workload.python != sys.executable else []
+    words += ["--python", workload.python] * (not _is_this_python(workload.python))
     for name, values in vars(workload.conditions or NO_CONDITIONS).items():
         if values != getattr(NO_CONDITIONS, name):
             words += [
