@@ -11,6 +11,8 @@ import pytest
 
 from paceline.findings.from_outside import sighted
 from paceline.recording.glimpse import Glimpse, Seen, Thread
+from paceline.report.attached import Attached
+from paceline.runner.running import Started
 
 TORCH = "/env/lib/python3.12/site-packages/torch/"
 BELOW = {
@@ -132,6 +134,17 @@ def test_another_threads_line_is_named_only_if_it_holds_the_training_up(seen, wa
 )
 def test_queueing_for_a_core_neither_hides_a_holder_of_the_gil_nor_makes_one(seen, busy, running, leads):
     assert told(seen(HELPED.format(0), busy=busy, running=running)) == leads
+
+
+@pytest.mark.parametrize(
+    ("second", "told_of"), [(1, "80% of its time at t.py:1."), (2, "80% of its time at t.py:1 and the other lines")]
+)
+def test_a_share_that_is_a_whole_helpers_is_not_given_as_one_lines(tmp_path, second, told_of):
+    (path := tmp_path / "t.py").write_text("a = sorted(b)\nc = sorted(d)\nloss.backward()\nrank()\n")
+    helper = [((str(path), 4, "<module>"), (str(path), line, "rank")) for line in (1, 1, 1, second)]
+    thread = Thread([*helper, ((str(path), 3, "<module>"), *BELOW["backward("])] * 10)
+    found = sighted(Glimpse(pid=1, seconds=7, processes=[Seen(pid=1, parent=0, threads=[thread])]))
+    assert told_of in Attached(found, Started(python=None, folder=None, words=None, variables={}, name="t")).verdict
 
 
 def test_one_long_save_may_be_a_passing_phase(seen):

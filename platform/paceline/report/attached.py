@@ -89,6 +89,11 @@ class Attached:
     def _level(self, name: str) -> float | None:
         return self.seen.glimpse.hardware.get(name)
 
+    def _and_more(self, row: Share) -> str:
+        """A finding's share is that of a whole call, which can be more than its line's row in the table."""
+        rows = self.seen.shown.rows if self.seen.shown else ()
+        return " and the other lines of that call" * any(one == row and row.share - one.share >= 0.01 for one in rows)
+
     def _evidence(self, lead: Lead) -> str:
         seen, waits = self.seen, f"it waits for {number(self._level('run_queue_cores') or 0)} cores on average"
         waits += ". This statement may compute in NumPy's own pool, beside torch's" * bool(lead.rival)
@@ -101,7 +106,8 @@ class Attached:
                 "memory_pressure": f"It has {size(self._level('swap_bytes') or 0)} in swap, and is paging.",
                 "gpu_throttling": "A GPU of this machine has lowered its clock, for heat or for power.",
             }[lead.cause]
-        text = f"{lead.row.share:.0%} of the time" + (f": {detail}." if (detail := _detail(lead.row)) else ".")
+        text = f"{lead.row.share:.0%} of the time is in this line{self._and_more(lead.row)}"
+        text += f": {detail}." if (detail := _detail(lead.row)) else "."
         text += "" if lead.rank is None else f" The other ranks wait for rank {lead.rank}."
         if lead.row.doing == Doing.AWAITING_WORKERS and seen.shown and seen.shown.workers_busy is not None:
             text += f" Its workers are busy {seen.shown.workers_busy:.0%} of the time."
@@ -121,9 +127,9 @@ class Attached:
             top = seen.shown.rows[0]
             busy = f" It spent {top.share:.0%} of them at {top.where}." if top.where else ""
             return f"{name} was not seen in a backward pass or an update in these {duration(glimpse.seconds)}.{busy}"
-        for lead in (one for one in seen.leads if one.located and one.row):
-            rank = "" if lead.rank is None else f" on rank {lead.rank}"
-            return f"{name} spends {lead.row.share:.0%} of its time at {lead.row.where}{rank}."  # type: ignore[union-attr]
+        for row, rank in ((one.row, one.rank) for one in seen.leads if one.located and one.row):
+            on_rank = "" if rank is None else f" on rank {rank}"
+            return f"{name} spends {row.share:.0%} of its time at {row.where}{self._and_more(row)}{on_rank}."
         for lead in (one for one in seen.leads if one.where):
             return f"{name}: {lead.where} is suspected, but that cannot be told for sure from outside."
         model = sum(row.share for row in seen.shown.rows if row.kind == Kind.MODEL)
