@@ -140,3 +140,22 @@ def test_shares_never_sum_to_more_than_the_whole_and_set_the_order(decay):
     shown = findings.ranked([Finding(cause="growing_work", suspicion=one, evidence=decay) for one in suspicions])
     assert [one.suspicion.where.line for one in shown] == [1, 0, 2]
     assert sum(one.lost_share for one in shown) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("gaps", "same"),
+    [
+        ([0], True),
+        ([0, 0, 1e-6], True),
+        ([1e-6, 0], None),
+        ([1e-6, 1e-6], False),
+        ([1e-6, 0, 1e-6], False),
+        ([0, 0, 1e-3], False),
+    ],
+)
+def test_one_run_that_rounds_otherwise_does_not_refute_a_change(tmp_path, gaps, same):
+    def run(name, gap):
+        weights = {"kind": "gauge", "cause": "fingerprint", "step": 0, "sums": [1 + gap]}
+        return synthetic_recording(tmp_path / name, {"forward": np.full(9, 0.01)}, [weights])
+
+    assert proof.same_weights([(run(f"off{n}", 0), run(f"on{n}", gap)) for n, gap in enumerate(gaps)]) is same

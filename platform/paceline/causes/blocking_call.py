@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from paceline import rewriting
+from paceline.analysis import gil
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
 from paceline.causes import Cause, Suspicion, context_of, cost_of, on_statements, thinning
-from paceline.probe.instruments.threads import OwnCpuTime
 from paceline.recording.profile import Place
 from paceline.rewriting import Patch
 
@@ -14,31 +14,14 @@ _CROWDED_CORES = 0.5
 _FIX = "Do it less often, on less data, or in a background process."
 
 
-def _thread_with_the_gil(evidence: Evidence) -> list[Suspicion]:
-    """Another thread is busy throughout, and the training's own mostly sleeps in the middle of its passes."""
-    readings, phases = evidence.events(OwnCpuTime), evidence.verdict.phases
-    busy = [entry for entry in evidence.steady_lines if entry.place == Place.THREAD]
-    if len(readings) < 2 or evidence.worsens or sum(entry.share for entry in busy) < 0.5:
-        return []
-    running = (readings[-1].cpu_seconds - readings[0].cpu_seconds) / (readings[-1].time - readings[0].time)
-    passes = sum(phases[name] or 0 for name in ("forward", "backward", "optimizer"))
-    if passes - running < 0.4:
-        return []
+def _thread_with_the_gil(holder: gil.Holder) -> Suspicion:
+    where, share = next(iter(holder.lines.items()))
     summary = (
-        f"Another thread is busy at this line {min(busy[0].share, 1):.0%} of the time, and holds the GIL: "
-        f"the training's own thread gets to run {running:.0%} of the time."
+        f"Another thread is busy at this line {min(share, 1):.0%} of the time, and holds the GIL: "
+        f"the training's own thread gets to run {holder.running:.0%} of the time."
     )
     fix = "Have that thread sleep or wait on an event, or move its work to another process."
-    return [
-        Suspicion(
-            summary,
-            fix,
-            busy[0].where,
-            key="thread",
-            share=passes - running,
-            lines=frozenset(one.where for one in busy),
-        )
-    ]
+    return Suspicion(summary, fix, where, key="thread", share=holder.lost, lines=frozenset(holder.lines))
 
 
 class BlockingCall(Cause):
@@ -57,7 +40,7 @@ class BlockingCall(Cause):
             for costly in evidence.costly
             if costly.top.kind == Kind.WAITING and costly.top.place == Place.MAIN
         }
-        stalls, weight = evidence.stall_lines
+        (stalls, weight), holder = evidence.stall_lines, gil.holder_in(evidence)
         # An evaluation this costly is side work, and the stall only its rest.
         evaluations = {row.where for row in evidence.steady_rows if row.purpose and row.purpose.evaluates}
         side_work = evidence.account.share_at(evaluations) >= evidence.policy.evaluation_share
@@ -66,6 +49,8 @@ class BlockingCall(Cause):
             # Threads that wait for a core hold up whichever of torch's operations has most work for them.
             computes = entry.phase in ("forward", "backward", "optimizer") and (entry.call or "").startswith("torch.")
             if entry.where in taken or (computes and (evidence.hardware("run_queue_cores") or 0) >= _CROWDED_CORES):
+                continue
+            if holder and holder.stretches(entry):
                 continue
             summary = (
                 f"This line holds the stalls: {entry.slow_ms:,.1f} ms in a slow step against {entry.fast_ms:.1f} ms"
@@ -85,4 +70,4 @@ class BlockingCall(Cause):
                 wall_steps=0,
                 costly=next(iter(own), None),
             )
-        return [*_thread_with_the_gil(evidence), *found.values()]
+        return [*([_thread_with_the_gil(holder)] if holder else []), *found.values()]

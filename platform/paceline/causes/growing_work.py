@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from paceline import rewriting
+from paceline.analysis import gil
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
 from paceline.causes import Cause, Suspicion, context_of, thinning
@@ -43,8 +44,10 @@ class GrowingWork(Cause):
             return [Suspicion(summary, _FIX + _USUAL_ADVICE, where, grows=True)]
         if not evidence.worsens or evidence.verdict.more_work:
             return []
-        found = []
+        found, holder = [], gil.holder_in(evidence)
         for entry in evidence.culprits(evidence.changed_lines):
+            if holder and holder.stretches(entry):
+                continue
             code = re.sub(r"\bfor\b.*?\bin\b", "", entry.where.text)
             advice = next((words for marks, words in _ADVICE if any(mark in code for mark in marks)), _USUAL_ADVICE)
             fix, kept = _FIX + advice, evidence.growing_container()

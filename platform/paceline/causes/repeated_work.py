@@ -58,6 +58,8 @@ def _samples(evidence: Evidence, costly: Costly) -> list[Suspicion]:
     fix = "Prepare the samples once: in __init__, or in a dict that __getitem__ fills and looks in."
     own = "Keep this statement's result for each sample, in a dict or on disk; what is random can stay after it."
     tries = [(Experiment.KEEP_CALLS, "each sample", fix), (Experiment.KEEP, "its value", own)]
+    if any(one.top.loading and one.share > costly.share for one in evidence.costly):
+        del tries[0]  # that would save the costlier statement's time too, and credit it to this one
     remedies = [
         Remedy({}, f"With {what} kept", cure, edits=(evidence.edit(how, inside[0]),)) for how, what, cure in tries
     ]

@@ -28,6 +28,7 @@ class Policy:
     cured_share: float = 0.2  # of a slowdown; a change that removes less is not about its cause
     wholly_cured: float = 0.85  # what stays is within the wander of one run
     same_loss: float = 0.01  # other rounding moves a short loss curve by less
+    stray_rounding: float = 1e-4  # on several threads, one run of a script that repeats itself can round otherwise
 
     # Shapes. Within one run a change of the machine's speed looks like the script's, so it cannot measure its noise.
     fewest_steps: int = 12  # four windows of three

@@ -148,10 +148,13 @@ def weights_gap(first: Recording, second: Recording) -> float:
 
 def same_weights(pairs: Sequence[tuple[Recording, Recording]]) -> bool | None:
     """Equal, or no further apart than two unchanged runs that nearly agree. None until that can be told."""
-    if (gap := max(weights_gap(*pair) for pair in pairs)) == 0:
-        return True
-    if gap > POLICY.same_loss:
+    gaps = [weights_gap(*pair) for pair in pairs]
+    if (gap := max(gaps)) > POLICY.same_loss:
         return False
-    if len(pairs) < 2:
+    # A change that touched the arithmetic would do so in every run.
+    equal = gaps.count(0) if gap <= POLICY.stray_rounding else 0
+    if 2 * equal > len(gaps):
+        return True
+    if len(gaps) < 2 + equal:
         return None
     return gap <= 2 * max(weights_gap(pairs[0][0], other) for other, _ in pairs[1:])
