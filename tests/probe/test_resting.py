@@ -69,6 +69,29 @@ def test_no_stall_and_no_evaluation_goes_unseen(mixed):
     assert steps.index[steps["evaluation_ms"] > 0].tolist() == list(range(777, 5600, 1000))
 
 
+SHORT_RESTS = """
+    import random
+    from paceline.probe import resting
+    resting._FIRST_STEPS = resting._OVERDUE_SECONDS = resting._HOLD_SECONDS = 0
+    random.Random.expovariate = lambda *_: 0
+    for step, (a, b) in enumerate(DataLoader(TensorDataset(x.repeat(40, 1), y.repeat(40, 1)), batch_size=8)):
+        with torch.no_grad():
+            step % 11 == 10 and model(a)
+        update(optimizer, a, b)
+        with torch.no_grad():
+            step % 7 == 6 and model(x)
+"""
+
+
+@pytest.mark.trains
+def test_a_step_whose_batch_came_during_a_rest_does_not_pass_for_a_detailed_one(tmp_path):
+    write_script(tmp_path, PRELUDE, SGD, SHORT_RESTS)
+    paceline("run", "--set", "threads=1", "train.py", cwd=tmp_path)
+    steps = api.load(home=tmp_path / ".paceline").timeline
+    assert len(steps) == 320 and (~steps["detailed"]).sum() > 50 and set(steps["samples"]) == {8}
+    assert (steps["data_ms"] > 0).all()
+
+
 LATE_CLIFF = """
     import time
     from paceline.probe import gauges, session

@@ -87,7 +87,7 @@ class Tracker:
         # See `resting.py`. `passing`: it rests, and this step has begun as the last one in detail did.
         self.resting = self.passing = self.nested = self.partial = False
         self.opening: tuple[bool, bool] | None = None
-        self.opened_at = -1
+        self.opened_at = self.woken_at = self.fed_at = -1
         self.stamps: list[float] = []
         self.other_updates = 0  # in rests, by an optimizer that ends no step
         self.after_step: Callable[[], None] | None = None
@@ -119,6 +119,7 @@ class Tracker:
 
     def resume(self, phase: int | None) -> None:
         """After a rest that ends within a step; with a phase, if a part of that step has gone by unseen."""
+        self.woken_at = self.steps
         if phase is not None:
             self.phase, self.partial = phase, True
         if self.mark_device is not None:
@@ -239,6 +240,9 @@ class Tracker:
         feed = self.feed if self.feed.sizes else self.training_feed
         if feed.sizes:
             self.row[SAMPLES], self.row[LOADER], self.training_feed = feed.sizes.popleft(), 1, feed
+            self.fed_at = self.steps
+        elif 0 <= self.fed_at < self.steps == self.woken_at:
+            self.partial = True  # its batch was fetched before the rest ended
         self.passes += 1
         if self.update_frame and self.passes - self.passes_before_update > 1 and not self.row[LOADER]:
             # A closure that is evaluated again, as under LBFGS, sees the same batch.
