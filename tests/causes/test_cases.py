@@ -55,7 +55,13 @@ def test_the_evidence_names_the_line_and_the_remedy_removes_it(record, name, ste
 
 @pytest.mark.parametrize(
     ("name", "steps"),
-    [("frames_h5", 60), ("archive_per_sample", 60), ("row_by_row", 60), ("remote_samples", 30), ("narrow_kernels", 60)],
+    [
+        ("frames_h5", 60),
+        ("archive_per_sample", 60),
+        ("row_by_row", 290),  # one full collection takes as long as 60 steps, and at their end passes for a decay
+        ("remote_samples", 30),
+        ("narrow_kernels", 60),
+    ],
 )
 def test_the_evidence_names_the_line_and_the_remedy_keeps_the_loss(record, name, steps):
     case = CASES[name]
