@@ -65,3 +65,11 @@ def test_any_series_gets_a_consistent_shape(times):
     assert not (shape.slow & shape.fast).any()
     assert (shape.onset is None) == (shape.shape in ("steady", "too_short"))
     assert shape.shape == "too_short" or np.isfinite(shape.slowdown)
+
+
+@pytest.mark.parametrize("at", [-1, -4, -9])
+def test_one_pause_does_not_make_a_moment_of_noise_a_decay(at):
+    seconds = np.where(np.arange(60) < 42, 0.002, 0.0045)
+    assert classify(seconds).shape == "steady"
+    seconds[at] += 0.28
+    assert classify(seconds).shape == "steady"

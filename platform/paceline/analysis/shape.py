@@ -195,7 +195,9 @@ def _rise(seconds: Floats, level: Floats, phases: Floats, stalls: Mask) -> Patte
     # A few slow steps at the very end need a larger jump to be more than a hiccup.
     brief = count - split < count / 10
     late_cliff = stays and after / before >= 2 * POLICY.beyond_noise and lost >= 2 * _SHORTEST_STRETCH_SECONDS
-    long_enough = (means - start).clip(min=0) @ np.diff(edges) >= _SHORTEST_STRETCH_SECONDS / 2
+    # One pause, such as a full collection, can be all that a short run loses; so it counts as the next longest step.
+    pause = np.ptp(np.partition(seconds, -2)[-2:])
+    long_enough = (means - start).clip(min=0) @ np.diff(edges) - pause >= _SHORTEST_STRETCH_SECONDS / 2
     risen = long_enough and (
         (end / start >= POLICY.beyond_noise and np.median(smooth[-3 * group :]) / start >= POLICY.own_change)
         or (end / start >= POLICY.lasting_change and _is_own(seconds, phases, edges, stalls))
