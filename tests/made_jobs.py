@@ -21,7 +21,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 """
 
 
-def made_job(folder, work, exchange=0.002, sizes=None):
+def made_job(folder, work, exchange=0.002, sizes=None, nodes=None):
     """`work` has each rank's own seconds in each step. All then stay in one exchange until the last has come."""
     folder, seconds = Path(folder), work.max(axis=0) + exchange
     for rank, own in enumerate(work):
@@ -30,7 +30,9 @@ def made_job(folder, work, exchange=0.002, sizes=None):
         rows["forward"], rows["backward"], rows["elements"] = own, seconds - own, 256 if sizes is None else sizes[rank]
         rows["end"] = 1000 * rank + 1 + np.cumsum(seconds)  # no two clocks agree
         waits["time"], waits["seconds"] = rows["end"] - (seconds - own), seconds - own
-        (process := folder / f"process-{rank + 1}-0").mkdir(parents=True)
+        node = folder / f"node-{rank}" if nodes and rank else folder
+        (process := node / f"process-{rank + 1}-0").mkdir(parents=True)
+        write_info(node, seconds=float(seconds.sum()), machine={"host": nodes and nodes[rank]})
         rows.tofile(process / "rows.bin")
         waits.tofile(process / "waits.bin")
         events = [
@@ -45,5 +47,4 @@ def made_job(folder, work, exchange=0.002, sizes=None):
             },
         ]
         (process / "events.jsonl").write_text("".join(json.dumps(one | {"time": 0}) + "\n" for one in events))
-    write_info(folder, seconds=float(seconds.sum()))
     return Recording(folder)

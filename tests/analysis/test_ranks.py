@@ -7,8 +7,9 @@ from paceline.analysis.job import job_of
 from paceline.analysis.measurement import Basis, basis_for, measure, seconds_for
 from paceline.analysis.scaling import scaling_of
 from paceline.core.values import Ratio
-from paceline.findings.finding import ranked, suspects_in
+from paceline.findings.finding import other_causes, ranked, suspects_in
 from paceline.recording.recording import Recording
+from paceline.report import jobs
 from support import machine_noise
 
 
@@ -29,6 +30,26 @@ def test_the_slow_ranks_are_named_and_none_that_waits(tmp_path, ranks, slow):
     assert job.straggler.late_ms == pytest.approx(20, rel=0.1) and job.straggler.phase == "forward"
     assert job.compared.communication_share == pytest.approx(2 / job.compared.step_ms, rel=0.01)
     assert findings(job.recording) == [("straggler", job.straggler.rank)]
+
+
+@pytest.mark.parametrize(
+    ("late_after_moving", "cause", "unmeasured", "said"),
+    [
+        ([1, 1], "slow_node", None, "3 ranks were recorded; this is rank 2"),
+        ([2, 2], "straggler", None, "its node is not at fault"),
+        ([1, 0], "straggler", "moving the ranks did not settle it", "followed neither"),
+        ([], "straggler", "the ranks were not tried on other nodes", "--budget"),
+    ],
+)
+def test_a_node_is_blamed_or_cleared_only_by_moving_the_ranks(tmp_path, late_after_moving, cause, unmeasured, said):
+    def job(name, late, nodes):
+        return made_job(tmp_path / name, work(3) + 0.02 * (np.arange(3) == late)[:, None], nodes=nodes)
+
+    moved = tuple(job(f"moved-{at}", late, "bca") for at, late in enumerate(late_after_moving))
+    evidence = Evidence(job("first", 2, "abc"), swapped=moved)
+    suspects = suspects_in(evidence)
+    assert [one.cause for one in ranked(suspects)] == [cause] and said in jobs.notes(evidence)[-1]
+    assert other_causes(suspects, evidence).get("slow_node") == unmeasured
 
 
 @pytest.mark.parametrize("seed", range(6))

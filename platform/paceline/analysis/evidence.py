@@ -82,6 +82,11 @@ class Evidence:
         node = self.job.late_node if self.job and self.swapped else None
         return node if all(one.late_node == node for one in self.swapped) else None
 
+    @property
+    def follows_rank(self) -> bool:
+        """Whether the latest rank was the latest on another node too."""
+        return bool(self.job and self.swapped and all(one.latest.rank == self.job.latest.rank for one in self.swapped))
+
     @cached_property
     def _rare(self) -> Mask:
         evaluates = (self.recording.steps["evaluation"] > 0).to_numpy() & self.recording.evaluates_occasionally

@@ -27,5 +27,6 @@ class SlowNode(JobCause):
         return evidence.job is not None and len(evidence.job.nodes) > 1
 
     def unmeasured(self, evidence: Evidence) -> str | None:
-        open_question = evidence.job is not None and evidence.job.late_node and not evidence.swapped
-        return "the ranks were not tried on other nodes" if open_question else None
+        if evidence.job is None or not evidence.job.late_node or evidence.follows_rank:
+            return None
+        return "moving the ranks did not settle it" if evidence.swapped else "the ranks were not tried on other nodes"

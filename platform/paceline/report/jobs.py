@@ -52,10 +52,15 @@ def notes(evidence: Evidence) -> list[str]:
         return missing
     even = ", and none straggles" * (job.straggler is None and not evidence.slow_node)
     said = [*missing, f"{found:,} ranks were recorded{even}; this is rank {process.rank}, with the samples of all."]
-    if evidence.swapped and job.straggler and all(one.latest.rank == job.latest.rank for one in evidence.swapped):
+    if job.straggler and evidence.follows_rank:
         said.append(f"On another node rank {job.latest.rank} is still the last, so its node is not at fault.")
     elif job.straggler and job.late_node and not evidence.slow_node:
-        said.append(f"Whether the rank is at fault, or its node {job.late_node}, is open. `diagnose` swaps them.")
+        why = (
+            "With the ranks moved, the waiting followed neither."
+            if evidence.swapped
+            else "`diagnose` moves the ranks to find out, if its --budget has room for two more runs."
+        )
+        said.append(f"Whether the rank is at fault, or its node {job.late_node}, is open. {why}")
     return said
 
 
