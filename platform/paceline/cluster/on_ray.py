@@ -168,7 +168,7 @@ class RayExecutor(Executor):
             elif seconds_left < 0:
                 raise NoRoom(f"The budget ended while other Ray work held the CPUs or GPUs of {names}.")
             elif placed.group is None or not placed.group.wait(0.1):
-                self._note(f"Other Ray work held {names}, and the study had to wait for it.")
+                self._note(f"The study had to wait for {names}: other Ray work held it, or a worker was slow to start.")
                 stuck += [task] if len(self.nodes) > len(self._running) * len(placed.nodes) else []  # one may have room
         return stuck
 
