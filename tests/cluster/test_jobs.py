@@ -86,7 +86,8 @@ def test_a_rank_and_then_a_node_killed_in_a_trial_on_two_nodes_lose_and_double_n
 
 @pytest.mark.slow
 def test_an_autoscaler_is_waited_for_and_each_rank_gets_a_gpu(tmp_path):
-    write_script(tmp_path, JOINED, "print(os.environ['CUDA_VISIBLE_DEVICES'])\n", WAITS)
+    # One write a rank: they share an unbuffered output, to which `print` sends the line's end apart.
+    write_script(tmp_path, JOINED, "sys.stdout.write(os.environ['CUDA_VISIBLE_DEVICES'] + '\\n')\n", WAITS)
     words = ["--vary", "wait=0,0.01", "--repeats", 2, "torchrun", "--nproc-per-node", 2, "train.py", "{wait}"]
     with cluster(["head"]) as ray:
         Path(ray.environment["RAY_TMPDIR"], "ray_bootstrap_config.yaml").write_text(GROWS)

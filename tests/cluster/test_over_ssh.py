@@ -13,6 +13,7 @@ import yaml
 from support import BIN, PRELUDE, ROOT, SGD, read
 
 NAMESPACES = ["unshare", "--net", "--pid", "--mount", "--fork", "--mount-proc", "--kill-child"]
+# No budget is tight: what a study gets done within one would depend on the speed of the machine.
 SESSION = """
 set -e
 ray up --yes --no-config-cache cluster.yaml
@@ -23,7 +24,7 @@ ray exec cluster.yaml 'cd job && paceline compare --vary node=all --set threads=
 ray exec cluster.yaml 'cd job && ray job submit -- paceline compare --home ~/jobs --vary threads=1,1 --repeats 2 \
     --json ~/job.json ~/job/train.py /tmp/home/only-here.bin'
 for name in slow_disk last_shard_text; do
-    ray exec cluster.yaml "cd job && paceline diagnose --budget 45 --json ../$name.json \\
+    ray exec cluster.yaml "cd job && paceline diagnose --set threads=1 --json ../$name.json \\
         torchrun --nnodes $([ $name = slow_disk ] && echo 3 || echo 2) $name.py"
 done
 """
@@ -64,7 +65,7 @@ def lay_out(folder):
         config[key] = [f"{config[key][-1]} --object-store-memory=200000000"]  # these hosts are new: nothing to stop
     (folder / "cluster.yaml").write_text(yaml.safe_dump(config))
     small = (ROOT / "experiments" / "retrain_decay.py").read_text()
-    for usual, less in (("(30, 20)", "(6, 3)"), ('leak", budget=None if full else 150', 'leak", budget=25')):
+    for usual, less in (("(30, 20)", "(6, 3)"), ("else 90", "else 300"), ("budget=None if full else 150", "trials=2")):
         assert usual in small
         small = small.replace(usual, less)
     (folder / "retrain_decay.py").write_text(small)
@@ -88,7 +89,7 @@ def lay_out(folder):
     return head
 
 
-@pytest.mark.timeout(780)
+@pytest.mark.timeout(1230)
 @pytest.mark.slow
 def test_a_head_and_two_workers_run_the_experiment_and_the_slow_one_is_named(tmp_path):
     if missing := [name for name in ("/usr/sbin/sshd", "ssh", "rsync", "ip", "unshare") if not shutil.which(name)]:
@@ -102,7 +103,7 @@ def test_a_head_and_two_workers_run_the_experiment_and_the_slow_one_is_named(tmp
     with (tmp_path / "log").open("w") as log:
         words = [*NAMESPACES, *hosts, "bash", "-c", SESSION]
         done = subprocess.run(
-            words, cwd=tmp_path, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=750
+            words, cwd=tmp_path, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=1200
         )
     assert done.returncode == 0, (tmp_path / "log").read_text()[-6000:]
 
