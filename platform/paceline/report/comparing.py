@@ -53,7 +53,8 @@ def describe_headroom(found: Headroom) -> str:
         )
     return (
         f"{step} is {ms(found.fixed_ms)} of fixed overhead, {ms(found.input_ms)} of input and {ms(found.compute_ms)} "
-        f"of compute. An infinitely fast device could gain at most {number(found.most_gain)}x.{pays}"
+        f"of compute. By this rough split, an infinitely fast device could gain at most {number(found.most_gain)}x."
+        f"{pays}"
     )
 
 
@@ -179,7 +180,7 @@ def on_comparison(study: Study, comparison: Comparison, arms: Sequence[Arm], ste
         )
     if len(comparison.arms) == 1:
         notes.append(
-            "The split is a rough one, from timing single calls. A sweep of batch sizes is better: "
+            "The split comes from timing single calls. A sweep of batch sizes is better: "
             "it needs a DataLoader, or {batch_size} in the arguments with --set batch_size=N."
         )
     if "device" in plan.vary and all(arm.settings.get("device") == "cpu" for arm in arms):
