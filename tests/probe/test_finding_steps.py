@@ -253,10 +253,11 @@ def test_loader_workers_are_sampled_and_add_no_steps(record):
 
 
 def test_stack_samples_land_on_the_users_line(record):
-    run = record(PRELUDE, SGD, "for _ in range(30):\n    update(optimizer)\n    sum(map(abs, range(500_000)))\n")
-    samples, stacks = run.profile
-    heaviest = stacks[samples.groupby("stack")["weight"].sum().idxmax()]
-    assert heaviest.lines[-1].text == "sum(map(abs, range(500_000)))"
+    """The call holds the GIL to its end, so there is only an instant to see it in before torch's next."""
+    line = "sum(map(abs, range(1_000_000)))"
+    samples, stacks = record(PRELUDE, SGD, f"for _ in range(80):\n    update(optimizer)\n    {line}\n").profile
+    there = [any(where.text == line for where in stacks[one].lines) for one in samples["stack"]]
+    assert samples["weight"][there].sum() > 0.7 * samples["weight"].sum()
 
 
 def test_the_probes_memory_stays_flat(record):

@@ -20,7 +20,7 @@ def test_a_function_frees_its_variables_on_return_though_its_stack_was_read():
     for thread in threads:
         thread.start()
     began.wait()
-    walks = stacks.of_other_threads()
+    walks = stacks.reader()()
     go_on.set()
     for thread in threads:
         thread.join()
@@ -35,7 +35,7 @@ from paceline.probe import stacks
 threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
 events = []
 sys.addaudithook(lambda event, _: events.append(event))
-print(len(stacks.of_other_threads()), *events)
+print(len(stacks.reader()()), *events)
 """
 
 

@@ -88,23 +88,23 @@ class Sampler:
             return _LATE_HERTZ
         return max(first * (self._early / max(age, self._early)) ** 2, least)
 
-    def _loop(self, sample: Callable[[float, float, bool], None]) -> None:
+    def _loop(self, sample: Callable[[stacks.Reader, float, float, bool], None]) -> None:
         jitter = random.Random(0)  # so that samples cannot lock on to one part of a regular step
         flushed = clock()
         pause, held_up, costs = 1 / self._hertz[0], False, [0.0] * 5
         while not self._stopped:
             spread = min(0.5, _LONGEST_NAP_SECONDS / pause - 1)
             nap = pause * (jitter.uniform(1 - spread, 1 + spread) - 0.5 * held_up)
-            waits, due = _waits(), clock() + nap
+            read, waits, due = stacks.reader(), _waits(), clock() + nap
             _sleep(nap)
             now, started = clock(), time.thread_time()
             # Python makes a thread give way only after its switch interval. Before that, it gives way at
             # its next call into torch, which would get the blame for the Python code before it.
-            late = _LATE_SECONDS < now - due < sys.getswitchinterval() and _waits() != waits + 1
+            late = not self._may_hurry and _LATE_SECONDS < now - due < sys.getswitchinterval() and _waits() != waits + 1
             # A long call that holds the GIL began, on average, half a pause before the sample was due. With a whole
             # pause on either side of it, it would take that much from its neighbours in every step.
             held_up = now - due > pause / 2
-            sample(now, pause * (1 - 0.5 * held_up) + max(0.0, now - due), late)
+            sample(read, now, pause * (1 - 0.5 * held_up) + max(0.0, now - due), late)
             # By the median: a sample that loses the GIL to a long call burns time in asking for it back.
             costs = [*costs[1:], time.thread_time() - started]
             pause = max(1 / self._rate(now), min(sorted(costs)[2] / self._duty, FLUSH_SECONDS))
@@ -112,17 +112,17 @@ class Sampler:
                 flushed = now
                 self.flush(at_least=_LATE_BATCH if pause > 1 / _SETTLED_HERTZ else 1)
 
-    def _sample(self, now: float, elapsed: float, late: bool) -> None:
+    def _sample(self, read: stacks.Reader, now: float, elapsed: float, late: bool) -> None:
         target = self._target()
         if target is not None:
-            current = stacks.of_other_threads()
+            current = read()
             thread, phase, held_by = target
             stack = frames.describe(walk := current.pop(thread, []))
             if self.rests is not None:
                 phase = self._phase(now, phase, stack, walk, self.rests)
             held_by = COLLECTIVE if frames.is_sharding(walk) else held_by
             others = bool(current) and self._sample_others(now, current)
-            instead = held_by or (UNPLACED if late and not others and not self._may_hurry else None)
+            instead = held_by or (UNPLACED if late and not others else None)
             self._add(now, elapsed, (((), instead, None, None) if instead else stack, phase, None))
             if self._may_hurry:
                 _set_promptness(alone=not others)

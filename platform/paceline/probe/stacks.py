@@ -17,6 +17,7 @@ import sys
 import traceback
 from _thread import get_ident
 from collections import deque
+from collections.abc import Callable
 from itertools import chain, compress
 from operator import attrgetter, methodcaller
 from types import CodeType, FrameType
@@ -24,6 +25,7 @@ from typing import Any
 
 Call = tuple[CodeType, int, str]  # with its line and its module's name
 Walk = list[Call]  # the innermost first
+Reader = Callable[[], dict[int, Walk]]  # by thread, for all but the caller's
 _call, _caller, _line = methodcaller("__call__"), attrgetter("f_back"), attrgetter("f_lineno")
 _globals, _module = attrgetter("f_globals"), methodcaller("get", "__name__", "?")
 # Reading `f_code` calls the audit hooks, and in one that is written in Python another thread can run.
@@ -34,7 +36,12 @@ def of_this_thread() -> Walk:
     return [(frame.f_code, line, _module(frame.f_globals)) for frame, line in traceback.walk_stack(sys._getframe(1))]
 
 
-def of_other_threads() -> dict[int, Walk]:
+def reader() -> Reader:
+    """One reading, made ready ahead of its time.
+
+    A trial's thread takes the GIL back after 0.1 ms, and keeps it until its next call into torch. With cold caches this
+    work takes longer than that, so the call would be blamed for whatever ran when the sample was due.
+    """
     innermost: dict[int, FrameType] = {}
     was_on, threads, found, present, calls = list[Any](), list[int](), list[Any](), list[bool](), list[Call]()
     codes, lines, variables = (map(part, filter(None, found)) for part in (_code, _line, _globals))
@@ -50,11 +57,19 @@ def of_other_threads() -> dict[int, Walk]:
         map(calls.extend, [zip(codes, lines, map(_module, variables), strict=True)]),
         release,
     )
-    try:
-        deque(steps, maxlen=0)
-    finally:
-        deque(release, maxlen=0)  # an audit hook can refuse the frames
-    # The list has one level after another, each with the threads that had a frame in the level before.
+
+    def read() -> dict[int, Walk]:
+        try:
+            deque(steps, maxlen=0)
+        finally:
+            deque(release, maxlen=0)  # an audit hook can refuse the frames
+        return _by_thread(threads, present, calls)
+
+    return read
+
+
+def _by_thread(threads: list[int], present: list[bool], calls: list[Call]) -> dict[int, Walk]:
+    """The lists have one level after another, each with the threads that had a frame in the level before."""
     walks: dict[int, Walk] = {thread: [] for thread in threads}
     turns, remaining = deque(threads), iter(calls)
     for is_frame in present:
