@@ -12,6 +12,7 @@ import yaml
 
 from support import BIN, PRELUDE, ROOT, SGD, read
 
+HOSTS = {"host10", "host11", "host12"}
 NAMESPACES = ["unshare", "--net", "--pid", "--mount", "--fork", "--mount-proc", "--kill-child"]
 # No budget is tight: what a study gets done within one would depend on the speed of the machine.
 SESSION = """
@@ -89,6 +90,10 @@ def lay_out(folder):
     return head
 
 
+def hosts_of(home, command):
+    return {read(path)["machine"]["host"] for path in home.glob(f".paceline/studies/{command}-*/runs/0*/run.json")}
+
+
 @pytest.mark.timeout(1230)
 @pytest.mark.slow
 def test_a_head_and_two_workers_run_the_experiment_and_the_slow_one_is_named(tmp_path):
@@ -109,8 +114,9 @@ def test_a_head_and_two_workers_run_the_experiment_and_the_slow_one_is_named(tmp
 
     decay = read(head / "decay.json")
     assert decay["runs"]["failed"] == 0 and len(decay["arms"]) >= 4
-    runs = [read(path) for path in head.glob(".paceline/studies/retrain-*/runs/0*/run.json")]
-    assert {run["machine"]["host"] for run in runs} == {"host10", "host11", "host12"}
+    # A node whose worker is slow to start can lose all its blocks to the others, and the study then says so.
+    passed_over = {name for name in HOSTS if f"had to wait for {name}" in str(decay["notes"])}
+    assert hosts_of(head, "retrain") | passed_over == HOSTS == hosts_of(head / "job", "compare")
     assert decay["environment"]["thread_variables"] == {} and (head / ".paceline" / "mlflow.db").exists()
     assert not list(tmp_path.glob("home1[12]/**/*.db"))
 
