@@ -5,23 +5,20 @@ a function at a later line than its callee was called from.
 
 No frame outlives that call. One that did would keep its function's variables after the return, and free them later,
 in this thread. torch has guards among those which change their own thread's dispatch when they are freed.
-
-Python 3.11 makes a frame's object when it is first asked for, and that allocation can start a collection. If a
-callback or a finalizer then lets the other thread return from the frame, the interpreter goes on with freed memory.
-So the collector is held off within that same call, where the script cannot see it.
 """
 
 import ctypes
-import gc
 import sys
 import traceback
 from _thread import get_ident
 from collections import deque
 from collections.abc import Callable
-from itertools import chain, compress
+from itertools import chain
 from operator import attrgetter, methodcaller
 from types import CodeType, FrameType
 from typing import Any
+
+from paceline.probe.collector_hold import Hold
 
 Call = tuple[CodeType, int, str]  # with its line and its module's name
 Walk = list[Call]  # the innermost first
@@ -43,12 +40,12 @@ def reader() -> Reader:
     work takes longer than that, so the call would be blamed for whatever ran when the sample was due.
     """
     innermost: dict[int, FrameType] = {}
-    was_on, threads, found, present, calls = list[Any](), list[int](), list[Any](), list[bool](), list[Call]()
+    hold, threads, found, present, calls = Hold(), list[int](), list[Any](), list[bool](), list[Call]()
     codes, lines, variables = (map(part, filter(None, found)) for part in (_code, _line, _globals))
-    release = map(_call, chain([innermost.clear, found.clear], compress([gc.enable], was_on)))
+    release = chain(map(_call, [innermost.clear, found.clear]), hold.end)
     steps = chain(
-        map(was_on.append, map(_call, [gc.isenabled, gc.disable])),
         map(innermost.update, map(_call, [sys._current_frames])),
+        hold.begin,  # it has begun, unless one of the script's audit hooks refused ours
         map(innermost.pop, [get_ident()]),
         map(threads.extend, [innermost]),
         map(found.extend, [innermost.values()]),
@@ -60,7 +57,7 @@ def reader() -> Reader:
 
     def read() -> dict[int, Walk]:
         try:
-            deque(steps, maxlen=0)
+            deque(chain(hold.before_frames(), steps), maxlen=0)
         finally:
             deque(release, maxlen=0)  # an audit hook can refuse the frames
         return _by_thread(threads, present, calls)
