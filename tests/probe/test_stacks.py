@@ -37,15 +37,16 @@ from paceline.probe import stacks
 threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
 events = []
 sys.addaudithook(lambda event, _: events.append(event))
-stacks.reader()()  # the first adds a hook of its own
-events.clear()
-print(len(stacks.reader()()), *events)
+for _ in range(2):
+    print(len(stacks.reader()()), *events)
+    events.clear()
 """
 
 
 def test_no_audit_hook_runs_while_the_frames_are_held():
     done = subprocess.run([sys.executable, "-c", AUDITED], capture_output=True, text=True)
-    assert done.stdout.split() == ["1", "sys._current_frames"], done.stderr
+    first = "1 sys.addaudithook sys._current_frames" if sys.version_info < (3, 12) else "1 sys._current_frames"
+    assert done.stdout.splitlines() == [first, "1 sys._current_frames"], done.stderr
 
 
 SWITCHING = """
