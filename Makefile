@@ -1,8 +1,10 @@
 PYTHON ?= python3
 PYTHON_3_10 ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.10*/bin/python) python3.10)
 BIN := .venv/bin
+CUDA_BIN := .venv/cuda/bin
+SITE_PACKAGES := import sysconfig; print(sysconfig.get_path('purelib'))
 
-.PHONY: demo check test test-slow lint bench install
+.PHONY: demo check test test-slow lint bench install simulated-gpu
 
 demo: .venv/.installed
 	$(BIN)/ray submit cluster.yaml experiments/retrain_decay.py
@@ -14,7 +16,7 @@ check: lint
 test: check
 	$(BIN)/python -m pytest -m 'trains and not slow'
 
-test-slow: .venv/.installed-test .venv/oldest/.installed
+test-slow: .venv/.installed-test .venv/oldest/.installed simulated-gpu
 	$(BIN)/python -m pytest -m slow
 
 lint: .venv/.installed-test
@@ -45,3 +47,20 @@ $(BIN)/python:
 	if $(PYTHON_3_10) -m venv .venv/oldest; then \
 		.venv/oldest/bin/python -m pip install --quiet --no-cache-dir --no-compile torch==2.3.0 && touch $@; \
 	fi
+
+# The simulated GPU needs Linux and g++. Elsewhere its tests skip.
+ifeq ($(shell uname -sm),Linux x86_64)
+simulated-gpu: .venv/cuda/.installed
+	$(MAKE) --no-print-directory -C tests/simulated_gpu
+endif
+
+# The CUDA build of torch. Paceline, Ray and all the rest come from the main environment.
+.venv/cuda/.installed: | .venv/.installed-test
+	$(BIN)/python -m venv .venv/cuda
+	$(CUDA_BIN)/python -m pip install --quiet --no-cache-dir torch==2.14.1
+	echo "import site; site.addsitedir('$$($(BIN)/python -c "$(SITE_PACKAGES)")')" \
+		> "$$($(CUDA_BIN)/python -c "$(SITE_PACKAGES)")/main_environment.pth"
+	for name in paceline ray; do \
+		sed '1s|/bin/python.*|/cuda/bin/python|' $(BIN)/$$name > $(CUDA_BIN)/$$name && chmod +x $(CUDA_BIN)/$$name; \
+	done
+	touch $@

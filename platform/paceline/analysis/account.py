@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from paceline.analysis.gpu import gpu_use
+from paceline.analysis.device_profile import is_on_device_clock
 from paceline.analysis.kinds import CONVERSIONS, Kind, Purpose, Purposes
 from paceline.analysis.owners import Owners, is_backward, is_update
 from paceline.analysis.profile import Spent, spent_by_stack
@@ -42,6 +42,8 @@ class Row:
     call: str | None = None  # the library function under it
     via: Via | None = None
     place: Place = Place.MAIN
+    on_device: bool = False  # it is the time of kernels, and not time in which a GPU idles
+    in_hook: bool = False  # the user's own code within the backward pass, while a GPU idles
     estimated: bool = False  # its backward time is taken to follow its forward time
     cause: str | None = None  # whose cost, spread over other statements, an experiment has measured
 
@@ -146,8 +148,8 @@ def account_of(recording: Recording, among: Mask) -> Account:
     seconds, owners = recording.steps["seconds"].to_numpy(), Owners(recording, among)
     purposes, step_ms = Purposes(recording, owners), 1000 * float(seconds[among].mean())
     spent = spent_by_stack(recording, seconds, among, with_evaluation=True)
-    rows = []
-    for one in _on_the_phases_clock(recording, among, spent):
+    on_gpu, rows = is_on_device_clock(recording, among), []
+    for one in spent if on_gpu else _on_the_phases_clock(recording, among, spent):
         for stack, share in owners.of(one.stack):
             purpose = purposes.of(stack)
             if is_update(one.stack) or is_backward(one.stack):
@@ -159,27 +161,37 @@ def account_of(recording: Recording, among: Mask) -> Account:
                 if phase == FORWARD and (in_own_update or (stack.phase == OTHER and recording.has_module))
                 else phase
             )
+            if stack.on_device and not stack.lines and purpose.kind == Kind.DISPATCH:
+                purpose = Purpose(Kind.MODEL, ())
+            # While a GPU idles, what the host does for the model is no arithmetic.
+            dispatches = on_gpu and purpose.kind == Kind.MODEL and not stack.on_device
+            in_hook = dispatches and stack.phase == BACKWARD and stack == one.stack and bool(stack.lines)
             rows.append(
                 Row(
                     where=purpose.path[-1] if purpose.path else None,
-                    kind=purpose.kind,
+                    kind=Kind.DISPATCH if dispatches else purpose.kind,
                     ms=one.ms * share,
-                    passes={PHASES[phase]: one.ms * share} if purpose.kind == Kind.MODEL else {},
+                    passes={PHASES[phase]: one.ms * share} if purpose.kind == Kind.MODEL and not in_hook else {},
+                    on_device=stack.on_device,
+                    in_hook=in_hook,
                     purpose=purpose,
                     call=stack.call,
                     via=stack.via,
                     place=stack.place,
                 )
             )
-    rows = _with_backward_spread(_with_work_elsewhere(recording, rows, step_ms))
-    rows = _with_dispatch(recording, owners, summed(step_ms, rows).rows)
+    rows = _with_work_elsewhere(recording, rows, step_ms)
+    kernels, others = [row for row in rows if row.on_device], [row for row in rows if not row.on_device]
+    rows = _with_backward_spread(kernels) + _with_backward_spread(others)
+    if not on_gpu:
+        rows = _with_dispatch(recording, owners, summed(step_ms, rows).rows)
     return summed(step_ms, rows, _layers(owners.work, rows, step_ms))
 
 
 def _on_the_phases_clock(recording: Recording, among: Mask, spent: list[Spent]) -> list[Spent]:
-    """Where samples cannot give the totals: there are too few, or the host only waits for a GPU's earlier kernels."""
+    """Where samples cannot give the totals: there are too few."""
     main = [one for one in spent if one.stack.place == Place.MAIN]
-    if sum(one.samples for one in main) >= FEWEST_SAMPLES and "gpu_busy" not in recording.steps:
+    if sum(one.samples for one in main) >= FEWEST_SAMPLES:
         return spent
     found = [one for one in spent if one.stack.place != Place.MAIN]
     for phase, name in enumerate(PHASES):
@@ -224,6 +236,7 @@ def _with_backward_spread(rows: list[Row]) -> list[Row]:
     """Where no step was inspected."""
     loose = [row for row in rows if row.where is None and "backward" in row.passes]
     forward = [row for row in rows if row.where and row.passes.get("forward") and not row.via]
+    forward = [row for row in forward if not (row.purpose and row.purpose.infers)]  # which has no gradient
     if not loose or not forward:
         return rows
     each = sum(row.ms for row in loose) / sum(row.ms for row in forward)
@@ -233,7 +246,7 @@ def _with_backward_spread(rows: list[Row]) -> list[Row]:
 
 def _with_dispatch(recording: Recording, owners: Owners, rows: Sequence[Row]) -> list[Row]:
     """Split the model's time into arithmetic and the fixed cost of its calls, by counts that `run` has too."""
-    trained, gpu = owners.trained, gpu_use(recording)
+    trained = owners.trained
     passes = sum(row.ms - row.passes.get("optimizer", 0) for row in rows if row.kind == Kind.MODEL)
     nodes = [one.nodes for one in recording.events(GraphSize)]
     everywhere = POLICY.node_ms * sum(nodes) / max(len(nodes), 1) / max(passes, 1e-9)
@@ -254,8 +267,6 @@ def _with_dispatch(recording: Recording, owners: Owners, rows: Sequence[Row]) ->
         most_arithmetic = POLICY.element_ms * trained.elements * (1 + trained.states) if small else update
         fixed_update = POLICY.update_ms * (2 + trained.tensors * (1 + trained.states))
         fixed_update = min(update, max(fixed_update, update - most_arithmetic))
-        if gpu is not None and gpu.idle_share is not None:
-            fixed, fixed_update = gpu.idle_share * (row.ms - update), gpu.idle_share * update
         share = fixed / (row.ms - update) if row.ms > update + 1e-9 else 0.0
         split = {name: fixed_update if name == "optimizer" else ms * share for name, ms in row.passes.items()}
         rest = {name: ms - split[name] for name, ms in row.passes.items()}

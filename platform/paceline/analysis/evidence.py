@@ -11,6 +11,7 @@ from paceline.analysis.account import FEWEST_SAMPLES, Account, Row, account_of, 
 from paceline.analysis.costly import Costly, costly_among
 from paceline.analysis.job import Job, job_of
 from paceline.analysis.kinds import Kind, Purposes
+from paceline.analysis.names import MAY_WAIT_FOR_GPU
 from paceline.analysis.owners import Owners
 from paceline.analysis.profile import LineTime, line_times
 from paceline.analysis.shape import Mask, Shape
@@ -21,7 +22,7 @@ from paceline.analysis.verdict import contrasted_steps, judge, phase_seconds
 from paceline.core.change import Edit, Experiment
 from paceline.core.policy import POLICY, Policy
 from paceline.core.values import Where
-from paceline.probe.events import OnGpu, Work
+from paceline.probe.events import Inspected, OnGpu, Work
 from paceline.probe.instruments.gpu_flags import Flags
 from paceline.probe.instruments.loaders import TrainingLoader
 from paceline.probe.instruments.memory import MemoryUse
@@ -69,8 +70,9 @@ class Evidence:
     def account(self) -> Account:
         if self.trace is None:
             account = account_of(self.recording, self.verdict.judged)
-            return self.job.account_with_collectives(account) if self.job else account
-        return account_with_trace(self.recording, self.verdict.judged, self._usual, self.trace)
+        else:
+            account = account_with_trace(self.recording, self.verdict.judged, self._usual, self.trace)
+        return self.job.account_with_collectives(account) if self.job else account
 
     @cached_property
     def swapped(self) -> list[Job]:
@@ -132,6 +134,13 @@ class Evidence:
         if timeline is None or timeline.work.empty:
             return None
         return TraceEvidence(timeline, self.usual_ms)
+
+    def may_only_wait(self, where: Where | None) -> bool:
+        """Whether a statement's time may be that of kernels launched just before it, which only a trial can tell."""
+        if where is None or not self.events(OnGpu) or any(event.launches for event in self.events(Inspected)):
+            return False
+        on_host = [row for row in self.account.rows if row.where == where and not row.on_device]
+        return not self.trace and bool(on_host) and bool(MAY_WAIT_FOR_GPU.search(where.text))
 
     @property
     def gpu_flags(self) -> Flags:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from paceline.analysis.verdict import judged_steps
 from paceline.probe.events import OnGpu
 from paceline.probe.instruments.memory import Allocator, MemoryUse
 from paceline.probe.instruments.read_backs import ReadBackCounts
@@ -23,15 +24,16 @@ def gpu_use(recording: Recording) -> GpuUse | None:
     """None unless it trained on one."""
     if not recording.events(OnGpu):
         return None
-    timed = recording.steps.dropna(subset="gpu_busy") if "gpu_busy" in recording.steps else recording.steps[:0]
+    steps = recording.steps
+    timed = steps[judged_steps(steps)].dropna(subset="gpu_busy") if "gpu_busy" in steps else steps[:0]
     busy = float(timed["gpu_busy"].sum() / timed["seconds"].sum()) if len(timed) else None
     reads = [reading for reading in recording.events(ReadBackCounts) if reading.steps]
-    count, steps = sum(site[1] for one in reads for site in one.sites), sum(one.steps for one in reads)
+    count, inspected = sum(site[1] for one in reads for site in one.sites), sum(one.steps for one in reads)
     memory = next((one.gpu for one in reversed(recording.events(MemoryUse)) if one.gpu), Allocator(None, None, None))
     return GpuUse(
         name=recording.gpu.name if recording.gpu else None,
         busy_share=busy,
         idle_share=None if busy is None else 1 - busy,
-        read_backs_per_step=count / steps if steps else None,
+        read_backs_per_step=count / inspected if inspected else None,
         **vars(memory),
     )

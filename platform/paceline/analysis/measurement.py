@@ -123,8 +123,8 @@ def measure(recording: Recording, *, with_bound: bool = False) -> Measurement | 
     work = steps["samples"].fillna(0).to_numpy() if counted else np.ones(len(steps))
     seconds, timed = steps["seconds"].to_numpy(), after_warm_up(steps)
     whole, ended = not recording.cut_short, recording.events(Ended)
-    end = ended[-1].time if ended else steps["end"].iloc[-1]
-    outside = steps["end"].iloc[timed.argmax() - 1] - recording.info.clock + end - steps["end"].iloc[-1]
+    end = ended[-1].time if ended else steps["done"].iloc[-1]
+    outside = steps["done"].iloc[timed.argmax() - 1] - recording.info.clock + end - steps["done"].iloc[-1]
 
     def rate(among: Mask) -> float:
         return float(work[among].sum() / seconds[among].sum())

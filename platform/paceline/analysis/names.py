@@ -49,6 +49,11 @@ CHORE = _words(
 _ARITHMETIC_LOG = re.compile(
     r"\b(torch|np|numpy|math)\.log\w*\(|\.log_?\(\)|(?<![\w.])(utils\.checkpoint\.)?checkpoint\("
 )
+# Statements that can make the host wait for a GPU: reads, formatting and truth values, and blocking copies.
+READS_BACK = re.compile(r"\.(item|cpu|tolist|numpy|nonzero|synchronize)\(")
+MAY_WAIT_FOR_GPU = re.compile(
+    rf"{READS_BACK.pattern}|\.(cuda|to|unique)\(|\b(float|int|bool|print|format)\(|^(if|elif|while|assert)\b|\bf[\"']"
+)
 WAITS = _words(
     "sleep",
     "wait",

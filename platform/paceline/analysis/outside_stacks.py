@@ -9,7 +9,18 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from paceline.analysis.names import CHORE, EVALUATES, FEEDS, IN_DATASET, IN_MODEL, UPDATES, WAITS, Kind, names_in
+from paceline.analysis.names import (
+    CHORE,
+    EVALUATES,
+    FEEDS,
+    IN_DATASET,
+    IN_MODEL,
+    MAY_WAIT_FOR_GPU,
+    UPDATES,
+    WAITS,
+    Kind,
+    names_in,
+)
 from paceline.core.values import Where, Word
 from paceline.probe import frames, frameworks, source
 from paceline.probe.frameworks import Part
@@ -18,7 +29,6 @@ from paceline.recording.glimpse import Frame, Frames
 
 _LIBRARY = re.compile(r"[/\\](lib|lib64)[/\\]python3\.\d+t?[/\\]|[/\\]paceline[/\\](probe|bootstrap|core|settings)")
 _COLLECTIVES = ("distributed_c10d.py", "_functional_collectives.py", "fsdp", "parallel/distributed.py")
-_READS_BACK = re.compile(r"\.(item|cpu|tolist|numpy|synchronize|cuda|to)\(|\bfloat\(")
 _BLOCKED = ("wait", "select", "poll", "_recv", "_wait_for_tstate_lock", "acquire")
 _TORN_SHARE = 0.1  # of a line's samples
 
@@ -124,7 +134,7 @@ class Reader:
             return Share(path[0], Kind.UPKEEP, Doing.EVALUATION)
         if phase == DATA or any(one.function in IN_DATASET for one in lines):
             return replace(found, doing=_loading(below))
-        if self._on_gpu and _READS_BACK.search(path[-1].text):
+        if self._on_gpu and MAY_WAIT_FOR_GPU.search(path[-1].text):
             return Share(None, Kind.WAITING, Doing.AWAITING_GPU)
         if WAITS.search(own) or is_blocked(stack):
             for_thread = is_blocked(stack) and stack[-1][0].endswith("threading.py")

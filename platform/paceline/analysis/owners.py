@@ -43,6 +43,17 @@ def is_backward(stack: Stack) -> bool:
     return stack.via is not None or bool(_BACKWARD_CALL.search(stack.call or ""))
 
 
+def inspected_near(recording: Recording, among: Mask, events: list[Inspected]) -> list[Inspected]:
+    """Those that lie among these steps, or else the nearest."""
+    steps = np.flatnonzero(among)
+    if not events or not len(steps):
+        return []
+    at = np.searchsorted(recording.steps["end"].to_numpy(), [event.start for event in events])
+    after = np.searchsorted(steps, at).clip(max=len(steps) - 1)
+    distance = np.minimum(np.abs(steps[after] - at), np.abs(steps[(after - 1).clip(min=0)] - at))
+    return [event for event, apart in zip(events, distance, strict=True) if apart <= max(2, distance.min())]
+
+
 class Owners:
     """For the steps `among`: what the inspected steps nearest to them showed."""
 
@@ -63,14 +74,9 @@ class Owners:
     @cached_property
     def work(self) -> list[Work]:
         """Of the mean inspected step. Empty under `run`, and for a compiled model."""
-        events = [one for one in self._recording.events(Inspected) if one.work]
-        steps = np.flatnonzero(self._among)
-        if not events or not len(steps):
-            return []
-        at = np.searchsorted(self._recording.steps["end"].to_numpy(), [one.start for one in events])
-        after = np.searchsorted(steps, at).clip(max=len(steps) - 1)
-        distance = np.minimum(np.abs(steps[after] - at), np.abs(steps[(after - 1).clip(min=0)] - at))
-        near = [one for one, apart in zip(events, distance, strict=True) if apart <= max(2, distance.min())]
+        near = inspected_near(
+            self._recording, self._among, [one for one in self._recording.events(Inspected) if one.work]
+        )
         carrier = next((one.site for one in self._recording.events(GraphSize) if one.site), None)
         parts: dict[tuple[object, ...], list[Work]] = {}
         for work in (work for one in near for work in one.work):
@@ -104,6 +110,8 @@ class Owners:
             ]
         if is_update(stack):
             return [(at(self.named(self.trained.site or next(reversed(stack.lines), None)), OPTIMIZER), 1.0)]
+        if stack.on_device and stack.lines and stack.lines[-1] in self._trainers:
+            return [(at(self._model), 1.0)]
         if (via := stack.via) is None:
             return [(stack, 1.0)]
         if via.part != Part.LOOP:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from paceline.analysis.device_profile import Spent as Spent
+from paceline.analysis.device_profile import is_on_device_clock, spent_on_device_clock
 from paceline.analysis.owners import Owners
 from paceline.analysis.shape import Floats, Mask
 from paceline.analysis.tracing import misplaced
 from paceline.core.values import Where
-from paceline.probe.stream import EVALUATION, PHASES, UNPLACED
+from paceline.probe.stream import BACKWARD, EVALUATION, PHASES, UNPLACED
 from paceline.recording.profile import Place, Stack
 from paceline.recording.recording import Recording
 
@@ -34,13 +36,7 @@ class LineTime:
     share: float  # of the slow steps' time: what it gained, or what it takes if nothing is compared
     sure: bool  # beyond the chance of sampling
     rest_growth: float | None = None  # of the time outside its phase, by the steps' own clock
-
-
-@dataclass(frozen=True)
-class Spent:
-    stack: Stack
-    ms: float  # a step
-    samples: float
+    on_device: bool = False  # most of it is the time of the kernels that the line launches
 
 
 def _samples(recording: Recording) -> tuple[pd.DataFrame, list[Stack]]:
@@ -64,7 +60,19 @@ def spent_by_stack(recording: Recording, seconds: Floats, among: Mask, *, with_e
     """Samples give the shares; the steps' own clock gives the total."""
     samples, stacks = recording.profile if with_evaluation else _samples(recording)
 
+    def on_device(steps: Mask) -> list[Spent]:
+        is_main = np.array([stack.place == Place.MAIN for stack in stacks], bool)[samples["stack"]]
+        evaluates = with_evaluation or not recording.evaluates_occasionally
+        own = samples[is_main & steps[samples["step"]]]
+        main = spent_on_device_clock(recording, steps, own, with_evaluation=evaluates)
+        scale = 1000 * seconds[steps].mean() / sum(entry.ms for entry in main)
+        elsewhere = [entry for entry in sampled_in(steps) if entry.stack.place != Place.MAIN]
+        return [replace(entry, ms=entry.ms * scale) for entry in main] + elsewhere
+
     def within(steps: Mask) -> list[Spent]:
+        return on_device(steps) if is_on_device_clock(recording, steps) else sampled_in(steps)
+
+    def sampled_in(steps: Mask) -> list[Spent]:
         side = samples[steps[samples["step"]]].groupby("stack")["weight"].agg(["sum", "count"])
         main = sum(weight for index, weight in side["sum"].items() if stacks[index].place == Place.MAIN)
         scales = {Place.MAIN: 1000 * seconds[steps].mean() / main} if main else {Place.MAIN: 0.0}
@@ -81,7 +89,9 @@ def spent_by_stack(recording: Recording, seconds: Floats, among: Mask, *, with_e
     moves = misplaced(recording, ordinary, sampled)
 
     def moved(stack: Stack) -> Stack:
-        owner = moves.get(stack.lines[-1]) if stack.lines and stack.place == Place.MAIN else None
+        # Kernels are not sampled; and on a GPU a hook of the backward pass runs in a thread that is not traced.
+        exempt = stack.on_device or (stack.phase == BACKWARD and "gpu_busy" in recording.steps)
+        owner = moves.get(stack.lines[-1]) if stack.lines and stack.place == Place.MAIN and not exempt else None
         return replace(stack, lines=(*stack.lines[:-1], owner), call=None, leaf=None) if owner else stack
 
     return [replace(one, stack=moved(one.stack)) for one in within(among)]
@@ -108,7 +118,7 @@ def line_times(recording: Recording, seconds: Floats, slow: Mask, fast: Mask | N
         fast_ms, earlier_count = sum(e[1] for e in earlier), sum(e[2] for e in earlier)
         # A line unseen among few fast samples may still have held a sample's worth of their time.
         fast_error = (fast_ms + fast_step_ms / (fast_count + 1)) / math.sqrt(earlier_count + 1)
-        error = math.hypot(slow_ms * math.sqrt(max(0.05, 1 - slow_ms / slow_step_ms) / count), fast_error)
+        error = math.hypot(slow_ms * math.sqrt(max(0.05, 1 - slow_ms / slow_step_ms) / max(count, 1e-9)), fast_error)
         gains: Counter[Stack] = Counter()
         for sign, side_entries in ((1, entries), (-1, earlier)):
             for stack, ms, _ in side_entries:
@@ -129,6 +139,7 @@ def line_times(recording: Recording, seconds: Floats, slow: Mask, fast: Mask | N
                 share=(slow_ms - fast_ms) / slow_step_ms,
                 sure=count >= 3 and slow_ms - fast_ms > 2 * error,
                 rest_growth=rest_growth.get(phase),
+                on_device=top.on_device,
             )
         )
     return sorted(found, key=lambda entry: -entry.share)

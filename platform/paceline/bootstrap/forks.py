@@ -46,7 +46,12 @@ def _import_conditions() -> Any:
 
 
 def insist_on_faithful_import() -> None:
-    """Give up if the script prepares the ground for an import of torch that has already happened."""
+    """Give up if the script prepares the ground for an import of torch that has already happened.
+
+    Or if a parent has started CUDA after all, as it does where NVML cannot answer for it: no fork can then use it.
+    """
+    if sys.modules["torch"].cuda._is_in_bad_fork():
+        os._exit(NOT_FAITHFUL)
     expected, original = _import_conditions(), builtins.__import__
 
     def watch(name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:

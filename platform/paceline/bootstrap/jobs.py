@@ -12,6 +12,7 @@ from typing import Any
 from paceline.bootstrap import forks
 from paceline.core.cgroups import read_text
 from paceline.core.patching import after_import, wrap
+from paceline.core.variables import without_starting_cuda
 from paceline.probe.events import Limit
 from paceline.probe.spec import Spec
 from paceline.probe.start import STOPPED_FILE, Enough
@@ -42,20 +43,21 @@ def run_ranks(spec: Spec, seat: Seat, in_fork: Callable[[], object] | None) -> N
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-    config = LaunchConfig(
-        min_nodes=seat.nodes,
-        max_nodes=seat.nodes,
-        nproc_per_node=seat.ranks or 1,
-        run_id="none",
-        role="default",
-        rdzv_backend="static",
-        rdzv_endpoint=f"{seat.address}:{seat.port}",
-        rdzv_configs={"rank": seat.node, "timeout": _RENDEZVOUS_SECONDS},
-        max_restarts=0,
-        monitor_interval=0.1,
-        start_method="fork",
-        local_addr=seat.address if seat.node == 0 else None,
-    )
+    with without_starting_cuda():  # it asks for a GPU, to bind each rank to that one's cores
+        config = LaunchConfig(
+            min_nodes=seat.nodes,
+            max_nodes=seat.nodes,
+            nproc_per_node=seat.ranks or 1,
+            run_id="none",
+            role="default",
+            rdzv_backend="static",
+            rdzv_endpoint=f"{seat.address}:{seat.port}",
+            rdzv_configs={"rank": seat.node, "timeout": _RENDEZVOUS_SECONDS},
+            max_restarts=0,
+            monitor_interval=0.1,
+            start_method="fork",
+            local_addr=seat.address if seat.node == 0 else None,
+        )
     handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)}
 
     def rank() -> None:

@@ -21,11 +21,11 @@ from typing import Any, NoReturn
 from paceline.bootstrap import forks, launch
 from paceline.bootstrap.arming import all_instruments
 from paceline.core import serial
+from paceline.core.variables import without_starting_cuda
 from paceline.probe.events import clock
 from paceline.settings import all_settings
 
 _PR_SET_CHILD_SUBREAPER = 36
-_ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 # What every run would import. Loading them patches nothing.
 _OWN_MODULES = ("paceline.probe.session", "threadpoolctl", "cloudpickle", "resource")
 
@@ -54,13 +54,10 @@ def _serve(address: str, preload: list[str]) -> None:
     import torch
 
     torch.optim.SGD([torch.empty(1)])  # the first optimizer costs seconds of imports
-    # Libraries ask torch.cuda.is_available() as they load. Unless NVML answers, that starts CUDA and breaks forks.
-    os.environ[_ASK_NVML] = "1"
-    for name in (*_OWN_MODULES, *preload):
-        with contextlib.suppress(Exception):  # the script's own import will report it
-            importlib.import_module(name)
-    del os.environ[_ASK_NVML]
-    os.environ.update({key: value for key, value in before.items() if key == _ASK_NVML})
+    with without_starting_cuda():  # libraries ask for a GPU as they load
+        for name in (*_OWN_MODULES, *preload):
+            with contextlib.suppress(Exception):  # the script's own import will report it
+                importlib.import_module(name)
     if _has_started_a_gpu(torch):
         if preload:
             os.execve(sys.executable, sys.orig_argv[: -len(preload)], before)

@@ -148,6 +148,7 @@ def at_operator(cost: Cost) -> str:
 def context_of(entry: LineTime) -> str:
     """Where a line runs and what it calls, to follow a statement about its time."""
     parts = [f"in {call}"] if (call := public_name(entry.call)) else []
+    parts += ["in the kernels that it launches"] if entry.on_device else []
     parts += {Place.WORKER: ["in a loader worker"], Place.THREAD: ["in another thread"]}.get(entry.place, [])
     parts += [f"called from {entry.callers[-1]}"] if entry.callers else []
     return f" ({', '.join(parts)})" if parts else ""

@@ -28,6 +28,15 @@ _ADVICE = (
 )
 
 
+def _kernels_grow(evidence: Evidence) -> bool:
+    """Whether most of a slow step's extra time is time in which a GPU works."""
+    verdict, steps = evidence.verdict, evidence.recording.steps
+    if "gpu_busy" not in steps:
+        return False
+    busy_ms = 1000 * (steps["gpu_busy"][verdict.slow].mean() - steps["gpu_busy"][verdict.fast].mean())
+    return bool(busy_ms > sum(verdict.phase_growth_ms.values()) / 2)
+
+
 class GrowingWork(Cause):
     title = "a line whose time grows"
     within = ("costly_line", "straggler")
@@ -63,7 +72,7 @@ class GrowingWork(Cause):
                     f' Torch warns: "{one.text}"' for one in evidence.events(Warned) if "autograd" in one.text
                 )
                 fix = "Run it under torch.no_grad() or on .detach(), unless it is meant to be differentiated."
-            if entry.phase == "optimizer" and not entry.callers:
+            if entry.phase == "optimizer" and not entry.callers and not entry.on_device:
                 fix = _SAME_WORK
             chore = [row for row in evidence.account.rows if row.where == entry.where and row.kind == Kind.UPKEEP]
             remedies = (
@@ -85,7 +94,14 @@ class GrowingWork(Cause):
         summary = f"Steps get {evidence.verdict.slowdown:.1f}x slower, but no one line stands out from the rest."
         fix = "Look at what all lines share: clocks, temperature and memory are in the run's hardware metrics."
         growth = evidence.verdict.phase_growth_ms
-        if max(growth, key=growth.__getitem__) == "backward" and not evidence.owners.work:
+        phase = max(growth, key=growth.__getitem__)
+        if _kernels_grow(evidence) and not evidence.owners.work:
+            summary = (
+                f"Steps get {evidence.verdict.slowdown:.1f}x slower, as the GPU's work in the {phase} phase grows."
+            )
+            fix = "Find the statement that launches it: `paceline diagnose` times the kernels of each."
+            return found or [Suspicion(summary, fix, share=evidence.slow_excess)]
+        if phase == "backward" and not evidence.owners.work:
             summary = f"Steps get {evidence.verdict.slowdown:.1f}x slower, mostly in the backward pass."
             fix = "Find the statement that adds to it: `paceline diagnose` times each node of the graph."
         return found or [Suspicion(summary, fix)]

@@ -10,26 +10,37 @@ from paceline import rewriting
 from paceline.analysis.account import Bound
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.gpu import gpu_use
+from paceline.analysis.names import READS_BACK
 from paceline.analysis.trace.evidence import TraceEvidence
 from paceline.analysis.trace.host import Doing
 from paceline.causes import Remedy, Suspicion, TraceCause, at_operator
 from paceline.core.policy import POLICY
 from paceline.core.units import ms
 from paceline.core.values import Where
+from paceline.probe.events import OnGpu
 from paceline.probe.instruments.read_backs import ReadBackCounts, ReadBacks
+from paceline.recording.profile import Place
 from paceline.rewriting import Patch
 
 _IDLE_SHARE = 0.15
+_LEAST_SAMPLED = 0.1  # of the host's time; a read-back that it spends less in holds little back
 _FIX = "Keep running sums as tensors on the GPU, and read them every few dozen steps; drop synchronize()."
 # Reads that steer the script cannot be skipped, so finding no gain does not clear them.
 _RARELY = Remedy({"rare_reads": True}, "With rare read-backs", decisive=False)
 
 
 def _sites(evidence: Evidence) -> list[Where | None]:
-    """The most frequent first."""
+    """The most frequent first; or in a real training, where none are counted, the most sampled."""
     sites: Counter[Where | None] = Counter()
     for reading in evidence.events(ReadBackCounts):
         sites.update(dict(reading.sites))
+    if evidence.recording.is_real and not sites:
+        samples, stacks = evidence.recording.profile
+        for number, count in samples["stack"][evidence.verdict.judged[samples["step"]]].value_counts().items():
+            lines = stacks[number].lines
+            if stacks[number].place == Place.MAIN and lines and READS_BACK.search(lines[-1].text):
+                sites[lines[-1]] += count
+        sites = Counter({where: count for where, count in sites.items() if count >= _LEAST_SAMPLED * len(samples)})
     return [where for where, _ in sites.most_common()]
 
 
@@ -55,11 +66,14 @@ class HostSync(TraceCause):
         if evidence.trace:
             return super().suspect(evidence)
         gpu = gpu_use(evidence.recording)
-        each, idle = (gpu.read_backs_per_step or 0, gpu.idle_share or 0) if gpu else (0, 0)
-        if each < 0.5 or idle < _IDLE_SHARE or evidence.account.bound == Bound.INPUT:
+        if gpu is None or (gpu.idle_share or 0) < _IDLE_SHARE or evidence.account.bound == Bound.INPUT:
             return []
-        summary = f"The host waits for the GPU {each:.1f} times a step; the GPU is idle {idle:.0%} of the time."
-        return [Suspicion(summary, _FIX, _sites(evidence)[0], (_RARELY,))]
+        each, sites = gpu.read_backs_per_step, _sites(evidence)
+        if not sites or (each is not None and each < 0.5):
+            return []
+        how_often = "at this read-back" if each is None else f"{each:.1f} times a step"
+        summary = f"The host waits for the GPU {how_often}; the GPU is idle up to {gpu.idle_share:.0%} of the time."
+        return [Suspicion(summary, _FIX, sites[0], (_RARELY,))]
 
     def in_trace(self, trace: TraceEvidence) -> list[Suspicion]:
         waits = trace.waits[trace.waits["doing"] == Doing.SYNCHRONISING.value]
@@ -75,4 +89,4 @@ class HostSync(TraceCause):
         return [Suspicion(summary, _FIX, waited.where, share=share)]
 
     def unmeasured(self, evidence: Evidence) -> str | None:
-        return None if evidence.trace or evidence.events(ReadBackCounts) else "it trained on no GPU"
+        return None if evidence.events(OnGpu) else "it trained on no GPU"

@@ -96,7 +96,7 @@ class Members:
                 why_not, theirs = f"Paceline did not start there: {last_line(error)}", ours
             if why_not is None:
                 self.notices += [f"Node {node.name}: {survey.sandbox}"] if survey.sandbox else []
-                self.nodes.append(replace(node, gpu_model=survey.gpu, backend=survey.backend))
+                self.nodes.append(replace(node, cards=survey.cards, backend=survey.backend))
             else:
                 self.notices.append(f"Node {node.name} is left out: {why_not}.")
             if unlike := [

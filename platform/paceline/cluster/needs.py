@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from paceline.cluster.nodes import Node, gpus_for
+from paceline.cluster.nodes import Node, gpus_for, with_one_kind_of_gpu
 from paceline.core.errors import UsageError
 from paceline.runner.request import Request, Resources
 from paceline.store.study import Options
@@ -16,6 +16,8 @@ def resources_for(request: Request, options: Options, nodes: Sequence[Node]) -> 
     asked, launch, device = request.resources, request.program.launch, request.overrides.get("device")
     gpus = gpus_for(device, nodes)
     gpus = options.gpus if options.gpus is not None and gpus != 0 else gpus
+    if asked.card is not None:  # Ray cannot be asked for one card by name, so the run holds all of its node's
+        gpus = next(node.gpus for node in nodes if node.name == asked.node)
     if launch is None:
         return replace(asked, gpus=gpus, memory_bytes=options.max_memory)
     most = 0 if gpus == 0 else max(one.gpus * (one.backend == "cuda") for one in nodes)
@@ -42,7 +44,10 @@ def _ranks_on_a_node(launch: Launch, gpus: int | None, most: int, nodes: Sequenc
 def able(need: Resources, nodes: Sequence[Node]) -> list[Node]:
     """Those that could each take a part of it."""
     found = [one for one in nodes if one.gpus >= (need.gpus or 0) and need.node in (None, one.name)]
-    return [one for name in need.placement for one in found if one.name == name] if need.placement else found
+    if need.placement:
+        return [one for name in need.placement for one in found if one.name == name]
+    alike = with_one_kind_of_gpu(found) if need.one_kind_of_gpu else []
+    return alike if len(alike) >= need.nodes else found
 
 
 def is_met(need: Resources, nodes: Sequence[Node]) -> bool:

@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from paceline.cluster import connection, needs, nodes, spanning, tasks
+from paceline.cluster.environment import travelling
 from paceline.cluster.executor import Block, Executor
 from paceline.cluster.members import Members, last_line, pinned_to
 from paceline.cluster.nodes import Node
 from paceline.core.errors import PacelineError
 from paceline.core.files import remove_scratch
 from paceline.recording.info import Start, Status
+from paceline.runner.gpus import visible_cards
 from paceline.runner.request import Resources
 from paceline.runner.run_file import RunFile
 from paceline.runner.warm import Template
@@ -45,9 +47,13 @@ class _Placed:
 def _need(block: Block) -> Resources:
     """Of all its runs together."""
     each = [request.resources for request, _ in block]
-    gpus = max((one.gpus for one in each if one.gpus is not None), default=None)
-    node = next((one.node for one in each if one.node), None)
-    return replace(each[0], gpus=gpus, node=node, nodes=max(one.nodes for one in each))
+    return replace(
+        each[0],
+        gpus=max((one.gpus for one in each if one.gpus is not None), default=None),
+        one_kind_of_gpu=any(one.one_kind_of_gpu for one in each),
+        node=next((one.node for one in each if one.node), None),
+        nodes=max(one.nodes for one in each),
+    )
 
 
 class RayExecutor(Executor):
@@ -64,6 +70,7 @@ class RayExecutor(Executor):
         self._running: dict[Any, _Placed] = {}
         self._pending: dict[Any, float] = {}  # tasks that are not known to have begun, and since when
         self._cpus: dict[str, float] = {}  # of the nodes where others hold some
+        self._gpus: dict[str, int] = {}  # likewise
         borrowed = connection.is_connected()
         stack.enter_context(connection.connect(address))
 
@@ -71,8 +78,10 @@ class RayExecutor(Executor):
 
         self._ray = ray
         super().__init__(nodes.from_ray(ray.nodes()))
+        if private and self.nodes[0].gpus:
+            self.nodes = [replace(self.nodes[0], cards=visible_cards(programs[0].python, self._environment))]
         if not private:
-            self._environment = tasks.travelling(self._environment)
+            self._environment = travelling(self._environment)
             self._members = Members(ray, programs, self._environment, say)
             stack.callback(self._members.dismiss)
             self._members.gather()
@@ -104,7 +113,8 @@ class RayExecutor(Executor):
 
     def _submit(self, block: Block, placed: _Placed) -> None:
         node, members = placed.nodes[0], self._members
-        gpus = max(min(1, node.gpus) if one.resources.gpus is None else one.resources.gpus for one, _ in block)
+        usual_gpus = self._gpus.get(node.id, node.gpus) if placed.part[1] == 1 else min(1, node.gpus)
+        gpus = max(usual_gpus if one.resources.gpus is None else one.resources.gpus for one, _ in block)
         if members is not None and len(placed.nodes) > 1:
             task, placed = self._submit_spanning(block, placed, gpus, members)
         else:
@@ -159,8 +169,14 @@ class RayExecutor(Executor):
                 continue
             left = {node: free.get(node.id, {}).get("CPU", 0) for node in placed.nodes if placed.part[1] == 1}
             names = " or ".join(node.name for node in placed.nodes)
+            first, takes_all_gpus = placed.nodes[0], _need(blocks[placed.index]).gpus is None and placed.part[1] == 1
+            free_gpus = int(free.get(first.id, {}).get("GPU", 0))
             if begun:
                 del self._pending[task]
+            elif takes_all_gpus and 0 < free_gpus < self._gpus.get(first.id, first.gpus):
+                self._gpus[first.id] = free_gpus
+                self._note(f"Other Ray work holds GPUs of {first.name}, so the runs see only {free_gpus} of them.")
+                stuck.append(task)
             elif shared := [node for node in left if 0 < left[node] < self._cpus.get(node.id, node.cpus)]:
                 self._cpus |= {node.id: left[node] for node in shared}
                 self._note(f"Other Ray work holds CPUs of {shared[0].name}, so the runs share that node with it.")

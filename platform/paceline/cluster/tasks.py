@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from paceline.cluster import nodes, shipping
+from paceline.cluster.environment import on_this_node, with_gpus
 from paceline.core.cgroups import read_text
 from paceline.core.files import short_temporary_folder
-from paceline.probe.spec import THREAD_VARIABLES
-from paceline.runner.gpus import Gpus
+from paceline.runner.gpus import Card, visible_cards
 from paceline.runner.request import Request, free_port
 from paceline.runner.trial import run_trial
 from paceline.runner.warm import Template, Warm
@@ -28,19 +28,6 @@ from paceline.sandbox import choice
 from paceline.sandbox.plan import Method
 from paceline.workload.program import Program
 
-# What shapes a run's speed follows the user to another machine; paths and secrets do not.
-_TRAVELLING = (
-    "OMP_",
-    "GOMP_",
-    "KMP_",
-    "MKL_",
-    "OPENBLAS_",
-    "DNNL_",
-    "ONEDNN_",
-    "PYTORCH_",
-    "MALLOC_",
-    "PACELINE_GUARD",
-)
 _LEAST_SECONDS = 2.0  # for a run whose partner has used the time up: it shows whose fault that was
 _TOGETHER_SECONDS = 30
 _VERSIONS = "import importlib.metadata as m, platform; print(platform.python_version())"
@@ -62,7 +49,7 @@ class Survey:
     versions: Mapping[str, str | None]
     missing: Sequence[str]  # paths that the workload names
     sandbox: str | None  # what it cannot cover, if it is no overlay
-    gpu: str | None
+    cards: tuple[Card, ...] = ()
     backend: str = "cuda"
 
     @property
@@ -70,13 +57,6 @@ class Survey:
         if not self.versions["torch"]:
             return "it has no torch" if self.versions["Python"] else "it lacks the interpreter given with --python"
         return f"it lacks {', '.join(self.missing[:5])}" if self.missing else None
-
-
-def travelling(environment: Mapping[str, str]) -> dict[str, str]:
-    kept = {k: v for k, v in environment.items() if k.startswith(_TRAVELLING) or k in THREAD_VARIABLES}
-    # `ray submit` over ssh and `ray job submit` both set it for the driver. The user did not.
-    by_ray = environment.get("PYTHONWARNINGS") == "ignore" or "RAY_JOB_CONFIG_JSON_ENV_VAR" in environment
-    return {k: v for k, v in kept.items() if not (by_ray and (k, v) == ("OMP_NUM_THREADS", "1"))}
 
 
 def versions_of(python: str) -> dict[str, str | None]:
@@ -87,14 +67,6 @@ def versions_of(python: str) -> dict[str, str | None]:
     return dict(zip(("Python", "torch"), [*found, None, None], strict=False))
 
 
-def _on_this_node(environment: Mapping[str, str]) -> dict[str, str]:
-    """Ray's own OMP_NUM_THREADS would hide thread faults, and its token is not for the script."""
-    own = {k: v for k, v in os.environ.items() if k not in THREAD_VARIABLES and k != "RAY_AUTH_TOKEN"}
-    if own.get("PYTHONWARNINGS") == "ignore":
-        del own["PYTHONWARNINGS"]
-    return own | dict(environment)
-
-
 class NodeAgent:
     """An actor that keeps the workload's files and a template on a node of a joined cluster."""
 
@@ -102,7 +74,7 @@ class NodeAgent:
         folder = short_temporary_folder()  # the template removes it, however this actor ends
         self._prefix = shipping.unpack(parcel, os.path.join(folder, "files"))
         self._program, self._needed = shipping.relocated(program, self._prefix), parcel.needed
-        self._environment, self._begun = _on_this_node(environment), collections.deque[str](maxlen=1024)
+        self._environment, self._begun = on_this_node(environment), collections.deque[str](maxlen=1024)
         self._versions = versions_of(self._program.python)
         self._template = Template(self._program if self._versions["torch"] else None, self._environment, folder)
 
@@ -112,7 +84,7 @@ class NodeAgent:
             versions=self._versions,
             missing=[path for path in self._needed if not os.path.exists(path)],
             sandbox=None if overlay else choice.announce(self._environment, self._program),
-            gpu=next((gpu.name for gpu in Gpus().describe()), None),
+            cards=visible_cards(self._program.python, self._environment) if self._versions["torch"] else (),
             backend=nodes.backend_here(),
         )
 
@@ -180,14 +152,15 @@ def run_block(runs: list[tuple[Request, str]], environment: dict[str, str], site
     """Run one after another. On a joined cluster the recordings go back as an archive."""
     if site.prefix is not None:
         agent.begin.remote(runs[0][1])
-        environment = _on_this_node(environment)
-    if sys.modules["ray"].get_gpu_ids():
-        environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    elif all(request.resources.gpus == 0 for request, _ in runs):  # or it would see those that Ray gave to others
-        environment["CUDA_VISIBLE_DEVICES"] = ""
+        environment = on_this_node(environment)
+    granted = sys.modules["ray"].get_gpu_ids()
+
+    def environment_of(request: Request) -> dict[str, str]:
+        return with_gpus(environment, request, granted, own_machine=site.prefix is None)
+
     if site.prefix is None:
         for request, folder in sharing_their_time(runs):
-            run_trial(request, Path(folder), environment, site.warm)
+            run_trial(request, Path(folder), environment_of(request), site.warm)
         return None
     packed = io.BytesIO()
     beside_template = os.path.dirname(site.warm.address) if site.warm else None
@@ -198,7 +171,7 @@ def run_block(runs: list[tuple[Request, str]], environment: dict[str, str], site
         for request, folder in sharing_their_time(runs):
             here = Path(scratch, Path(folder).name)
             program = shipping.relocated(request.program, site.prefix)
-            run_trial(dataclasses.replace(request, program=program), here, environment, site.warm)
+            run_trial(dataclasses.replace(request, program=program), here, environment_of(request), site.warm)
             # Lines are reported by the names that the user knows.
             for path in [*here.rglob("*.jsonl"), *here.glob("*.txt")] if site.prefix else []:
                 prefix = json.dumps(site.prefix)[1:-1] if path.suffix == ".jsonl" else site.prefix

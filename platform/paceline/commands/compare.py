@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from paceline.analysis.verdict import judge
 from paceline.cluster import nodes
@@ -137,26 +137,35 @@ def _parse_vary(vary: Mapping[str, Sequence[object] | str], own: Sequence[str]) 
     return varied
 
 
-def _choices(context: Context, name: str, values: Sequence[Value]) -> list[tuple[str, Change, str | None]]:
-    """For each value: its part of the arm's name, its change, and the node that it needs."""
+class _Choice(NamedTuple):
+    """One value of what is varied."""
+
+    name: str  # its part of the arm's
+    change: Change = NO_CHANGE
+    node: str | None = None  # that it needs
+    card: str | None = None
+
+
+def _choices(context: Context, name: str, values: Sequence[Value]) -> list[_Choice]:
     known, devices = [node.name for node in context.nodes], nodes.devices_of(context.nodes)
     if name == "node":
         if unknown := set(map(str, values)) - {ALL, *known}:
             raise UsageError(f"The cluster has no node {min(unknown)}. Its nodes are: {', '.join(known)}.")
-        return [(f"node={node}", NO_CHANGE, str(node)) for node in (known if ALL in values else values)]
+        return [_Choice(f"node={node}", node=str(node)) for node in (known if ALL in values else values)]
     if name != "device" or name in shared.placeholders_of(context.programs):
-        return [(str(change := Change({name: value})), change, None) for value in values]
+        return [_Choice(str(change := Change({name: value})), change) for value in values]
     choices = []
     for text in list(devices) if ALL in values else map(str, values):
-        kind = nodes.kind_named(text, context.nodes)
+        if kind := nodes.kind_named(text, context.nodes):
+            node, card = devices[kind][0]
+            choices.append(_Choice(f"device={kind}", Change({"device": node.backend}), node.name, card))
+            continue
         try:
-            device = devices[kind][0].backend if kind else parsing.parse_value("device", text)
+            device = parsing.parse_value("device", text)
         except UsageError:
             raise nodes.lacking_device(text, context.nodes) from None
         nodes.gpus_for(device, context.nodes)
-        choices.append(
-            (f"device={kind or device}", Change({"device": device}), devices[kind][0].name if kind else None)
-        )
+        choices.append(_Choice(f"device={device}", Change({"device": device})))
     return choices
 
 
@@ -164,14 +173,15 @@ def _arms(context: Context, plan: ComparePlan) -> list[ArmPlan]:
     arms: list[ArmPlan] = []
     axes = [_choices(context, name, values) for name, values in plan.vary.items()]
     for (number, label), chosen in itertools.product(enumerate(plan.names), itertools.product(*axes)):
-        name = ", ".join([label] * (len(plan.names) > 1 or not chosen) + [choice[0] for choice in chosen])
+        name = ", ".join([label] * (len(plan.names) > 1 or not chosen) + [choice.name for choice in chosen])
         again = sum(arm.name.partition(" (again")[0] == name for arm in arms)
         name += "" if not again else " (again)" if again == 1 else f" (again, {again})"
-        change = Change({key: value for choice in chosen for key, value in choice[1].items()})
-        node, ranks = next((one[2] for one in chosen if one[2]), None), None
+        change = Change({key: value for choice in chosen for key, value in choice.change.items()})
+        node, ranks = next((choice.node for choice in chosen if choice.node), None), None
+        card = next((choice.card for choice in chosen if choice.card and choice.node == node), None)
         if "ranks" in change and "ranks" not in shared.placeholders_of(context.programs):
             change, ranks = change.without("ranks"), int(change["ranks"])
-        arms.append(ArmPlan(name=name, program=number, settings=change, node=node, ranks=ranks))
+        arms.append(ArmPlan(name=name, program=number, settings=change, node=node, ranks=ranks, card=card))
     if len(arms) == 1 and "device" not in plan.vary:
         raise UsageError(f"The cluster has one node, {context.nodes[0].name}. Join a larger one with --address.")
     return arms
@@ -191,7 +201,10 @@ class Compare(Command):
         return self._comparison
 
     def _request(self, context: Context, arm: ArmPlan, labels: CompareLabels, **limits: Any) -> Request:
-        change, resources = self.options.settings | arm.settings, Resources(node=arm.node, ranks=arm.ranks)
+        change, resources = (
+            self.options.settings | arm.settings,
+            Resources(node=arm.node, ranks=arm.ranks, card=arm.card),
+        )
         request = Request(
             program=context.programs[arm.program], arm=arm.name, change=change, resources=resources, labels=labels
         )

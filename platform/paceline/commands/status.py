@@ -71,7 +71,8 @@ def _at_present(entry: Entry, recording: Recording) -> Entry:
     steps = recording.steps[1:]
     if steps.empty:
         return entry
-    latest, info = steps[steps["end"] > steps["end"].iloc[-1] - _LATEST_SECONDS], recording.info
+    timed = steps if steps["altered"].all() else steps[~steps["altered"]]  # a GPU's latest have no time yet
+    latest, info = timed[timed["done"] > timed["done"].iloc[-1] - _LATEST_SECONDS], recording.info
     rate = float(latest["samples"].sum() / latest["seconds"].sum()) if entry.rate else None
     since = time.time() - (info.started + float(steps["end"].iloc[-1]) - info.clock)
     return replace(entry, rate=rate, step_ms=1000 * float(latest["seconds"].mean()), seconds_since_step=max(0.0, since))

@@ -149,7 +149,7 @@ class Tune(Command):
             spaces.change_at, current=chosen.current, own_workers=recording.effect.get("workers")
         )
         search = Search(optuna_url(study, context.storage), chosen.name, chosen.space, change_at)
-        if len(nodes) > 1:
+        if len(nodes := context.nodes_for(self._request(TuneLabels(role=Stage.BASELINE)))) > 1:
             yield Batch([[self._request(TuneLabels(role=Stage.BASELINE, on=node.name))] for node in nodes], "baselines")
         first = [chosen.current | one.only(chosen.space) for one in (NO_CHANGE, *spaces.suggested(evidence))]
         yield from self._search(context, search, first)

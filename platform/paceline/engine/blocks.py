@@ -12,6 +12,7 @@ from paceline.cluster.executor import Block, Executor
 from paceline.cluster.nodes import Node
 from paceline.core.errors import UsageError
 from paceline.engine.command import Batch, Command
+from paceline.engine.gpu_placement import GpuPlacement
 from paceline.engine.home_lock import HomeLock
 from paceline.engine.packing import Packing
 from paceline.recording.info import Labels
@@ -50,6 +51,7 @@ class BlockRunner:
         self._synced = time.monotonic()
         self._notices_said, self._waited_seconds, self._spans = 0, 0.0, 1
         self._packing = Packing(self.study, self._run_aside, self.executor.notices.append)
+        self._gpu_placement = GpuPlacement(self._note)
 
     @property
     def nodes(self) -> Sequence[Node]:
@@ -58,6 +60,9 @@ class BlockRunner:
     @property
     def lanes(self) -> int:
         return max(1, self._packing.lanes(self.nodes, self.seconds_left()) // self._spans)
+
+    def nodes_for(self, request: Request) -> Sequence[Node]:
+        return needs.able(self._resources(request), self.nodes)
 
     def say(self, text: str) -> None:
         self.progress.note(text)
@@ -89,6 +94,7 @@ class BlockRunner:
         self._between_blocks()
         for ended, index in enumerate(self.executor.run(planned, self._tick), 1):
             self.study.arrivals += [Path(folder) for _, folder in planned[index]]
+            self._gpu_placement.watch(planned[index], self.nodes)
             if self._packing.watch(planned[index]):
                 planned[:] = map(self._packing.packed, planned)  # the executor reads each as it places it
             self._pass_on_notices()
@@ -109,10 +115,15 @@ class BlockRunner:
     def _resources(self, request: Request) -> Resources:
         need = needs.resources_for(request, self._options, self.executor.possible_nodes)
         self._waited_seconds, self._spans = self.executor.provide(need), need.nodes
-        if need.gpus is None and (most := max(node.gpus for node in self.nodes)) > 1:
-            text = f"A trial gets one GPU, and a node has up to {most}. If the script uses more, give --gpus."
-            self.executor.notices += [text] * (text not in self.executor.notices)
-        return need
+        could_have_gpu = any(node.gpus for node in self.executor.possible_nodes)
+        if need.gpus is None and could_have_gpu and not any(node.gpus for node in self.nodes):
+            self._note("No node with a GPU is up, so the runs are on CPUs. With --gpus 1 the autoscaler adds one.")
+        uses_gpu = self._gpu_placement.may_use_gpu(request) if need.gpus is None else need.gpus > 0
+        return replace(need, one_kind_of_gpu=uses_gpu)
+
+    def _note(self, text: str) -> None:
+        if text not in self.executor.notices:
+            self.executor.notices.append(text)
 
     def _tick(self) -> float:
         self._pass_on_notices()

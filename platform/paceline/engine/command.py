@@ -45,6 +45,9 @@ class Context(Protocol):
     def lanes(self) -> int:
         """How many blocks can run at once."""
 
+    def nodes_for(self, request: Request) -> Sequence[Node]:
+        """Those that such a run can go to. A training on a GPU keeps to one kind of it."""
+
     def seconds_left(self) -> float: ...
 
     def say(self, text: str) -> None: ...

@@ -17,7 +17,7 @@ from paceline.cluster.executor import Block
 from paceline.cluster.nodes import Node
 from paceline.core.files import remove_scratch
 from paceline.core.policy import Policy
-from paceline.probe.events import OnGpu
+from paceline.probe.events import Ended, OnGpu
 from paceline.recording.recording import Recording
 from paceline.runner.request import Request
 from paceline.store.study import Study
@@ -25,6 +25,7 @@ from paceline.store.study import Study
 _DECISION = "side by side"
 # With these a run takes other cores or devices than those that were measured.
 _SIZING = ("threads", "blas_threads", "workers", "device", "compile")
+_IDLE_GPU_BYTES = 1 << 30  # the driver and a display hold less
 _ROUNDS, _CHECK_SECONDS, _RECENT = 3, 2.0, 5
 
 
@@ -47,10 +48,25 @@ def cores_needed(recording: Recording) -> int | None:
     return 2 * max(math.ceil(used - 0.2), each * (len(recording.ranks) or 1))
 
 
+def _can_take_any_gpu(request: Request, recording: Recording) -> bool:
+    """Side by side, each run gets GPUs of its own, and sees them as the first."""
+    gpus, hardware = recording.info.machine.gpus, recording.hardware
+    used = {index for ended in recording.events(Ended) for index in ended.used_gpus}
+    if (request.resources.gpus is None and used - {0}) or len({gpu.name for gpu in gpus}) > 1:
+        return False
+    # Ray does not know of a training that was started without it. That one's memory and speed are not ours to take.
+    ours = {str(move.uuid) for move in recording.events_of_all_ranks(OnGpu)}
+    others = (gpu for gpu in gpus if not any(str(gpu.uuid).endswith(uuid) for uuid in ours))
+    columns = [column for gpu in others if (column := f"gpu_{gpu.index}_memory_bytes") in hardware]
+    return not used or not (hardware[columns] > _IDLE_GPU_BYTES).any(axis=None)
+
+
 def parts_for(request: Request, recording: Recording, nodes: Sequence[Node]) -> dict[str, int]:
     """For the nodes that are like the one that it was measured on."""
     own = next((one for one in nodes if one.name == recording.node_name), None)
     if own is None or (cores := cores_needed(recording)) is None or request.resources.nodes > 1:
+        return {}
+    if own.gpus and not _can_take_any_gpu(request, recording):
         return {}
     gpus = min(1, own.gpus) if request.resources.gpus is None else request.resources.gpus
     memory = (recording.info.machine.memory_bytes or 0) / (2 * recording.hardware["rss_bytes"].max())
@@ -66,7 +82,7 @@ def _pace(folder: Path, steps: int) -> float | None:
 
 def _overlap(folders: Sequence[Path]) -> bool:
     """Whether they trained at the same time for the most part, without which they show nothing."""
-    spans = np.array([ends[[0, -1]] for one in folders if len(ends := Recording(one).steps["end"].to_numpy())])
+    spans = np.array([ends[[0, -1]] for one in folders if len(ends := Recording(one).steps["done"].to_numpy())])
     return len(spans) == len(folders) and spans[:, 1].min() - spans[:, 0].max() >= np.diff(spans).min() / 2
 
 
@@ -96,7 +112,7 @@ class Packing:
         big = any(one.cpus >= 4 for one in nodes) and sys.platform == "linux" and not str(request.program.conditions)
         if not big or (first := Recording(folder)).step_count < 2 or not (parts := parts_for(request, first, nodes)):
             return Decision()
-        ends = first.steps["end"].to_numpy()
+        ends = first.steps["done"].to_numpy()
         steps = max(2, int(np.searchsorted(ends, ends[0] + _CHECK_SECONDS)))
         if 2 * _ROUNDS * (ends[steps - 1] - first.info.clock) > seconds_left / 4:
             return Decision()

@@ -112,7 +112,7 @@ def statements_that_moved(comparison: Comparison, arms: Sequence[Arm], runs: Pat
 
 def headroom_of(comparison: Comparison) -> Headroom | None:
     def but_for(name: str, arm: ArmPlan) -> object:
-        return arm.program, name != "device" and arm.node, arm.ranks, arm.settings.without(name)
+        return arm.program, name != "device" and (arm.node, arm.card), arm.ranks, arm.settings.without(name)
 
     # The question is what lies beyond the best device there is.
     measured = [(arm, list(runs.values())) for arm, runs in zip(comparison.arms, comparison.runs, strict=True) if runs]

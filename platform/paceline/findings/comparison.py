@@ -40,6 +40,7 @@ class ArmPlan:
     settings: Change
     node: str | None
     ranks: int | None = None  # in all
+    card: str | None = None  # its UUID, if the node has unlike ones
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +101,7 @@ class Comparison:
         self._rounds[labels.round] += 1
         self._spent += info.seconds
         found = measure(recording, with_bound=labels.round < 3)  # it is costly, and hardly differs from run to run
-        times = np.r_[info.clock, recording.steps["end"], info.clock + info.seconds]
+        times = np.r_[info.clock, recording.steps["done"], info.clock + info.seconds]
         if recording.failed:
             self.crashes[labels.arm] += 1
         elif info.status == Status.OUT_OF_TIME:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -164,6 +165,9 @@ def _placed(suspicion: Suspicion, evidence: Evidence) -> Suspicion:
     where, rank = evidence.owners.named(suspicion.where), suspicion.rank
     if evidence.job is not None and rank is None:
         rank = evidence.job.rank_at({where, *suspicion.lines})
+    if suspicion.share and evidence.may_only_wait(where):
+        doubt = " The statement may only be waiting for kernels launched just before it; `paceline diagnose` can tell."
+        suspicion = replace(suspicion, summary=suspicion.summary + doubt, located_from=math.inf)
     return replace(suspicion, where=where, rank=rank)
 
 

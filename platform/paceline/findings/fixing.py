@@ -84,7 +84,7 @@ def _times(recording: Recording) -> tuple[float, float]:
     """The seconds of the mean step after the warm-up, and all the seconds that this leaves out."""
     steps, ended = recording.steps, recording.events(Ended)
     step = float(steps["seconds"][after_warm_up(steps)].mean())
-    end = ended[-1].time if ended and not recording.cut_short else float(steps["end"].iloc[-1])
+    end = ended[-1].time if ended and not recording.cut_short else float(steps["done"].iloc[-1])
     return step, end - recording.info.clock - step * recording.step_count
 
 

@@ -17,7 +17,7 @@ from paceline.probe.stream import EVALUATION, PHASES
 from paceline.recording.layout import main_process
 from paceline.recording.profile import Place
 from paceline.recording.recording import Recording
-from paceline.recording.rows import Since, read_rows
+from paceline.recording.rows import Since, count_rows, read_rows, read_settled_rows
 from paceline.recording.steps import boundaries
 
 _WINDOW_SECONDS, _WINDOW_STEPS = 0.25, 3  # at least
@@ -69,12 +69,13 @@ class Pace:
 
     def _take_in(self) -> None:
         self._process = self._process or main_process(self._folder)
-        new = read_rows(self._process, self._read.row)
+        if len(latest := read_rows(self._process, max(0, count_rows(self._process) - 1))):
+            self._last_end = float(latest["end"][-1])
+        new = read_settled_rows(self._process, self._read.row)[0]
         if not len(new):
             return
-        self._last_end = float(new["end"][-1])
         ends = boundaries(new, {})[0][:-1]  # the last may be unfinished
-        if self._last_end - new["end"][0] < _WINDOW_SECONDS or len(ends) < _WINDOW_STEPS:
+        if new["end"][-1] - new["end"][0] < _WINDOW_SECONDS or len(ends) < _WINDOW_STEPS:
             return
         spent = (sum(new[name].astype(float) for name in names) for names in (PHASES, ["evaluation"]))
         whole, evaluation = (np.diff(np.cumsum(one)[ends], prepend=0)[not self._means :] for one in spent)
@@ -82,7 +83,8 @@ class Pace:
         stalls = seconds[seconds > POLICY.stall * np.median(seconds)]
         self._recent.append(_Window(self._read, seconds.mean(), seconds.sum(), len(stalls), stalls.sum()))
         self._means = [*self._means[:: 1 + (len(self._means) > _MOST_WINDOWS)], float(seconds.mean())]
-        self._longest = max(self._longest, float(whole.max()))
+        host_pause = float(np.diff(new["end"]).max())  # on a GPU the host can wait for many steps at once
+        self._longest = max(self._longest, float(whole.max()), host_pause)
         self._read = Since(self._read.row + int(ends[-1]) + 1, self._read.step + len(ends))
 
     def worsening(self) -> tuple[float, Since]:
@@ -137,6 +139,7 @@ def slowed(recording: Recording) -> Slowed | None:
         fits = on_lines and not evidence.waits_more_when_slow
         if (
             found.where
+            and not evidence.may_only_wait(found.where)
             and not found.constant
             and (fits if one.is_general else on_lines or found.grows or found.explains)
         ):

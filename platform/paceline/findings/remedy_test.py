@@ -52,7 +52,7 @@ Run = tuple[DiagnosisLabels, Recording]
 
 def seconds_to_reach(recording: Recording, steps: int) -> float:
     """What a rerun takes to get so far."""
-    return float(recording.steps["end"].loc[: max(0, steps - 1)].iloc[-1] - recording.info.clock) + 0.2
+    return float(recording.steps["done"].loc[: max(0, steps - 1)].iloc[-1] - recording.info.clock) + 0.2
 
 
 class RemedyTest:

@@ -112,6 +112,15 @@ class Work(NamedTuple):
     copies: int = 1  # of the layer, among which the calls are shared
 
 
+class Launches(NamedTuple):
+    """A statement of an inspected step, in which the host waits for the GPU after each."""
+
+    where: Where
+    phase: int
+    host_seconds: float
+    device_seconds: float  # for which its kernels went on after it
+
+
 @dataclass(frozen=True, kw_only=True)
 class Inspected(Event):
     """A step that was slowed by a closer look."""
@@ -122,6 +131,7 @@ class Inspected(Event):
     repeats: tuple[tuple[Where, int], ...] = ()  # the statements that ran most often
     work: tuple[Work, ...] = ()
     arithmetic: Mapping[str, float] | None = None  # seconds by phase
+    launches: tuple[Launches, ...] = ()  # on a GPU, beside `lines`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,14 +177,27 @@ class Stopped(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class OnGpu(Event):
+    """The training has moved to a GPU; or off it, if a later one has neither field."""
+
     kind = "gpu"
+    index: int | None = None  # CUDA's
     uuid: str | None  # CUDA numbers devices in its own order, so only this tells which of NVML's it is
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCall(Event):
+    """A statement that calls a module at the top level, in a training on a GPU. The marks refer to it."""
+
+    kind = "model_call"
+    number: int
+    lines: tuple[Where, ...]  # the user's calls that lead to it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ended(Event):
     kind = "peak"
     rss_bytes: int | None
+    used_gpus: tuple[int, ...] = ()  # those on which it ever held memory, by CUDA's numbers
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,8 +59,15 @@ def _owner(path: str) -> str | None:
 
 
 def of_gpu(device: Any) -> OnGpu:
-    uuid = None if device is None else getattr(torch.cuda.get_device_properties(device), "uuid", None)
-    return OnGpu(uuid=uuid and str(uuid))
+    if device is None:
+        return OnGpu(uuid=None)
+    uuid = getattr(torch.cuda.get_device_properties(device), "uuid", None)
+    return OnGpu(index=device.index, uuid=uuid and str(uuid))
+
+
+def used_gpus() -> tuple[int, ...]:
+    indices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    return tuple(index for index in indices if torch.cuda.max_memory_reserved(index))
 
 
 def peak_rss_bytes() -> int | None:

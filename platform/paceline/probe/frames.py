@@ -19,6 +19,7 @@ Stack = tuple[tuple[Place, ...], str | None, str | None, tuple[frameworks.Known,
 
 USER, LIBRARY, OURS = range(3)
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_DEVICE_CLOCK = os.path.join(_PACKAGE, "probe", "cuda.py")
 _STANDARD = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")})
 _INSTALLED = ("site-packages", "dist-packages", "torchinductor_")
 _DEEPEST = 12
@@ -67,6 +68,8 @@ def describe(walk: Walk) -> Stack:
             break  # a forked loader worker still has its parent's frames beneath its own
         if owner == USER:
             user.append((code.co_filename, line or 0, code.co_name))
+        elif code.co_filename == _DEVICE_CLOCK:
+            call = leaf = None  # torch's CUDA functions are at work for the probe, and not for the statement
         elif owner == LIBRARY:
             if not user and code.co_name not in _PLUMBING:
                 call = code, module

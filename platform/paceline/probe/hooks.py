@@ -63,6 +63,7 @@ def _watch_modules(probe: Hooked) -> None:
     tracker = probe.tracker
     begin = probe.shield(tracker.begin_call)
     end, again = probe.shield(tracker.end_evaluation), probe.shield(tracker.add_input)
+    begin_later_call, end_call = probe.shield(tracker.begin_later_call), probe.shield(tracker.end_call)
 
     # Global module hooks would take every module off torch's fast path, and a wrapper would add a
     # frame to each call. This stands in for torch's own three-line dispatcher instead. It stays during a rest, as
@@ -81,7 +82,13 @@ def _watch_modules(probe: Hooked) -> None:
             if not tracker.waiting:
                 if id(self) == tracker.model_id and tracker.phase == FORWARD:
                     again(args, kwargs)
-                return run(*args, **kwargs)
+                if not tracker.between_calls:
+                    return run(*args, **kwargs)
+                begin_later_call()
+                try:
+                    return run(*args, **kwargs)
+                finally:
+                    end_call()
             evaluates = False
             try:
                 evaluates = tracker.begin_call(self, args, kwargs)
@@ -92,6 +99,8 @@ def _watch_modules(probe: Hooked) -> None:
             finally:
                 if evaluates:
                     end()
+                elif tracker.device_clock is not None:
+                    end_call()
 
         return call
 
@@ -115,7 +124,12 @@ def _watch_modules(probe: Hooked) -> None:
                         return compiled(*args, **kwargs)
                     finally:
                         end()
-                return compiled(*args, **kwargs)
+                if not takes_batch or tracker.device_clock is None:
+                    return compiled(*args, **kwargs)
+                try:
+                    return compiled(*args, **kwargs)
+                finally:
+                    end_call()
 
             return functools.wraps(compiled)(uncompiled(call, callees=False))
 

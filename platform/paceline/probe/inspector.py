@@ -3,6 +3,7 @@
 Lines: stack samples can land only where Python checks for other threads, so the time of a long
 operator such as `x in items` shows on the line after it. Tracing gives each line's own time.
 
+On a GPU the host waits for the device after each line or call, so that none is charged for another's kernels.
 Operations: see `operations.py`. An instrument can look at the arguments of each call.
 """
 
@@ -15,31 +16,53 @@ import torch
 
 from paceline.core.values import Where
 from paceline.probe import frames, source
-from paceline.probe.events import Inspected, clock
+from paceline.probe.events import Inspected, Launches, clock
 from paceline.probe.lines import LineFollower
 from paceline.probe.operations import Operations
 from paceline.probe.shield import Shield
-from paceline.probe.stream import Stream
+from paceline.probe.stream import EVALUATION, Stream
 from paceline.probe.tracker import Tracker
 
 _DUTY = 0.04
 _FEWEST_STEPS_APART = 7
 _FEWEST_SECONDS_APART = 0.03
+_MOST_LAUNCHING_LINES = 32
 
 
 class _LineClock(LineFollower):
-    def __init__(self) -> None:
+    def __init__(self, tracker: Tracker) -> None:
         super().__init__()
+        self._tracker = tracker
+        self._launches: dict[tuple[frames.Place, int], tuple[float, float]] = {}
         self.spent: Counter[frames.Place] = Counter()
         self.repeats: Counter[frames.Place] = Counter()
         self.enter()
 
     def leave(self, event: str) -> None:
-        if self.line is not None:
-            self.spent[self.line] += clock() - self._since  # type: ignore[assignment]
-            self.repeats[self.line] += event == "line"
+        if self.line is None:
+            return
+        host_seconds, device_seconds = clock() - self._since, 0.0
+        if self._tracker.device_clock is not None:
+            device_seconds = self._tracker.shield(self._tracker.device_clock.drain, "inspection")() or 0.0
+            self._note_launches(self.line, host_seconds, device_seconds)
+        self.spent[self.line] += host_seconds + device_seconds  # type: ignore[assignment]
+        self.repeats[self.line] += event == "line"
+
+    def _note_launches(self, line: frames.Place, host_seconds: float, device_seconds: float) -> None:
+        tracker = self._tracker
+        if tracker.row_count != self._row_count:
+            return  # it ran the backward pass or the update, whose kernels are charged to what made their work
+        has_evaluated = tracker.evaluated is not None and tracker.evaluated is not self._evaluated
+        key = line, EVALUATION if has_evaluated else tracker.phase
+        earlier_host, earlier_device = self._launches.get(key, (0.0, 0.0))
+        self._launches[key] = earlier_host + host_seconds, earlier_device + device_seconds
+
+    def launches(self) -> tuple[Launches, ...]:
+        largest = sorted(self._launches.items(), key=lambda entry: -sum(entry[1]))[:_MOST_LAUNCHING_LINES]
+        return tuple(Launches(source.statement(*line), phase, *seconds) for (line, phase), seconds in largest)
 
     def enter(self) -> None:
+        self._row_count, self._evaluated = self._tracker.row_count, self._tracker.evaluated
         self._since = clock()
 
 
@@ -75,11 +98,13 @@ class Inspector:
             return
         self._count += 1
         self._next_step = step + _FEWEST_STEPS_APART
+        if self._tracker.device_clock is not None:
+            self._tracker.device_clock.drain()
         if self._count % 2 and not torch._C._len_torch_function_stack():
             self._operations = Operations(self._tracker, self._watch)
             self._operations.__enter__()  # type: ignore[no-untyped-call]
         else:
-            self._lines = _LineClock()
+            self._lines = _LineClock(self._tracker)
             self._lines.attach(True)
         self._started = clock()
 
@@ -87,7 +112,7 @@ class Inspector:
         if self._lines is not None:
             self._lines.attach(False)
             lines, repeats = _by_statement(self._lines.spent), _by_statement(self._lines.repeats)
-            found = Inspected(start=self._started, lines=lines, repeats=repeats)
+            found = Inspected(start=self._started, lines=lines, repeats=repeats, launches=self._lines.launches())
         elif self._operations is not None:
             found = Inspected(
                 start=self._started, work=self._operations.close(), arithmetic=self._operations.arithmetic

@@ -1,5 +1,6 @@
 """Time each torch call of one step, and charge each node of its backward pass to the call that made it.
 
+On a GPU the host waits for the device around each, so that a time is that of the call's own kernels too.
 Autograd numbers its nodes as it makes them, so a call owns the numbers that were given out while it ran.
 """
 
@@ -61,15 +62,24 @@ class Operations(torch.overrides.TorchFunctionMode):
         if not self.active or name in ("backward", "grad", "__get__", "__set__"):
             return function(*args, **kwargs)
         self._watch(name, args, kwargs)
-        key, started = self._describe(function, name, args) or _EARLIER, clock()
+        key = self._describe(function, name, args) or _EARLIER
+        self._drain()
+        started = clock()
         result = function(*args, **kwargs)
+        device_seconds = self._drain()
         seconds, total = clock() - started, self._sums[key]
         total.calls += 1
         total.seconds += seconds
         if type(result) is torch.Tensor:
             total.elements = max(total.elements, result.numel())
-        self.arithmetic[PHASES[key[3]]] += max(0.0, seconds - _CALL_SECONDS)  # type: ignore[assignment]
+        working_seconds = seconds if device_seconds is None else device_seconds
+        self.arithmetic[PHASES[key[3]]] += max(0.0, working_seconds - _CALL_SECONDS)  # type: ignore[assignment]
         return result
+
+    def _drain(self) -> float | None:
+        """Wait for the GPU, and return how long that took. None if the training is on none."""
+        device_clock = self._tracker.device_clock
+        return None if device_clock is None else device_clock.drain()
 
     def _key(self, function: Any, name: str, args: Any) -> Key:
         self._calls += 1
@@ -125,6 +135,7 @@ class Operations(torch.overrides.TorchFunctionMode):
 
     def _charge_last(self, *_: Any) -> None:
         """Adding up a node's results comes after it, and for a slice of a large tensor costs more than the node."""
+        self._drain()
         self._last.backward_seconds += clock() - self._since if self._since else 0.0
         self._since = clock()
 

@@ -44,7 +44,7 @@ class Instrument(Plugin):
         return None
 
     def after_fork(self) -> None:
-        """Forget what a forked child has inherited."""
+        """Forget what a forked child has inherited. Replace a container of CUDA objects: clearing it frees them."""
 
 
 class Override(Plugin):

@@ -62,6 +62,7 @@ class Rests:
     def _stamping(self) -> Callable[[Any, Any, Any], None]:
         tracker, stamps, closer, length = self._tracker, self._stamps, 0, 0
         end, other, keep = tracker.shield(self._end_after_step), tracker.shield(self._other_update), stamps.append
+        mark_device = tracker.shield(self._mark_device)
 
         def aim(optimizer: int, steps: int) -> None:
             nonlocal closer, length
@@ -72,13 +73,20 @@ class Rests:
             """All that a resting probe does in a step. Each object that it touches is a miss of the cache."""
             if id(optimizer) != closer:
                 return other(optimizer)  # type: ignore[no-any-return]
-            keep(clock())
+            keep(now := clock())
+            if tracker.device_clock is not None:
+                mark_device(now)
             tracker.passing = False
             if len(stamps) >= length:
                 end()
 
         self._aim = aim
         return stamp
+
+    def _mark_device(self, now: float) -> None:
+        """On a GPU the host's timestamp says only when the step was queued."""
+        if (device_clock := self._tracker.device_clock) is not None:
+            device_clock.mark(OTHER, now, ends_row=True)
 
     def _write(self, ends: list[float], serial: int) -> None:
         tracker, rows = self._tracker, _STAMPED_ROW * len(ends)
@@ -110,7 +118,8 @@ class Rests:
             self._tracker.end_update(optimizer, None)
             return
         self.settle()
-        self._write([clock()], serial)
+        self._write([now := clock()], serial)
+        self._mark_device(now)
         self._tracker.other_updates += 1
         self._tracker.passing = False
         if self._tracker.mark >= self._due + _OVERDUE_SECONDS:  # the one that ended each step has stopped
@@ -182,11 +191,8 @@ class Rests:
         return True
 
     def _end_after_step(self) -> None:
-        tracker = self._tracker
         if self._end():
-            if tracker.mark_device is not None:
-                tracker.mark_device(None)
-            tracker.mark = clock()
+            self._tracker.skip_time()
 
     def wake(self, phase: int | None = None) -> None:
         """End the rest within a step. Its phases are lost, unless nothing has happened in it yet."""

@@ -117,7 +117,8 @@ class Sampler:
         if target is not None:
             current = read()
             thread, phase, held_by = target
-            stack = frames.describe(walk := current.pop(thread, []))
+            walk = _with_autograd_thread(current.pop(thread, []), current)
+            stack = frames.describe(walk)
             if self.rests is not None:
                 phase = self._phase(now, phase, stack, walk, self.rests)
             held_by = COLLECTIVE if frames.is_sharding(walk) else held_by
@@ -169,6 +170,19 @@ class Sampler:
             self._next_id += 1
             self._new.append((number, key))
         self._samples += (round(now, 6), round(weight, 6), number)
+
+
+def _with_autograd_thread(walk: stacks.Walk, others: dict[int, stacks.Walk]) -> stacks.Walk:
+    """On a GPU the backward pass runs in a thread of autograd's, hooks included, while its caller only waits.
+
+    That thread's frames are taken from `others` and put on top of the caller's, where they would be on a CPU.
+    """
+    if not (others and walk and walk[0][0].co_name in ("_engine_run_backward", "run_backward")):
+        return walk
+    # `threading` has not started it, but makes a dummy for any thread that asks who it is, as logging does.
+    started = {thread.ident for thread in threading.enumerate() if not isinstance(thread, threading._DummyThread)}
+    foreign = next((ident for ident in others if ident not in started), None)
+    return walk if foreign is None else others.pop(foreign) + walk
 
 
 def _waits() -> int:

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import ctypes
 import functools
 import math
 import multiprocessing.util
@@ -18,9 +19,9 @@ import torch
 from paceline.core.change import NO_CHANGE
 from paceline.probe import facts, frames, hooks, imposing, unseen
 from paceline.probe.agreement import Agreement
-from paceline.probe.cuda import DeviceClock
 from paceline.probe.events import Ended, Limit, Round, Source, Stopped, clock
 from paceline.probe.gauges import Gauges
+from paceline.probe.gpu import GpuFollower
 from paceline.probe.inspector import Inspector
 from paceline.probe.plugins import Instrument, Override
 from paceline.probe.profiling import Profiling
@@ -35,7 +36,6 @@ from paceline.probe.tracker import Tracker
 _CHORE_SECONDS, _INSPECTED_CHORE_SECONDS = 0.5, 0.1
 # Later they come after a tenth of the time so far, up to this.
 _SETTLED_CHORE_SECONDS = 20.0
-_GPU_CLOCK = "GPU clock"
 T = TypeVar("T", bound=Instrument)
 
 
@@ -61,13 +61,12 @@ class Probe:
         self._reset()
 
     def _reset(self) -> None:
-        self._device_clock: DeviceClock | None = None
+        self._gpu = GpuFollower(self.stream, self.tracker)
         self.sampler: Sampler | None = None
         self.step_limit = self.spec.steps or math.inf
         self._deadline = math.inf
         self._fetching: int | None = None
         self._next_chores = 0.0
-        self.gpu: Any = None  # the device that it trains on
         self.busy = False  # with the probe's own chores, which no gauge may count
         self._gauges = Gauges(self.stream, self._instruments, inspected=self.spec.inspect)
         self._toggling: ToggleTests | None = None
@@ -98,6 +97,11 @@ class Probe:
         atexit.register(self.close)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.shield(self._after_fork))
+
+    @property
+    def gpu(self) -> Any:
+        """The CUDA device that it trains on, or None."""
+        return self._gpu.device
 
     def instrument(self, kind: type[T]) -> T:
         return cast(T, self._instruments[kind.name()])
@@ -149,6 +153,10 @@ class Probe:
         multiprocessing.util.Finalize(None, self.close, exitpriority=0)
 
     def _after_fork(self) -> None:
+        # A forked child aborts if it frees a CUDA event or pinned memory. So all that the probe holds is made immortal.
+        owners = [self, self.tracker, *self._instruments.values(), *self._settings]
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object([vars(owner).copy() for owner in owners]))
+        self.tracker.device_clock = None
         self.tracker.wake()
         self.inspector.end()
         self.stream.reset()
@@ -158,6 +166,8 @@ class Probe:
             instrument.shielded(instrument.after_fork)()
 
     def _on_source(self, serial: int, source: Any) -> None:
+        if torch.cuda.is_initialized():  # a new training may be on another device
+            self._gpu.due = self.tracker.due = 0.0
         with unseen.without_overrides():
             self.shield(self._describe_source, "model sizes")(serial, source)
 
@@ -233,19 +243,22 @@ class Probe:
             turn = self._agreement.turn_at(self.tracker.steps, stop=late, inspect=inspect)
             chores = turn is not None and (chores or self.spec.inspect)
             late, inspect = (bool(turn.stop), bool(turn.inspect)) if turn else (False, False)
+        if chores or now >= self._gpu.due:
+            with unseen.without_overrides():
+                self._gpu.follow(self.weights() if torch.cuda.is_initialized() else [])
         if chores and not unseen.is_observed() and not (self._profiling and self._profiling.active):
             with unseen.without_overrides():
                 self._chores()
             self._next_chores = clock() + (_INSPECTED_CHORE_SECONDS if self.spec.inspect else self._chore_seconds())
         self.busy = False
         if self._profiling is not None:
-            self.tracker.mark_device = None
+            self.tracker.device_clock = None  # its events would be in the trace
             self.shield(self._profiling.on_step, "trace")(self.tracker.steps, self.gpu, self.compiles)
         for action in self.every_step:
             action()
         each = self.step_limit < math.inf or self.spec.check_step or self.spec.inspect or self.every_step
         each = each or self._agreement is not None
-        self.tracker.due = 0.0 if each else min(self._next_chores, self._deadline)
+        self.tracker.due = 0.0 if each else min(self._next_chores, self._gpu.due, self._deadline)
         if self.tracker.steps >= self.step_limit or self.tracker.steps == self.spec.check_step:
             for one in self._instruments.values() if self.spec.trial else ():
                 if reading := one.shielded(one.read_at_limit)():
@@ -261,7 +274,7 @@ class Probe:
                 self.inspector.begin(self.tracker.steps)
 
     def _chore_seconds(self) -> float:
-        # On a GPU, events and losses pile up until they are collected.
+        # On a GPU, losses pile up until they are collected.
         piles_up = self.gpu is not None and not (self._may_rest() and self.tracker.due)
         return min(max(self.training_seconds() / 10, _CHORE_SECONDS), 1 if piles_up else _SETTLED_CHORE_SECONDS)
 
@@ -280,7 +293,6 @@ class Probe:
 
     def _chores(self) -> None:
         self.shield(self.tracker.late.collect, "loss")()
-        self.shield(self._follow_device, _GPU_CLOCK)()
         if self._toggling is not None and self._toggling.active:
             return  # a reading taken with a setting on would not be the script's
         self._gauges.read(self.tracker.steps)
@@ -289,29 +301,15 @@ class Probe:
             self._effect = effect
             self.stream.emit(effect)
 
-    def _follow_device(self) -> None:
-        tracker = self.tracker
-        if self._device_clock is not None:
-            self._device_clock.collect()
-        if torch.cuda.is_initialized():
-            weight = next(iter(self.weights()), None)
-            device = weight.device if weight is not None and weight.is_cuda else None
-            if device != self.gpu:
-                self.gpu = device
-                self._device_clock = None if device is None else DeviceClock(self.stream, device)
-                tracker.mark_device = self.shield(self._device_clock.mark, _GPU_CLOCK) if self._device_clock else None
-                self.stream.emit(facts.of_gpu(device))
-
     def _last_chores(self) -> None:
         self.inspector.end()
         self.busy = True
         if not self._introduced and not self.stream.in_worker:
             self._introduce()
+        self._gpu.finish()
         self.shield(functools.partial(self.tracker.late.collect, wait=True), "loss")()
-        if self._device_clock is not None:
-            self.shield(functools.partial(self._device_clock.collect, wait=True), _GPU_CLOCK)()
         if not self.stream.in_worker:
-            self.stream.emit(Ended(rss_bytes=facts.peak_rss_bytes()))
+            self.stream.emit(Ended(rss_bytes=facts.peak_rss_bytes(), used_gpus=facts.used_gpus()))
         if self._toggling is None or not self._toggling.active:
             with unseen.without_overrides():
                 self._gauges.read(self.tracker.steps, everything=True)

@@ -43,9 +43,11 @@ LOSS, SAMPLES, ELEMENTS, SOURCE, KIND, LOADER, END = range(len(PHASES), _ROW_WID
 EMPTY_ROW: list[float] = [*[0.0] * len(PHASES), math.nan, math.nan, math.nan, 0, 0, 0, 0.0]
 _ROWS_AT_ONCE = 32
 _PATIENCE_SECONDS = 2
-# For a row, by its number: its phases as the GPU went through them, and how long the GPU was busy.
-DEVICE_FIELDS = (("row", "q"), *((phase, "f") for phase in PHASES), ("busy", "f"))
-DEVICE_ROW = struct.Struct("<" + "".join(code for _, code in DEVICE_FIELDS))
+# The end of a span on a GPU: when the host got there, how long the span took on the device, how much later than the
+# host the device got there, the span's phase, and the number of the `ModelCall` that it is, or 0.
+MARK_FIELDS = (("host_time", "d"), ("seconds", "f"), ("lag", "f"), ("phase", "b"), ("model_call", "h"))
+MARK_ROW = struct.Struct("<" + "".join(code for _, code in MARK_FIELDS))
+NO_PHASE = -1  # of a span that belongs to no step
 # For each step and collective: when this rank first came to it, and how long it stayed in all.
 WAIT_FIELDS = (("time", "d"), ("seconds", "f"), ("collective", "i"))
 WAIT_ROW = struct.Struct("<" + "".join(code for _, code in WAIT_FIELDS))
@@ -66,7 +68,7 @@ class Stream:
         self.root = root
         # One row after another. Packing each as it ends, with cold caches, would cost ten times as much.
         self.rows: list[float] = []
-        self.device_rows: list[bytes] = []
+        self.marks: list[bytes] = []
         self.wait_rows: list[bytes] = []
         self.events: list[Event | Change] = []
         self.in_worker = False
@@ -78,7 +80,7 @@ class Stream:
     def reset(self) -> None:
         """Forget what a forked child inherited."""
         self.rows.clear()
-        self.device_rows.clear()
+        self.marks.clear()
         self.wait_rows.clear()
         self.events.clear()
         self._folder, self._lock = None, RLock()
@@ -96,8 +98,8 @@ class Stream:
 
     def _write_out(self) -> None:
         rows, events = _take(self.rows), _take(self.events)
-        device_rows, waits = _take(self.device_rows), _take(self.wait_rows)
-        if self.broken or not (rows or device_rows or waits or events):
+        marks, waits = _take(self.marks), _take(self.wait_rows)
+        if self.broken or not (rows or marks or waits or events):
             return
         origin = {"pid": os.getpid(), "rank": self.rank} if self.in_worker else {}
         lines = "".join(serial.dumps(_stored(one) | origin) + "\n" for one in events)
@@ -107,7 +109,7 @@ class Stream:
             else:
                 _append(os.path.join(self.own_folder(), "events.jsonl"), lines.encode())
                 _append(os.path.join(self.own_folder(), "rows.bin"), _packed(rows))
-                _append(os.path.join(self.own_folder(), "device.bin"), b"".join(device_rows))
+                _append(os.path.join(self.own_folder(), "marks.bin"), b"".join(marks))
                 _append(os.path.join(self.own_folder(), "waits.bin"), b"".join(waits))
         except OSError as error:
             if error.errno is None:  # a TimeoutError from a signal handler of the script's

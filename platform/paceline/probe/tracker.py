@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from paceline.probe import unseen
+from paceline.probe.cuda import DeviceClock
 from paceline.probe.events import clock
 from paceline.probe.losses import LateLosses
 from paceline.probe.shield import Shield
@@ -31,6 +32,7 @@ from paceline.probe.stream import (
     LONGEST_ACCUMULATION,
     LOSS,
     MANUAL,
+    NO_PHASE,
     OPTIMIZER,
     OTHER,
     PASS,
@@ -42,6 +44,7 @@ from paceline.probe.stream import (
 )
 
 NAN = math.nan
+_MOST_MARKED_CALLS = 8  # in one forward pass; a recurrent cell is called hundreds of times
 _Tensor, _grad_enabled, _is_tracing = torch.Tensor, torch.is_grad_enabled, torch._C._is_tracing
 
 
@@ -79,8 +82,10 @@ class Tracker:
         # `on_step` is called at the first step boundary after this time.
         self.due = 0.0
         self.late = LateLosses(self.stream)
-        # Marks a change of phase on the GPU's clock: the phase that ends, and the row if that does too.
-        self.mark_device: Callable[..., None] | None = None
+        self.device_clock: DeviceClock | None = None
+        # On a GPU: a top-level call has returned, so the next module call of this forward pass is another.
+        self.between_calls = False
+        self._marked_calls = 0
         # The next module call is a top-level one.
         self.waiting = True
         self.manual = self.adding_hooks = False
@@ -114,7 +119,7 @@ class Tracker:
     def halt(self) -> None:
         """Record nothing more. The hooks go on calling, so that they need not ask first."""
         self._keep, self.due = lambda row: None, math.inf
-        self.mark_device = self.loss_watcher = self.after_step = None
+        self.device_clock = self.loss_watcher = self.after_step = None
         self.wake()
 
     def resume(self, phase: int | None) -> None:
@@ -122,23 +127,26 @@ class Tracker:
         self.woken_at = self.steps
         if phase is not None:
             self.phase, self.partial = phase, True
-        if self.mark_device is not None:
-            self.mark_device(-1)
 
     def enter(self, phase: int) -> None:
         now = clock()
         self.row[self.phase] += now - self.mark
-        if self.mark_device is not None:
-            self.mark_device(self.phase)
+        if self.device_clock is not None:
+            self.device_clock.mark(self.phase, now)
+            self.between_calls = False
         self.mark, self.phase = now, phase
+
+    def skip_time(self) -> None:
+        """Leave the time since the last change of phase out of every step."""
+        self.mark = clock()
+        if self.device_clock is not None:
+            self.device_clock.mark(NO_PHASE, self.mark)
 
     def restart_clock(self) -> None:
         """Leave the time since the last row out of the next: it is not training."""
         self.row[:LOSS] = EMPTY_ROW[:LOSS]
-        self.mark = clock()
         self.held = self.evaluated = None
-        if self.mark_device is not None:
-            self.mark_device(None)
+        self.skip_time()
 
     def begin_epoch(self) -> bool:
         if self.resting and get_ident() == self.thread:
@@ -184,7 +192,22 @@ class Tracker:
             self.model_serial = self._serial_of(module)
         self.row[ELEMENTS] = NAN
         self.add_input(args, kwargs)
+        if self.device_clock is not None:
+            self.device_clock.begin_model_call()
         return False
+
+    def begin_later_call(self) -> None:
+        """On a GPU, a further top-level call in the same forward pass."""
+        if get_ident() == self.thread and self.device_clock is not None:
+            self.enter(FORWARD)
+            self.device_clock.begin_model_call()
+
+    def end_call(self) -> None:
+        """On a GPU, a top-level call has returned. A mark here tells its kernels from a later wait for them."""
+        if get_ident() == self.thread and self.phase == FORWARD and not _is_tracing():
+            self.enter(FORWARD)
+            self._marked_calls += 1
+            self.between_calls = self._marked_calls < _MOST_MARKED_CALLS
 
     def add_input(self, args: Any, kwargs: Any) -> None:
         """Its size, but not its samples: nothing says which dimension those are. An episode is many calls."""
@@ -201,6 +224,12 @@ class Tracker:
             data, other = row[DATA] - self.evaluated[0], row[OTHER] - self.evaluated[1]
         else:
             data, other = (min(self.last_wait, row[DATA]) if self.feed.sizes else 0.0), 0.0
+        if self.device_clock is not None:
+            if self.evaluated is not None or self.feed.sizes:
+                self.device_clock.count_as_evaluation(
+                    loading_only=self.evaluated is None, new_batch=bool(self.feed.sizes)
+                )
+            self.device_clock.begin_model_call()
         if self.feed.sizes:
             self.held = (data, row[EVALUATION] + other, self.feed.sizes.popleft())
         row[DATA] -= data
@@ -218,6 +247,8 @@ class Tracker:
         row[DATA] += wait
         row[FORWARD] += max(0.0, row[EVALUATION] - before - wait)
         row[EVALUATION] = before
+        if self.device_clock is not None:
+            self.device_clock.undo_evaluation()
         self.feed.sizes.appendleft(size)
         self.held = None
 
@@ -348,8 +379,9 @@ class Tracker:
         if self.partial:
             row[LOADER], self.partial = STAMPED, False
         self._keep(row)
-        if self.mark_device is not None:
-            self.mark_device(self.phase, self.row_count)
+        if self.device_clock is not None:
+            self.device_clock.mark(self.phase, now, ends_row=True)
+            self.between_calls, self._marked_calls = False, 0
         self.row_count += 1
         self.row = EMPTY_ROW.copy()
         self.mark, self.phase = now, phase
@@ -361,9 +393,6 @@ class Tracker:
         self.steps += 1
         if self.mark >= self.due:
             self.on_step()
-            # The probe's own chores belong to no step.
-            if self.mark_device is not None:
-                self.mark_device(None)
-            self.mark = clock()
+            self.skip_time()  # the probe's own chores belong to no step
         elif self.after_step is not None:  # never after the chores, which prepare a look at the next step
             self.after_step()

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from paceline.probe.stream import EVALUATION, OTHER, PHASES
+from paceline.recording.device_times import BUSY_COLUMNS, Table
 
 _NEIGHBOURS = 5
 _USUAL = 1.5  # times the steps around it, at most
@@ -47,4 +48,17 @@ def filled(steps: pd.DataFrame) -> pd.DataFrame:
     for name in ("samples", "elements"):
         columns[name][stamped] = near[name].to_numpy()[nearest]
     columns["guessed"][stamped] = False
+    if BUSY_COLUMNS[0] in steps:
+        busy = _busy_by_phase(steps, models, nearest, stamped, np.nan_to_num(estimate))
+        for at, name in enumerate(BUSY_COLUMNS):
+            columns[name][stamped] = busy[:, at]
     return pd.DataFrame(columns, index=steps.index, copy=False)
+
+
+def _busy_by_phase(steps: pd.DataFrame, models: Table, nearest: Table, stamped: Table, phases: Table) -> Table:
+    """The GPU is taken to be as busy as in the steps around, and at least as busy as a step's own mark shows."""
+    around = steps[list(BUSY_COLUMNS)].iloc[models].rolling(_NEIGHBOURS, center=True, min_periods=1).median()
+    busy = np.minimum(np.nan_to_num(around.to_numpy()[nearest]), phases)
+    rest = phases - busy
+    missing = (steps[list(BUSY_COLUMNS)].to_numpy()[stamped].sum(axis=1) - busy.sum(axis=1)).clip(min=0)
+    return np.asarray(busy + rest * (missing / np.maximum(rest.sum(axis=1), 1e-12)).clip(max=1)[:, None])

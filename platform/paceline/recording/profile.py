@@ -24,6 +24,7 @@ class Stack:
     phase: int
     place: Place
     via: Via | None = None
+    on_device: bool = False  # it is no sample, but stands for the kernels that its statement has launched
 
 
 def read_samples(events: Iterable[Stacks], steps: pd.DataFrame) -> tuple[pd.DataFrame, list[Stack]]:

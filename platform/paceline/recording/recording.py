@@ -39,7 +39,7 @@ from paceline.probe.events import (
     Traced,
 )
 from paceline.probe.stream import EFFECT, GAUGE, PHASES
-from paceline.recording import layout, rows, trace_files
+from paceline.recording import device_times, layout, rows, trace_files
 from paceline.recording.info import Gpu, RunInfo, Start, Status
 from paceline.recording.profile import Stack, read_samples
 from paceline.recording.steps import Rows
@@ -71,7 +71,7 @@ def public_steps(steps: pd.DataFrame, info: RunInfo, first: int = 0) -> pd.DataF
     return pd.DataFrame(
         {
             "step": first + steps.index,
-            "timestamp": info.started + columns["end"] - info.clock,
+            "timestamp": info.started + columns["done"] - info.clock,
             "step_ms": 1000 * columns["seconds"],
             "rate": columns["samples"] / columns["seconds"],
             "samples": columns["samples"],
@@ -246,7 +246,7 @@ class Recording:
             columns |= {
                 "parameters": sizes[which],
                 "overlapped": self._overlapped(ends),
-                "altered": self._altered(ends),
+                "altered": self._altered(ends) | self._lacks_device_time(steps),
             }
             yield pd.DataFrame(columns | more, index=steps.index, copy=False)
 
@@ -287,6 +287,20 @@ class Recording:
         for first, stop in np.searchsorted(ends, spans):
             altered[first:stop] = True
         return altered
+
+    def _lacks_device_time(self, steps: pd.DataFrame) -> Rows:
+        """Steps on a GPU that have only the host's time, such as the last before a kill. That tells nothing."""
+        moves = self.events(OnGpu)
+        if "device_timed" not in steps or not moves:
+            return np.zeros(len(steps), bool)
+        on_gpu = [False, True, *(move.index is not None or move.uuid is not None for move in moves[1:])]
+        latest_move = np.searchsorted([move.time for move in moves], steps["end"])
+        return np.asarray(np.array(on_gpu)[latest_move] & ~steps["device_timed"].to_numpy())
+
+    @property
+    def marks(self) -> Rows:
+        """Of a training on a GPU: see `device_times`."""
+        return device_times.read_marks(self._process)
 
     def _overlapped(self, ends: Rows) -> Rows:
         hardware = self._hardware

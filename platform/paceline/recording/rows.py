@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from paceline.probe.events import Losses, Source
-from paceline.recording.steps import DEVICE_TYPE, ROW_TYPE, WAIT_TYPE, Rows, assemble, on_device_clock
+from paceline.recording import device_times
+from paceline.recording.device_times import DeviceTimes
+from paceline.recording.steps import ROW_TYPE, WAIT_TYPE, Rows, assemble
 
 # A longer run is judged on a sample of about this many rows.
 MOST_ROWS = 2_100_000
 _PIECE_ROWS = 700_000
 _STRETCH_STEPS = 1000
+_LONGEST_BACKLOG_SECONDS = 120
 WORK = ("samples", "elements")
 
 
@@ -60,15 +63,23 @@ def are_damaged(process: Path) -> bool:
     return cut or len(read_rows(process, first)) < whole - first
 
 
-def _device_rows(process: Path | None, first: int, count: int) -> Rows | None:
-    path = process / "device.bin" if process else None
-    if path is None or not path.exists() or not (whole := path.stat().st_size // DEVICE_TYPE.itemsize):
-        return None
-    stored = np.memmap(path, DEVICE_TYPE, "r", shape=whole)
-    start, stop = np.searchsorted(stored["row"], [first, first + count])
-    device = np.array(stored[start:stop])
-    device["row"] -= first
-    return device
+def read_timed_rows(process: Path | None, skip: int, most: int = MOST_ROWS) -> tuple[Rows, DeviceTimes | None]:
+    """As `read_rows`, but with the device's times if the training is on a GPU."""
+    rows = read_rows(process, skip, most)
+    earlier_end = read_rows(process, skip - 1, 1)["end"].max(initial=0.0) if skip else 0.0
+    return rows, device_times.apply(process, rows, skip, float(earlier_end))
+
+
+def read_settled_rows(process: Path | None, skip: int) -> tuple[Rows, DeviceTimes | None]:
+    """Of a training that is still going: less the latest rows, for which a GPU has yet to give its times."""
+    rows, device = read_timed_rows(process, skip)
+    if device is not None and len(rows):
+        timed = np.flatnonzero(device.timed)
+        count = timed[-1] + 1 if len(timed) else 0
+        # Rows that have waited this long never will get any: the training has left the GPU.
+        if count == len(rows) or rows["end"][-1] - rows["end"][count] < _LONGEST_BACKLOG_SECONDS:
+            return rows[:count], device
+    return rows, device
 
 
 def pieces(
@@ -78,17 +89,12 @@ def pieces(
     size = MOST_ROWS if count_rows(process) - since.row <= MOST_ROWS else _PIECE_ROWS
     (first, number), training = since, 0
     while True:
-        rows = read_rows(process, first, size)
+        rows, device = read_timed_rows(process, first, size)
         for event in losses:
             late = np.array(event.rows) - first
             inside = (late >= 0) & (late < len(rows))
             rows["loss"][late[inside]] = np.array(event.values)[inside]
-        device = _device_rows(process, first, len(rows))
-        busy = None if device is None else on_device_clock(rows, device)
-        steps = assemble(rows, sources)
-        if busy is not None and len(steps):
-            ends = steps["rows"].to_numpy()
-            steps["gpu_busy"] = np.add.reduceat(busy[: ends[-1]], np.r_[0, ends[:-1]])
+        steps = assemble(rows, sources, device)
         steps.index += number
         steps["training"] += training
         if first + len(rows) >= count_rows(process) or len(rows) < size or len(steps) < 2:

@@ -9,40 +9,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from paceline.probe.events import Source
-from paceline.probe.stream import (
-    DEVICE_FIELDS,
-    LONGEST_ACCUMULATION,
-    MANUAL,
-    PASS,
-    PHASES,
-    ROW_FIELDS,
-    STAMPED,
-    UPDATE,
-    WAIT_FIELDS,
-)
+from paceline.probe.stream import LONGEST_ACCUMULATION, MANUAL, PASS, PHASES, ROW_FIELDS, STAMPED, UPDATE, WAIT_FIELDS
+from paceline.recording.device_times import BUSY_COLUMNS, DeviceTimes
 from paceline.recording.filling import filled
 
 ROW_TYPE = np.dtype([(name, "<" + code) for name, code in ROW_FIELDS])
-DEVICE_TYPE = np.dtype([(name, "<" + code) for name, code in DEVICE_FIELDS])
 WAIT_TYPE = np.dtype([(name, "<" + code) for name, code in WAIT_FIELDS])
 Rows = NDArray[Any]
 Indices = NDArray[np.intp]
 
 
-def on_device_clock(rows: Rows, device: Rows) -> NDArray[np.float64]:
-    """Give the rows the GPU's times where it has them. Returns how long it was busy in each."""
-    device = device[(device["row"] >= 0) & (device["row"] < len(rows))]
-    # Only the host can tell the loading for an evaluation from the loading for training.
-    device = device[rows["evaluation"][device["row"]] == 0]
-    for phase in PHASES:
-        rows[phase][device["row"]] = device[phase]
-    busy = np.full(len(rows), np.nan)
-    busy[device["row"]] = device["busy"]
-    return busy
+def assemble(rows: Rows, sources: Mapping[int, Source], device: DeviceTimes | None = None) -> pd.DataFrame:
+    """One line a step. Times are in seconds; what was never observed is NaN.
 
-
-def assemble(rows: Rows, sources: Mapping[int, Source]) -> pd.DataFrame:
-    """One line a step. Times are in seconds; what was never observed is NaN."""
+    `end` is when the host left the step, and `done` when the step was finished, which on a GPU is later.
+    """
     ends, training = boundaries(rows, sources)
     rows = rows[: ends[-1] + 1] if len(ends) else rows[:0]
     starts = np.r_[0, ends[:-1] + 1][: len(ends)]
@@ -74,6 +55,7 @@ def assemble(rows: Rows, sources: Mapping[int, Source]) -> pd.DataFrame:
     steps = pd.DataFrame(
         {
             "end": rows["end"][ends],
+            "done": rows["end"][ends] + (0 if device is None else device.lag[ends]),
             "seconds": seconds,
             **phases,
             "samples": samples,
@@ -88,7 +70,14 @@ def assemble(rows: Rows, sources: Mapping[int, Source]) -> pd.DataFrame:
         },
         copy=False,
     )
-    return steps if steps["detailed"].all() else filled(steps)
+    if device is not None:
+        steps["device_timed"] = total(~device.timed[: len(rows)]) == 0
+        for number, column in enumerate(BUSY_COLUMNS):
+            steps[column] = total(device.busy[: len(rows), number])
+    steps = steps if steps["detailed"].all() else filled(steps)
+    if device is not None:
+        steps["gpu_busy"] = steps[list(BUSY_COLUMNS)].sum(axis=1, skipna=False)
+    return steps
 
 
 def boundaries(rows: Rows, sources: Mapping[int, Source]) -> tuple[Indices, Indices]:

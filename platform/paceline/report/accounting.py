@@ -38,6 +38,8 @@ def detail(row: Row) -> str:
         parts += [f"{name} {guessed.get(name, '')}{number(part)}" for name, part in passes if part >= row.ms / 50]
     elif (call := public_name(row.call)) and (row.via or not parts):
         parts.append(f"in {call}")
+    parts += ["called by the backward pass"] if row.in_hook else []
+    parts += ["kernels whose statement was not seen"] if row.on_device and row.where is None else []
     parts += ["stretches of Python too short to place"] if row.call == UNPLACED else []
     parts += [_PLACES[row.place]] if row.place in _PLACES else []
     parts += [f"called from {row.path[-2]}"] if len(row.path) > 1 and not row.passes else []

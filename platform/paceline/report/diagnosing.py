@@ -153,7 +153,7 @@ def on_diagnosis(plan: DiagnosePlan, budget: float, layer: Layer) -> list[str]:
                 f"The {listed(plan.unlike)} of that run and of these differ, so the tests may be of another workload."
             )
         at = int(verdict.numbers[verdict.slow.argmax()])
-        seconds = float(recording.steps["end"].loc[at] - recording.info.clock)
+        seconds = float(recording.steps["done"].loc[at] - recording.info.clock)
         if verdict.changes and seconds >= budget / 2:
             notes.append(
                 f"It takes {duration(seconds)} to get slow (step {at:,}); "

@@ -54,6 +54,8 @@ def lines(outcome: Outcome) -> list[str]:
     parts = {
         name: text.format(value) for name, text in words.items() if (value := getattr(use, name, None)) is not None
     }
+    if use is not None and not use.read_backs_per_step:  # rare ones are missed by the few inspected steps
+        parts.pop("read_backs_per_step", None)
     idle: Counter[str] = Counter()
     if trace and trace.shares:
         parts["busy_share"] = f"busy {trace.shares.busy_share:.0%} of a usual step"

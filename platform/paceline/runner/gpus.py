@@ -1,11 +1,27 @@
 """GPU readings through NVML. Any one of them may be unsupported; it is then missing, not zero."""
 
-from collections.abc import Callable
+import json
+import subprocess
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import pynvml
 
 from paceline.recording.info import Gpu
+
+_LIST_DEVICES = """
+import json, torch
+print(json.dumps([str(torch.cuda.get_device_properties(n).uuid) for n in range(torch.cuda.device_count())]))
+"""
+
+
+@dataclass(frozen=True)
+class Card:
+    """A model of GPU that a node has."""
+
+    model: str | None
+    uuid: str | None = None  # of one such, if the node has other models too
 
 
 def _first(*readers: Callable[[], Any]) -> Any:
@@ -14,6 +30,8 @@ def _first(*readers: Callable[[], Any]) -> Any:
             return reader()
         except (pynvml.NVMLError, AttributeError):  # an old driver, or old bindings
             continue
+        except UnicodeDecodeError as error:  # some drivers under WSL give a name that is no UTF-8
+            return error.object.decode(errors="replace")
     return None
 
 
@@ -67,3 +85,15 @@ class Gpus:
             for index, device in self._devices.items()
             for name, value in _read(device).items()
         }
+
+
+def visible_cards(python: str, environment: Mapping[str, str]) -> tuple[Card, ...]:
+    """The models that a process with this environment can use."""
+    gpus = Gpus().describe()
+    if len({gpu.name for gpu in gpus}) > 1:
+        # NVML ignores CUDA_VISIBLE_DEVICES, and numbers unlike cards in another order than CUDA. So torch is asked.
+        asked = subprocess.run([python, "-c", _LIST_DEVICES], env=environment, capture_output=True, text=True, cwd="/")
+        uuids = json.loads(asked.stdout.splitlines()[-1]) if asked.returncode == 0 else []
+        gpus = tuple(gpu for uuid in uuids for gpu in gpus if str(gpu.uuid).endswith(uuid)) or gpus
+    first_of_each = {gpu.name: gpu.uuid for gpu in reversed(gpus)}
+    return tuple(Card(model, uuid if len(first_of_each) > 1 else None) for model, uuid in first_of_each.items())

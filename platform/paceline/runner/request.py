@@ -25,7 +25,9 @@ LAUNCH = "import sys; from paceline.bootstrap.launch import main; main(sys.argv[
 class Resources:
     """What a run needs besides the cores of its nodes, all of which it has to itself unless it is given a part."""
 
-    gpus: int | None = None  # on each node. None: one if the node has any, since the script may look for it
+    gpus: int | None = None  # on each node. None: all that the node has, as the user's own run would see them
+    card: str | None = None  # the UUID of the one GPU that it is to see, on a node with unlike ones
+    one_kind_of_gpu: bool = False  # it keeps to the nodes with one kind, if the cluster has any
     nodes: int = 1
     ranks: int | None = None  # that its launcher starts on each
     placement: tuple[str, ...] = ()  # its nodes by name, in the order of their ranks, if that matters

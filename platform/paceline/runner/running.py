@@ -14,15 +14,14 @@ import psutil
 
 from paceline.core.errors import UsageError
 from paceline.core.redaction import redact, redact_arguments
+from paceline.core.variables import SHAPES_SPEED
 from paceline.workload.launchers import tool_named
 
 T = TypeVar("T")
 _WORKER_NAME = "pt_data_worker"
 _OVER = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
 _HELPERS = ("multiprocessing.resource_tracker", "compile_worker", "torch_shm_manager")
-_SHAPE_SPEED = re.compile(
-    r"(OMP|GOMP|KMP|MKL|OPENBLAS|PYTORCH|TORCH|NCCL)_|CUDA_(VISIBLE|LAUNCH)|PYTHONPATH$|LD_PRELOAD$"
-)
+_ALSO_NEEDED = ("PYTHONPATH", "LD_PRELOAD")  # to start it again
 _OURS = os.path.dirname(os.path.dirname(__file__))
 
 
@@ -206,7 +205,9 @@ def how_started(top: psutil.Process) -> Started:
     words = [] if "ipykernel_launcher" in words[:2] or "ipykernel" in words[:2] else words
     paths = [one for one in variables.get("PYTHONPATH", "").split(os.pathsep) if one and not one.startswith(_OURS)]
     variables |= {"PYTHONPATH": os.pathsep.join(paths)}
-    own = {name: value for name, value in variables.items() if _SHAPE_SPEED.match(name) and value}
+    own = {
+        name: value for name, value in variables.items() if value and (SHAPES_SPEED.match(name) or name in _ALSO_NEEDED)
+    }
     scripts = [os.path.basename(word) for word in words if word.endswith(".py")] or words[1:2]
     return Started(
         python=None if os.path.dirname(python) == os.path.dirname(sys.executable) else python,

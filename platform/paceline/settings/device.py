@@ -6,6 +6,7 @@ from typing import Any
 
 from paceline.core.change import Value
 from paceline.core.patching import wrap
+from paceline.core.variables import NO_GPUS
 from paceline.probe.operators import around_models, map_tensors, rewrite_requests, wrap_method
 from paceline.settings import Look, Setting
 
@@ -25,7 +26,7 @@ class Device(Setting):
 
     @classmethod
     def environment(cls, value: Value, given: Mapping[str, str]) -> Mapping[str, str]:
-        return {"CUDA_VISIBLE_DEVICES": ""} if value == "cpu" else {}
+        return NO_GPUS if value == "cpu" else {}
 
     @classmethod
     def own_value(cls, look: Look) -> str:

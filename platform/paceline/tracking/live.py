@@ -8,7 +8,7 @@ import numpy as np
 from paceline.recording.info import RunInfo
 from paceline.recording.layout import main_process
 from paceline.recording.recording import public_steps
-from paceline.recording.rows import read_rows
+from paceline.recording.rows import read_settled_rows
 from paceline.recording.steps import assemble
 from paceline.tracking import series
 from paceline.tracking.series import Point
@@ -27,7 +27,8 @@ class Follower:
         self._process = self._process or main_process(self._folder)
         if self._process is None:
             return []
-        steps = assemble(read_rows(self._process, self._rows), {})[:-1]  # the last may be unfinished
+        rows, device = read_settled_rows(self._process, self._rows)
+        steps = assemble(rows, {}, device)[:-1]  # the last may be unfinished
         if steps.empty:
             return []
         count = self._steps + len(steps)

@@ -3,6 +3,7 @@
 Durations need no common clock, so the ranks can be compared across nodes: the one that stays least came last.
 """
 
+import re
 import sys
 import weakref
 from _thread import get_ident
@@ -20,6 +21,8 @@ from paceline.probe.stream import BACKWARD, COLLECTIVE, OTHER, WAIT_ROW
 
 GRADIENTS, BUFFERS = "gradients", "buffers"  # what DistributedDataParallel exchanges by itself
 _MOST_PENDING = 20_000
+# The methods of a process group behind torch.distributed's functions, in any version of torch.
+_GROUP_METHODS = re.compile(r"_?(all_?(reduce|gather|to_?all)|reduce|broadcast|gather|scatter|barrier)\w*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +68,9 @@ class Collectives(Instrument):
 
             return init
 
+    def after_fork(self) -> None:
+        self._on_device, self._since = deque(maxlen=_MOST_PENDING), None
+
     def _note_replica(self, replica: Any) -> None:
         self._replicas = [*(one for one in self._replicas if one[0]()), (weakref.ref(replica), frames.caller())]
 
@@ -84,8 +90,26 @@ class Collectives(Instrument):
 
             return timed
 
-        # Every blocking function of torch.distributed ends here, and so stays itself for dynamo.
+        def timing_unless_awaited(original: Any) -> Any:
+            @uncompiled
+            def timed(*args: Any, **kwargs: Any) -> Any:
+                if self.probe.gpu is None or not self._begin():
+                    return original(*args, **kwargs)
+                handle = None
+                try:
+                    handle = original(*args, **kwargs)
+                    return handle
+                finally:
+                    self._end(sys._getframe(1).f_code.co_name if handle is None else None)
+
+            return timed
+
+        # torch.distributed's functions stay themselves, for dynamo. A blocking one ends in a wait on its handle;
+        # but since torch 2.8 NCCL queues it on the current stream, and returns none.
         torch.distributed.Work.wait = timing(torch.distributed.Work.wait)
+        group = torch.distributed.ProcessGroup
+        for name in filter(_GROUP_METHODS.fullmatch, list(vars(group))):
+            setattr(group, name, timing_unless_awaited(getattr(group, name)))
         wrap(torch.nn.parallel.DistributedDataParallel, "_distributed_broadcast_coalesced")(
             lambda original: timing(original, BUFFERS)
         )
@@ -146,11 +170,14 @@ class Collectives(Instrument):
         self._since, tracker.held_by = (clock(), self._device_event()), COLLECTIVE
         return True
 
-    def _leave(self, operation: str) -> None:
+    def _leave(self, operation: str | None) -> None:
+        """With no operation, what `_enter` began is dropped: the wait for it will be timed instead."""
         if self._since is None:
             return
         now, (began, event), tracker = clock(), self._since, self.probe.tracker
         self._since = tracker.held_by = None
+        if operation is None:
+            return
         key = None if operation == GRADIENTS else frames.caller(), operation
         if (number := self._numbers.get(key)) is None:
             number = self._numbers[key] = len(self._numbers)
