@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from paceline.analysis.verdict import judged_steps
 from paceline.core.policy import POLICY
 from paceline.probe.instruments.collectives import GRADIENTS, Collective
-from paceline.probe.stream import PHASES
+from paceline.probe.stream import BACKWARD, FORWARD, OTHER, PHASES
 from paceline.recording.recording import Recording
 from paceline.recording.steps import Indices
 
@@ -66,6 +66,14 @@ class Ranks:
 
 def _key(collective: Collective) -> object:
     return collective.operation, collective.operation != GRADIENTS and collective.lines[-1:]
+
+
+def _phase_of(collective: Collective) -> int:
+    if collective.operation == GRADIENTS:
+        return BACKWARD
+    if collective.phase is not None:
+        return collective.phase
+    return OTHER if collective.between_steps else FORWARD
 
 
 def _stays(rank: Recording) -> dict[object, tuple[Collective | None, NDArray[np.float64]]]:
@@ -129,8 +137,7 @@ def compare_ranks(recording: Recording) -> Ranks | None:
             target = tables.get(key, rest)
             target[row, there], seen[key] = _pooled(target[row, there], seconds[at].astype(np.float32)), seen[key] + 1
             if collective is not None and len(at):
-                phase = "backward" if collective.operation == GRADIENTS else "other" if collective.between_steps else ""
-                phases[row, PHASES.index(phase or "forward")] -= np.nansum(seconds[at]) / len(at)
+                phases[row, _phase_of(collective)] -= np.nansum(seconds[at]) / len(at)
         columns = {name: rank.steps[name].to_numpy()[at] for name in ("seconds", "elements", "samples", *PHASES)}
         work[row, there] = np.where(np.isnan(columns["elements"]), columns["samples"], columns["elements"])
         phases[row] += [np.nansum(columns[name]) / max(len(at), 1) for name in PHASES]

@@ -50,8 +50,8 @@ class Pattern:
     stalls: Mask | None = None  # recurring ones, which can lie on top of a decay or a cliff
 
 
-def classify(seconds: Floats, phases: Floats | None = None) -> Pattern:
-    """`phases` has a column for each phase, and rows that add up to `seconds`."""
+def classify(seconds: Floats, phases: Floats | None = None, gpu_busy: Floats | None = None) -> Pattern:
+    """`phases` has a column for each phase, and rows that add up to `seconds`. `gpu_busy` is a part of `seconds`."""
     count = len(seconds)
     if count < POLICY.fewest_steps:
         return Pattern(Shape.TOO_SHORT, np.zeros(count, bool), np.ones(count, bool))
@@ -60,7 +60,7 @@ def classify(seconds: Floats, phases: Floats | None = None) -> Pattern:
     stalls = _costly_stalls(seconds, level, phases)
     shape = _intermittent(seconds, level)
     if shape is None or _floor_rises(level):
-        shape = _rise(seconds, level, phases, stalls) or shape
+        shape = _rise(seconds, level, phases, stalls, gpu_busy) or shape
     if shape is None and stalls.any():
         shape = _measured(Shape.SPIKES, seconds, stalls, ~stalls, int(stalls.argmax()))
     if shape is None:
@@ -175,7 +175,7 @@ def _window_edges(count: int, stalls: Mask) -> NDArray[np.intp]:
     return np.unique(edges)
 
 
-def _rise(seconds: Floats, level: Floats, phases: Floats, stalls: Mask) -> Pattern | None:
+def _rise(seconds: Floats, level: Floats, phases: Floats, stalls: Mask, gpu_busy: Floats | None) -> Pattern | None:
     count = len(seconds)
     edges = _window_edges(count, stalls)
     if len(edges) < 5:
@@ -203,6 +203,7 @@ def _rise(seconds: Floats, level: Floats, phases: Floats, stalls: Mask) -> Patte
         or (end / start >= POLICY.lasting_change and _is_own(seconds, phases, edges, stalls))
         or (end / start >= POLICY.lasting_change and seconds.sum() > 60 and _keeps_rising(means))
     )
+    risen = risen or (gpu_busy is not None and end > start and _gpu_work_grows(gpu_busy, edges, start))
     if not (risen or late_cliff):
         return None
 
@@ -268,6 +269,15 @@ def _is_own(seconds: Floats, phases: Floats, edges: NDArray[np.intp], stalls: Ma
     grown = np.median(relative[-quarter:]) / np.median(relative[:quarter])
     apart = np.quantile(relative[-quarter:], 0.1) > np.quantile(relative[:quarter], 0.9)
     return bool(grown >= POLICY.own_change and apart)
+
+
+def _gpu_work_grows(gpu_busy: Floats, edges: NDArray[np.intp], step_seconds: float) -> bool:
+    """A kernel's time has next to no noise, and does not follow the host's speed. So a small, steady rise counts."""
+    if len(edges) < 9 or np.isnan(gpu_busy).any():
+        return False
+    levels = np.array([np.median(gpu_busy[start:stop]) for start, stop in pairwise(edges)])
+    growth = np.median(levels[-3:]) - np.median(levels[:3])
+    return bool(growth >= (POLICY.lasting_change - 1) * step_seconds and _order(levels) >= 0.75)
 
 
 def _keeps_rising(means: Floats) -> bool:

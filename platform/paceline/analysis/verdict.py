@@ -147,9 +147,16 @@ def _shape_by_model(steps: pd.DataFrame, seconds: Floats, phases: Floats, judged
         size = steps.groupby("training")["parameters"].transform("first").fillna(0).to_numpy()
     sizes, counts = np.unique(size[judged], return_counts=True)
     groups = [judged & (size == one) for one in sizes[counts >= POLICY.fewest_steps]]
+    busy = None
+    if "gpu_busy" in steps:  # an evaluation's part is left out, as it is of `seconds`
+        busy = (steps["gpu_busy"] - steps["gpu_busy_evaluation"]).to_numpy()
+
+    def shape_of(group: Mask) -> Pattern:
+        return classify(seconds[group], phases[group], None if busy is None else busy[group])
+
     if len(groups) < 2:
-        return judged, classify(seconds[judged], phases[judged])
-    shapes = [(group, classify(seconds[group], phases[group])) for group in groups]
+        return judged, shape_of(judged)
+    shapes = [(group, shape_of(group)) for group in groups]
     return max(shapes, key=lambda pair: (pair[1].lost_share or 1e-9) * seconds[pair[0]].sum())
 
 

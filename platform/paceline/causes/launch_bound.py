@@ -10,12 +10,13 @@ from paceline.analysis.trace.evidence import TraceEvidence
 from paceline.analysis.trace.host import Doing
 from paceline.causes import Remedy, Suspicion, TraceCause
 from paceline.core.policy import POLICY
-from paceline.core.units import ms
+from paceline.core.units import ms, size
 from paceline.recording.timeline import Activity
 from paceline.settings.compile import GRAPHS
 from paceline.settings.fused import FUSABLE
 
 _SAFE_SHARE = 0.8  # of the memory; CUDA itself and fragments take the rest
+_MOST_TIMES = 100  # so little memory in use says nothing more exact
 
 
 class LaunchBound(TraceCause):
@@ -59,5 +60,7 @@ def _room_for_a_batch(evidence: Evidence) -> str:
     if not (use and use.reserved_bytes and card and card.memory_bytes):
         return ""
     held, whole = use.reserved_bytes / 2**30, card.memory_bytes / 2**30
-    room = f": room for about {int(_SAFE_SHARE * whole / held):,} times the batch" * (_SAFE_SHARE * whole >= 2 * held)
-    return f" It holds {held:.1f} of the GPU's {whole:.0f} GB{room}."
+    times = int(_SAFE_SHARE * whole / held)
+    room = f"about {times}" if times <= _MOST_TIMES else f"over {_MOST_TIMES}"
+    ending = f": room for {room} times the batch." if times >= 2 else "."
+    return f" It holds {size(use.reserved_bytes)} of the GPU's {whole:.0f} GB{ending}"

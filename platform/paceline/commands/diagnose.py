@@ -13,6 +13,7 @@ from paceline.engine import lifecycle
 from paceline.engine import options as shared
 from paceline.engine.command import Batch, Command, Context
 from paceline.findings.diagnosis import DiagnosePlan, Diagnosis, NextBlock
+from paceline.findings.finding import Finding
 from paceline.findings.remedy_test import DiagnosisLabels, Role
 from paceline.probe.events import Limit
 from paceline.probe.spec import TogglePlan
@@ -121,6 +122,12 @@ class Diagnose(Command):
         arm = f"{plain.arm}, {'inspected' if block.role == Role.LOOK else 'toggled inside'}"
         return [replace(plain, arm=arm, seconds=seconds, inspect=True, toggles=toggles, labels=labels)]
 
+    def _with_larger_budget(self, suspect: Finding) -> Finding:
+        """A test's own estimate leaves out what the other suspects have used."""
+        if suspect.budget_to_settle is None:
+            return suspect
+        return replace(suspect, budget_to_settle=max(suspect.budget_to_settle, round(2 * (self.options.budget or 0))))
+
     def read(self) -> Outcome:
         diagnosis = self._begin()
         diagnosis.review()
@@ -128,7 +135,8 @@ class Diagnose(Command):
             raise PacelineError(notes.NOTHING_RECORDED.format(self.study.name))
         closer = first.looks[0] if self._plan.earlier and first.looks else None
         own_notes = diagnosing.on_diagnosis(self._plan, self.options.budget or 0, first)
-        outcome = self.outcome_with_findings(first.evidence, diagnosis.suspects(), own_notes, closer)
+        suspects = [self._with_larger_budget(suspect) for suspect in diagnosis.suspects()]
+        outcome = self.outcome_with_findings(first.evidence, suspects, own_notes, closer)
         if any(one.is_measured for one in outcome.findings) and not (self.options.settings or self._plan.earlier):
             command = hints.on_workload("fix", self.study, "--from", self.study.name)
             outcome = replace(

@@ -35,6 +35,7 @@ class Collective(Event):
     lines: tuple[Where, ...]  # the user's calls that lead to it
     call: str | None  # the library function that the last of them called
     between_steps: bool  # no gradient is waiting for its update
+    phase: int | None = None  # in which it first ran; format version 2 has none
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,7 +186,12 @@ class Collectives(Instrument):
             between = tracker.phase == OTHER and not tracker.passes
             self.probe.stream.emit(
                 Collective(
-                    number=number, operation=operation, lines=frames.statements(lines), call=call, between_steps=between
+                    number=number,
+                    operation=operation,
+                    lines=frames.statements(lines),
+                    call=call,
+                    between_steps=between,
+                    phase=tracker.phase,
                 )
             )
         if tracker.steps != self._step:
