@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from paceline.runner.trial import run_trial
 from paceline.runner.warm import Template
 from paceline.tracking.stores import OFFLINE
 from paceline.workload.prepare import Workload, prepare
-from support import write_script
+from support import Machine, write_script
 
 # Started in the background by a shell, the tests and their children would ignore Ctrl+C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -42,16 +43,22 @@ def warm(tmp_path_factory):
 
 
 @pytest.fixture
-def record(warm, tmp_path, tmp_path_factory, monkeypatch):
+def machine(warm):
+    """Where `record` runs. The tests of GPUs have another."""
+    return Machine(sys.executable, os.environ, warm)
+
+
+@pytest.fixture
+def record(machine, tmp_path, tmp_path_factory, monkeypatch):
     """Run source text as a real trial, forked from a real template, in a folder of its own."""
     monkeypatch.chdir(tmp_path)
     numbers, folder = itertools.count(), tmp_path_factory.mktemp("runs")
 
     def run(*parts, cold=False, settings=None, args=(), fails=False, broken=False, environment=None, **options):
-        program = prepare(Workload(script=write_script(tmp_path, *parts), args=args))
+        program = prepare(Workload(script=write_script(tmp_path, *parts), args=args, python=machine.python))
         request = Request(program=program, arm="test", **{"change": parsing.parse(settings)} | options)
         path = folder / str(next(numbers))
-        run_trial(request, path, {**os.environ, **(environment or {})}, None if cold else warm)
+        run_trial(request, path, {**machine.environment, **(environment or {})}, None if cold else machine.warm)
         recording = Recording(path)
         assert recording.finished != fails, recording.stderr_tail(40)
         assert broken or not recording.events(Failure), recording.events(Failure)[0].traceback

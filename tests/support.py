@@ -6,15 +6,20 @@ import subprocess
 import sys
 import textwrap
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 
 from paceline.core import files
+from paceline.core.change import Change
 from paceline.probe.stream import UPDATE
 from paceline.recording.recording import Recording
 from paceline.recording.steps import ROW_TYPE
+from paceline.runner.warm import Warm
+from paceline.settings import Look, all_settings
 from paceline.store.study import Study
 from paceline.workload.program import Kind, Program
 
@@ -38,6 +43,12 @@ def update(optimizer, x=x, y=y):
     return loss.item()
 """
 SGD = "optimizer = torch.optim.SGD(model.parameters(), lr=0.01)\n"
+
+
+class Machine(NamedTuple):
+    python: str
+    environment: Mapping[str, str]
+    warm: Warm | None
 
 
 def write_script(folder, *parts, name="train.py"):
@@ -121,6 +132,17 @@ def write_info(folder, **fields):
 
 def made_study(home, command, *options, program=MADE):
     return Study.create(home, command, program.name, [program.describe()], *options)
+
+
+def offered_by_tune(**effect):
+    """Of the settings that are meant for GPUs."""
+    known = {"has_module": True, "trainings": 1, "times": None, "cpus": 2, "cpu_types": (), "backends": ()}
+    look = Look(effect=Change(effect), events=lambda kind: [], **known)
+    settings = {
+        name: all_settings()[name]
+        for name in ("tf32", "compile", "pin_memory", "fused", "channels_last", "cudnn_benchmark")
+    }
+    return {name for name, setting in settings.items() if setting.choices(look) and not setting.why_idle(look)}
 
 
 def fields(value, path=""):

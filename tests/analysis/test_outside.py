@@ -42,7 +42,9 @@ for x in rows:
 
 @pytest.fixture
 def seen(tmp_path):
-    def run(text, *, shuffled=True, torn=0, moved_on_to=None, busy=(1, 0), running=None, hardware=None, **facts):
+    def run(
+        text, *, shuffled=True, torn=0, moved_on_to=None, busy=(1, 0), running=None, hardware=None, gpus=(), **facts
+    ):
         (path := tmp_path / "train.py").write_text(textwrap.dedent(text))
         samples, beside = [], []
         for at, line in enumerate(path.read_text().splitlines(), 1):
@@ -56,7 +58,7 @@ def seen(tmp_path):
             np.random.default_rng(0).shuffle(beside)
         threads = [*map(Thread, (samples, beside), busy, running or busy)]
         process = Seen(pid=1, parent=0, threads=threads[::-1], **facts)
-        return sighted(Glimpse(pid=1, seconds=7, processes=[process], hardware=hardware or {}))
+        return sighted(Glimpse(pid=1, seconds=7, processes=[process], hardware=hardware or {}, own_gpus=gpus))
 
     return run
 
@@ -153,6 +155,15 @@ def test_one_long_save_may_be_a_passing_phase(seen):
 
 def test_a_read_back_on_a_gpu_only_waits_for_earlier_kernels(seen):
     assert told(seen(LOOP.format(1, 20, 0, 200, 0), on_gpu=True)) == []
+
+
+@pytest.mark.parametrize(
+    ("percent", "leads"),
+    [(10, [("side_work", 6, True)]), (70, [("side_work", 6, False)]), (None, [("side_work", 6, False)]), (98, [])],
+)
+def test_on_a_gpu_a_line_costs_only_the_time_in_which_that_idles(seen, percent, leads):
+    hardware = {"gpu_0_utilization_percent": 100, "gpu_1_utilization_percent": percent}
+    assert told(seen(LOOP.format(1, 20, 200, 0, 0), on_gpu=True, gpus=[1], hardware=hardware)) == leads
 
 
 def test_under_a_trainer_the_argument_is_named(seen):

@@ -1,49 +1,15 @@
-"""CUDA events and NVML, faked at their boundary. No figure here is a measurement."""
+"""Causes on a GPU, from made-up recordings and traces. tests/gpu has those from real ones."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from fake_cuda import FAKE_CUDA
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.gpu import gpu_use
 from paceline.causes import all_causes
-from paceline.findings.finding import suspects_in
 from paceline.recording.recording import Recording
 from support import PRELUDE, SGD, synthetic_recording, write_info
 from timelines import Trace
-
-LOOP = """
-import sys
-forward, host, reads = map(float, sys.argv[1:])
-model[0].register_forward_hook(lambda *_: launch(forward))
-for step in range(120):
-    loss = nn.functional.mse_loss(model(x), y)
-    loss.backward()
-    optimizer.step()
-    for _ in range(int(reads)):
-        loss.item()
-    time.sleep(host)
-print(len(waits))
-"""
-
-
-def test_gpu_time_is_charged_to_its_phase_not_to_the_line_that_waits(record):
-    recording = record(PRELUDE, SGD, FAKE_CUDA, LOOP, args=["0.02", "0", "1"])
-    verdict, gpu = Evidence(recording).verdict, gpu_use(recording)
-    assert recording.output == "0\n"  # the probe never waited during the training
-    assert verdict.phases["forward"] > 0.7 and Evidence(recording).account.bound == "compute" and gpu.busy_share > 0.7
-    assert (gpu.read_backs_per_step, gpu.allocated_bytes, gpu.retries) == (pytest.approx(1, abs=0.02), 5, 0)
-    assert recording.steps["loss"].notna().all()
-
-
-def test_read_backs_that_leave_the_gpu_idle_are_suspected_and_can_be_made_rare(record):
-    arguments = ["0.01", "0.01", "3"]
-    evidence = Evidence(record(PRELUDE, SGD, FAKE_CUDA, LOOP, args=arguments))
-    (found,) = all_causes()["host_sync"].suspect(evidence)
-    assert found.where.text == "loss.item()" and "3.0 times a step" in found.summary
-    rare = record(PRELUDE, SGD, FAKE_CUDA, LOOP, args=arguments, settings=found.remedies[0].change)
-    assert gpu_use(rare).read_backs_per_step < 0.2
 
 
 def test_a_cpu_training_reports_no_gpu_figures_rather_than_zeros(record):
@@ -98,27 +64,6 @@ def test_allocator_retries_are_memory_pressure(tmp_path):
 def test_a_card_at_its_design_power_is_not_throttled(tmp_path, watts, findings):
     evidence = hot_recording(tmp_path, "hot", watts, gpu_1_throttle_reasons=4)
     assert len(all_causes()["gpu_throttling"].suspect(evidence)) == findings
-
-
-def test_a_switch_that_is_left_on_is_named_with_its_line(record):
-    script = """
-        import os
-        os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
-        torch.backends.cudnn.benchmark = True
-        net = nn.Conv1d(1, 1, 3)
-        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
-        for step in range(40):
-            net(torch.ones(1, 1, 9 + {})).sum().backward()
-            optimizer.step()
-    """
-
-    def found(length):
-        suspects = suspects_in(Evidence(record(PRELUDE, FAKE_CUDA, script.format(length))))
-        wanted = [one for one in suspects if one.cause in ("autotuning", "blocking_launches")]
-        return {str(one.suspicion.remedies[0].change): one.suspicion.where.text[:12] for one in wanted}
-
-    assert found("step") == {"cudnn_benchmark=false": "torch.backen", "async_launches=true": 'os.environ["'}
-    assert list(found("step % 2")) == ["async_launches=true"]
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,8 @@ import threading
 import psutil
 import pytest
 
-from fake_cuda import FAKE_CUDA
 from made_jobs import JOINED, TORCHRUN
 from paceline.analysis.evidence import Evidence
-from paceline.analysis.ranks import compare_ranks
 from paceline.core.change import Change, Splice
 from paceline.findings.finding import ranked, suspects_in
 from paceline.probe.events import Failure, Inspected
@@ -76,27 +74,6 @@ def test_all_ranks_stop_and_are_inspected_at_the_same_steps_and_the_barrier_is_n
     assert list(first.steps["altered"]) == list(second.steps["altered"])
     found = top_finding(recording)
     assert (found.suspicion.rank, found.suspicion.where.text) == (1, "time.sleep(0.02)")
-
-
-# The host only queues the collective. Rank 0's device then waits in it for rank 1's longer kernel.
-QUEUED = """
-def wait(work, plain=dist.Work.wait):
-    plain(work)
-    launch(0.001 if rank else 0.041)
-dist.Work.wait = wait
-for step in range(50):
-    update(optimizer)
-    launch(0.04 * rank)
-    dist.all_reduce(total := torch.ones(1))
-    total.item()
-dist.destroy_process_group()
-"""
-
-
-def test_on_a_faked_gpu_a_collective_is_timed_on_the_device(tmp_path, trial):
-    write_script(tmp_path, JOINED, FAKE_CUDA, QUEUED)
-    latest = compare_ranks(trial(*TORCHRUN, "train.py")).latest
-    assert latest.rank == 1 and latest.straggles and latest.late_ms == pytest.approx(40, abs=10)
 
 
 @pytest.mark.parametrize("name", ["larger_share", "accumulated_wide", "reduced_metrics", "sharded_monitor"])

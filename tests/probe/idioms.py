@@ -1,4 +1,7 @@
-"""Things that scripts do, each in the middle of a training. It prints what each gave, to be compared across runs."""
+"""Things that scripts do, each in the middle of a training. It prints what each gave, to be compared across runs.
+
+python idioms.py [cuda]
+"""
 
 import contextlib
 import copy
@@ -24,7 +27,8 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset, WeightedRandomSampler
 
 IDIOMS = []
-x, y = torch.linspace(-1, 1, 128).reshape(16, 8), torch.linspace(0, 1, 16).reshape(16, 1)
+DEVICE = "cuda" if "cuda" in sys.argv else "cpu"
+x, y = torch.linspace(-1, 1, 128, device=DEVICE).reshape(16, 8), torch.linspace(0, 1, 16, device=DEVICE).reshape(16, 1)
 
 
 def idiom(function):
@@ -36,12 +40,12 @@ def fit(model, optimizer=None, batches=None, forward=None):
     optimizer = optimizer or torch.optim.SGD(model.parameters(), lr=0.1)
     for a, b in [(x, y)] * 3 if batches is None else batches:
         optimizer.zero_grad()
-        ((forward or model)(a).float() - b).square().mean().backward()
+        ((forward or model)(a.to(DEVICE)).float() - b.to(DEVICE)).square().mean().backward()
         optimizer.step()
 
 
 def loader(**options):
-    return DataLoader(TensorDataset(x, y), **{"batch_size": 4} | options)
+    return DataLoader(TensorDataset(x.cpu(), y.cpu()), **{"batch_size": 4} | options)
 
 
 def let_the_probe_look(model):
@@ -76,15 +80,15 @@ variants(
     compiled=lambda m: fit(torch.compile(m, backend="aot_eager", fullgraph=True)),
     compiled_in_place=lambda m: m.compile(backend="eager") or fit(m),
     compiled_function=lambda m: fit(m, forward=torch.compile(lambda a: m(a) * 2, backend="eager", fullgraph=True)),
-    autocast=lambda m: fit(m, forward=torch.autocast("cpu", torch.bfloat16)(m.__call__)),
+    autocast=lambda m: fit(m, forward=torch.autocast(DEVICE, torch.bfloat16)(m.__call__)),
     double=lambda m: fit(m.double(), forward=lambda a: m(a.double())),
     checkpoint=lambda m: fit(m, forward=lambda a: torch.utils.checkpoint.checkpoint(m, a, use_reentrant=False)),
     reentrant=lambda m: fit(
         m, forward=lambda a: torch.utils.checkpoint.checkpoint(m, a.clone().requires_grad_(), use_reentrant=True)
     ),
-    lazy=lambda m: fit(nn.LazyLinear(1).to(torch.float32)),
-    weight_norm=lambda m: fit(nn.utils.parametrizations.weight_norm(nn.Linear(8, 1))),
-    batch_norm=lambda m: fit(nn.Sequential(nn.BatchNorm1d(8), m)),
+    lazy=lambda m: fit(nn.LazyLinear(1).to(DEVICE, torch.float32)),
+    weight_norm=lambda m: fit(nn.utils.parametrizations.weight_norm(nn.Linear(8, 1, device=DEVICE))),
+    batch_norm=lambda m: fit(nn.Sequential(nn.BatchNorm1d(8, device=DEVICE), m)),
     keyword_input=lambda m: fit(m, forward=lambda a: m(input=a)),
     data_parallel=lambda m: fit(nn.DataParallel(m)),
     func_grad=lambda m: torch.func.grad(lambda a: (a**3).sum())(x),
@@ -94,10 +98,10 @@ variants(
     forward_mode=lambda m: torch.func.jvp(torch.sin, (x,), (x,)),
     functional_call=lambda m: torch.func.functional_call(m, dict(m.named_parameters()), x),
     gradcheck=lambda m: torch.autograd.gradcheck(torch.sin, x[0].double().requires_grad_()),
-    vector_backward=lambda m: m(x).backward(torch.ones(16, 1)),
+    vector_backward=lambda m: m(x).backward(torch.ones_like(y)),
     several_roots=lambda m: torch.autograd.backward(tensors=[m(x).sum(), m(x).mean()]),
     meta_device=lambda m: nn.Linear(8, 1, device="meta")(x.to("meta")).sum().backward(),
-    complex_loss=lambda m: (m(x).sum() * 1j).backward(torch.tensor(1j)),
+    complex_loss=lambda m: (m(x).sum() * 1j).backward(torch.tensor(1j, device=DEVICE)),
     pickled_functions=lambda m: [pickle.loads(pickle.dumps(f)) is f for f in (torch.set_num_threads, torch.compile)],
     signatures=lambda m: [list(inspect.signature(f).parameters) for f in (DataLoader, torch.autograd.grad)],
     class_attribute=lambda m: type("Holder", (), {"set": torch.set_num_threads})().set(1),
@@ -134,7 +138,7 @@ def tensors_are_freed_at_once(model):
 
 @idiom
 def models_are_freed_at_once(model):
-    fit(own := nn.Linear(8, 1))
+    fit(own := nn.Linear(8, 1, device=DEVICE))
     held = weakref.ref(own)
     del own
     return held() is None
@@ -194,7 +198,7 @@ def closure(model):
 
 @idiom
 def scaler(model):
-    optimizer, scale = torch.optim.SGD(model.parameters(), lr=0.1), torch.amp.GradScaler("cpu")
+    optimizer, scale = torch.optim.SGD(model.parameters(), lr=0.1), torch.amp.GradScaler(DEVICE)
     scale.scale(model(x).mean()).backward()
     scale.step(optimizer)
     scale.update()
@@ -316,16 +320,20 @@ def default_device(model):
         return torch.zeros(1).device
 
 
-if __name__ == "__main__":
+def main():
     torch.set_num_threads(1)
     torch.set_printoptions(precision=10)
     for function in IDIOMS:
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(0)
-        model = nn.Sequential(nn.Linear(8, 4), nn.Dropout(0.2), nn.Tanh(), nn.Linear(4, 1))
+        model = nn.Sequential(nn.Linear(8, 4), nn.Dropout(0.2), nn.Tanh(), nn.Linear(4, 1)).to(DEVICE)
         try:
             answer = function(model)
         except Exception:
             answer = "RAISED " + traceback.format_exc()
         weights = hashlib.sha256(repr([weight.tolist() for weight in model.parameters()]).encode()).hexdigest()
         print(function.__name__, repr(repr(answer)), weights, random.random(), np.random.rand(), torch.rand(1).item())
+
+
+if __name__ == "__main__":
+    main()

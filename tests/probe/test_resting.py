@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import paceline as api
-from fake_cuda import FAKE_CUDA
 from paceline.probe.events import Failure
 from paceline.probe.instruments.anomaly import AnomalyOn
 from paceline.probe.stream import PHASES, STAMPED
@@ -111,27 +110,6 @@ def test_the_gauges_are_read_when_the_pace_changes(tmp_path):
     paceline("run", "--set", "threads=1", "train.py", cwd=tmp_path)
     readings = Recording(api.load(home=tmp_path / ".paceline").folder / "runs" / "0001").events(AnomalyOn)
     assert 4000 < readings[0].step < 4100  # before the last reading, at its end
-
-
-ON_A_GPU = """
-    model[0].register_forward_hook(lambda *_: launch(0.003))
-    for step in range(2000):
-        loss = nn.functional.mse_loss(model(x), y)
-        loss.backward()
-        optimizer.step()
-        loss.item()
-    print(len(waits))
-"""
-
-
-@pytest.mark.trains
-def test_on_a_faked_gpu_a_rest_keeps_the_devices_phases_and_never_waits_for_it(tmp_path):
-    write_script(tmp_path, PRELUDE, SGD, FAKE_CUDA, ON_A_GPU)
-    assert paceline("run", "--set", "threads=1", "train.py", cwd=tmp_path).stdout == "0\n"
-    result = api.load(home=tmp_path / ".paceline")
-    stamped = result.timeline[~result.timeline["detailed"]]
-    assert result.steps == 2000 and len(stamped) > 200 and not [one for one in result.notes if "probe failed" in one]
-    assert (stamped["forward_ms"] / stamped["step_ms"]).median() > 0.5  # the host spends that time in the read-back
 
 
 @pytest.mark.slow

@@ -1,16 +1,12 @@
-"""Hardware that may be absent is faked at its boundary: the kernel's files, and NVML's calls."""
+"""Hardware that may be absent is faked at its boundary: the kernel's files."""
 
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pandas as pd
-import pynvml
-import pytest
 
 from paceline.core.cgroups import CpuGroup, MemoryGroup
-from paceline.runner.gpus import Gpus
 from paceline.runner.hardware import HardwareSampler
 from paceline.runner.processes import LinuxTree
 
@@ -74,33 +70,6 @@ def test_other_systems_leave_what_they_lack_empty(tmp_path, monkeypatch):
     row = sampled(tmp_path)
     assert row["rss_bytes"] > 0
     assert row[["run_queue_cores", "quota_cores", "throttled_cores", "major_faults_per_s", "cpu_mhz"]].isna().all()
-
-
-@pytest.fixture
-def old_consumer_card(monkeypatch):
-    def unsupported(*_):
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-
-    for name in dir(pynvml):
-        if name.startswith(("nvmlDevice", "nvmlSystem")):
-            monkeypatch.setattr(pynvml, name, unsupported)
-    for name, answer in {
-        "nvmlInit": None,
-        "nvmlDeviceGetCount": 1,
-        "nvmlDeviceGetHandleByIndex": object(),
-        "nvmlDeviceGetName": "Fake",
-        "nvmlDeviceGetUtilizationRates": SimpleNamespace(gpu=37),
-        "nvmlDeviceGetTemperature": 70,
-        "nvmlDeviceGetCurrentClocksThrottleReasons": 4,
-    }.items():
-        monkeypatch.setattr(pynvml, name, lambda *_, answer=answer: answer)
-
-
-def test_each_gpu_reading_may_be_missing_by_itself(old_consumer_card, tmp_path):
-    row = sampled(tmp_path)
-    assert row[["gpu_0_utilization_percent", "gpu_0_temperature_c", "gpu_0_throttle_reasons"]].tolist() == [37, 70, 4]
-    assert row[["gpu_0_power_watts", "gpu_0_memory_bytes"]].isna().all()
-    assert Gpus().describe()[0].name == "Fake"
 
 
 def test_a_memory_limit_bounds_what_is_free_and_cached_files_give_way(tmp_path):

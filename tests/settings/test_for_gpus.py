@@ -2,14 +2,10 @@
 
 import pytest
 
-from fake_cuda import FAKE_CUDA
-from paceline.core.change import Change
 from paceline.engine import parsing
 from paceline.report import notes
-from paceline.settings import Look, all_settings
-from support import PRELUDE, SGD
+from support import PRELUDE, SGD, offered_by_tune
 
-SIX = {"tf32", "compile", "pin_memory", "fused", "channels_last", "cudnn_benchmark"}
 CONVOLUTIONS = """
 convolution, head = nn.Conv2d(3, 8, 3), nn.Linear(8 * 6 * 6, 1)
 optimizer, images = torch.optim.SGD([*convolution.parameters(), *head.parameters()], lr=0.01), torch.randn(4, 3, 8, 8)
@@ -105,27 +101,9 @@ def test_keep_pinned_sends_the_right_rows_and_sees_a_write(record):
     assert record(PRELUDE, script, settings={"keep_pinned": True}).output.split() == ["True", "True", "1", "True"]
 
 
-def test_float16_never_asks_the_device_for_a_value(record):
-    script = """
-        with torch.profiler.profile() as profile: (model(x).mean() * 1e4).backward()
-        print(sum(one.name == "aten::_local_scalar_dense" for one in profile.events()), model[2].bias.grad.tolist())
-    """
-    # Or the probe would read the loss at once, as it does on a CPU.
-    on_gpu = "torch.Tensor.is_cpu = property(lambda self: False)"
-    assert record(PRELUDE, on_gpu, script, settings={"dtype": "float16"}).output == "0 [0.0]\n"
-
-
-def offered(**effect):
-    known = {"has_module": True, "trainings": 1, "times": None, "cpus": 2, "cpu_types": (), "backends": ()}
-    look = Look(effect=Change(effect), events=lambda kind: [], **known)
-    return {name for name, one in all_settings().items() if one.choices(look) and not one.why_idle(look)} & SIX
-
-
-def test_tune_offers_only_what_the_hardware_and_the_script_have(record):
-    assert offered(device="cpu", channels_last=False) == set()
-    assert offered(device="cuda:0") == {"compile"}  # an old card; no loader, convolution or optimizer
-    effect = record(PRELUDE, FAKE_CUDA, CONVOLUTIONS).effect
-    assert offered(**effect | {"device": "cuda:0"}) == {"compile", "tf32", "channels_last", "cudnn_benchmark"}
+def test_tune_offers_only_what_the_hardware_and_the_script_have():
+    assert offered_by_tune(device="cpu", channels_last=False) == set()
+    assert offered_by_tune(device="cuda:0") == {"compile"}  # an old card; no loader, convolution or optimizer
 
 
 @pytest.mark.parametrize(("typed", "value"), [("ON", True), ("default", True), ("Reduce_Overhead", "reduce-overhead")])

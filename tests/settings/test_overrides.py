@@ -54,20 +54,6 @@ def test_float32_overrides_the_scripts_autocast_and_casts(record):
     assert run.effect["dtype"] == "float32"
 
 
-def test_float16_scales_the_loss_and_leaves_true_gradients(record):
-    script = """
-        for _ in range(2): (model(x).mean() * 1e-6).backward()
-        print(model[2].bias.grad.item())
-    """
-    # Each output's gradient is 1.6e-8, which float16 rounds to zero unless the loss is scaled.
-    assert float(record(PRELUDE, script, settings={"dtype": "float16"}).output) == pytest.approx(2e-6, rel=0.01)
-
-
-def test_float16_skips_an_update_that_overflows(record):
-    script = "(model(x).mean() * 1e4).backward()\noptimizer.step()\nprint(model[2].bias.isfinite().item())"
-    assert record(PRELUDE, SGD, script, settings={"dtype": "float16"}).output == "True\n"
-
-
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_batch_size_and_workers_change_only_the_training_loader(record, shuffle):
     script = f"""
@@ -121,8 +107,3 @@ def test_a_default_device_lazy_modules_and_pickles_work_under_a_setting(record, 
         print(torch.zeros(1).device, nn.Linear(1, 1).weight.device)
     """
     assert record(PRELUDE, script, settings=settings).output == "1 [True, True]\nmeta meta\n"
-
-
-def test_float16_takes_a_loss_by_keyword(record):
-    script = "torch.autograd.backward(tensors=[model(x).mean() * 1e-6])\nprint(model[2].bias.grad.item())"
-    assert float(record(PRELUDE, script, settings={"dtype": "float16"}).output) == pytest.approx(1e-6, rel=0.01)

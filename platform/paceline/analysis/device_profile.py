@@ -22,6 +22,7 @@ from paceline.recording.recording import Recording
 # Kernels of these phases are shared out further by `Owners`, which knows the phase by such a call.
 _CALLS = {BACKWARD: "torch.autograd.backward", OPTIMIZER: "torch.optim.Optimizer.step"}
 _LEAST_KERNEL_SECONDS = 50e-6  # asking an idle device whether it is done can take this long
+_MOST_ABOVE_INSPECTED = 1.5  # kernels that grow can differ by this from those of the nearest inspected step
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,20 @@ def spent_on_device_clock(
         phase_ms = 1000 * float(steps[name].fillna(0).mean())
         if not phase_ms or (phase == EVALUATION and not with_evaluation):
             continue
-        own_launches = [entry for entry in launches if entry.phase == phase]
-        busy_ms = max(1000 * float(steps[BUSY_COLUMNS[phase]].mean()), phase_ms * _busy_share(own_launches))
+        inspected = _from_inspection([entry for entry in launches if entry.phase == phase], stacks)
+        inspected_ms = 1000 * sum(inspected.values())
+        # The marks miss kernels that are launched and awaited between two of them. An inspection does not.
+        busy_ms = max(1000 * float(steps[BUSY_COLUMNS[phase]].mean()), min(phase_ms, inspected_ms))
         waiting_ms = min(busy_ms, _ms_in_collectives(recording, among, phase))
+        explained_ms = busy_ms - waiting_ms
+        if explained_ms > _MOST_ABOVE_INSPECTED * inspected_ms:
+            explained_ms = inspected_ms  # the rest is of statements that run too rarely to have been inspected
 
-        launchers = _from_inspection(own_launches, stacks) or _from_model_calls(recording, among, phase)
         weights = idle_samples[idle_samples["phase"] == phase].groupby("stack")["weight"].sum()
         idlers = {stacks[number]: weight for number, weight in weights.items()}
         for ms, shares, unknown in (
-            (busy_ms - waiting_ms, launchers, _kernels_of((), phase)),
+            (explained_ms, inspected, _kernels_of((), phase)),
+            (busy_ms - waiting_ms - explained_ms, _from_model_calls(recording, among, phase), _kernels_of((), phase)),
             (waiting_ms, {}, Stack((), COLLECTIVE, None, phase, Place.MAIN)),
             (phase_ms - busy_ms, idlers, Stack((), None, None, phase, Place.MAIN)),
         ):
@@ -87,34 +93,30 @@ def _while_idle(recording: Recording, samples: pd.DataFrame) -> pd.DataFrame:
 
 
 def _launches(recording: Recording, among: Mask) -> list[Launches]:
+    """Those of the inspected steps nearest to these, each with its part of the mean time of their kernels."""
     inspected = [event for event in recording.events(Inspected) if event.launches]
-    launches = [entry for event in inspected_near(recording, among, inspected) for entry in event.launches]
+    near = inspected_near(recording, among, inspected)
+    launches = [
+        entry._replace(device_seconds=max(0.0, entry.device_seconds - _LEAST_KERNEL_SECONDS) / len(near))
+        for event in near
+        for entry in event.launches
+    ]
     if recording.steps["evaluation"][among].any():
         return launches
     # A call without gradients, on a batch that is then trained on, is a part of the forward pass.
     return [entry._replace(phase=FORWARD) if entry.phase == EVALUATION else entry for entry in launches]
 
 
-def _kernel_seconds(entry: Launches) -> float:
-    return max(0.0, entry.device_seconds - _LEAST_KERNEL_SECONDS)
-
-
-def _busy_share(launches: list[Launches]) -> float:
-    """At least. The marks miss kernels that are launched and awaited between two of them; an inspection does not."""
-    whole = sum(entry.host_seconds + entry.device_seconds for entry in launches)
-    return sum(map(_kernel_seconds, launches)) / whole if whole else 0.0
-
-
 def _from_inspection(launches: list[Launches], stacks: list[Stack]) -> dict[Stack, float]:
     callers = {stack.lines[-1]: stack.lines for stack in stacks if stack.lines and stack.place == Place.MAIN}
     shares: dict[Stack, float] = defaultdict(float)
-    for entry in filter(_kernel_seconds, launches):
-        shares[_kernels_of(callers.get(entry.where, (entry.where,)), entry.phase)] += _kernel_seconds(entry)
+    for entry in (entry for entry in launches if entry.device_seconds):
+        shares[_kernels_of(callers.get(entry.where, (entry.where,)), entry.phase)] += entry.device_seconds
     return shares
 
 
 def _from_model_calls(recording: Recording, among: Mask, phase: int) -> dict[Stack, float]:
-    """Where nothing is inspected: each top-level module call has its own span, and the other kernels get no line."""
+    """Each top-level module call has its own span, and the other kernels get no line."""
     calls = {event.number: event.lines for event in recording.events(ModelCall)}
     if phase not in (FORWARD, EVALUATION) or not calls:
         return {}

@@ -48,11 +48,29 @@ def _whole(thread: Thread) -> list[Frames]:
     return [stack for stack in samples if (stack[0][0], stack[0][2]) == roots[0][0]]
 
 
+def _is_autograds(thread: Thread) -> bool:
+    """Python has not started it, and it does not run the script."""
+    roots = {stack[0][2] for stack in thread.samples if stack}
+    return not roots & {"_bootstrap", "<module>", "_run_module_as_main"}
+
+
+def _with_hooks(samples: Sequence[Frames], autograd_threads: Sequence[Thread]) -> list[Frames]:
+    """On a GPU, backward hooks run in autograd's threads. Put them where a CPU has them: under `backward()`."""
+    in_hooks = [stack for thread in autograd_threads for stack in thread.samples if stack]
+    waiting = [at for at, stack in enumerate(samples) if stack[-1][2] == "_engine_run_backward"]
+    joined, count = list(samples), min(len(in_hooks), len(waiting))
+    for number in range(count):
+        joined[waiting[number * len(waiting) // count]] += in_hooks[number * len(in_hooks) // count]
+    return joined
+
+
 def _claim_to_train(thread: Thread) -> tuple[bool, int]:
     """The one that trains comes first; or else the one that runs the script."""
     samples = [stack for stack in thread.samples if stack]
     trains = any(phase_of(stack) in (BACKWARD, OPTIMIZER) and stack[0][2] != "apply" for stack in samples)
-    return trains, sum(stack[0][2] in ("<module>", "_run_module_as_main") for stack in samples)
+    return trains and not _is_autograds(thread), sum(
+        stack[0][2] in ("<module>", "_run_module_as_main") for stack in samples
+    )
 
 
 def _own_lines(samples: Sequence[Frames], root: str, doing: Doing) -> list[Share]:
@@ -89,6 +107,9 @@ def _is_held_up(process: Seen, main: Thread, rivals: Sequence[Thread], rows: Seq
 def _trainer(process: Seen, workers: Sequence[Seen], root: str, on_gpu: bool) -> Trainer:
     main, *others = sorted(process.threads, key=_claim_to_train, reverse=True)
     samples = _whole(main)
+    if on_gpu:
+        samples = _with_hooks(samples, [thread for thread in others if _is_autograds(thread)])
+        others = [thread for thread in others if not _is_autograds(thread)]
     rows = _shares(samples, Reader(samples, root, on_gpu))
     # An idle thread's stack looks like a busy one's, so they are told apart by their time on a core.
     others = [one for one in others if (one.busy or 0) >= _BUSY_SHARE / len(others)]
@@ -150,10 +171,11 @@ def costly(trainer: Trainer) -> list[Share]:
     for row in (row for row in trainer.rows if row.where and row.kind != Kind.MODEL):
         groups[row.caller or row.where, row.kind].append(row)
     found = [replace(rows[0], share=sum(one.share for one in rows)) for rows in groups.values()]
-    return [one for one in sorted(found, key=lambda one: -one.share) if one.share >= _least_share(one)]
+    return [one for one in sorted(found, key=lambda one: -one.share) if one.share >= least_share(one)]
 
 
-def _least_share(row: Share) -> float:
+def least_share(row: Share) -> float:
+    """Of the time, from which such a row is a finding."""
     if row.doing == Doing.LOOPS:  # their part of the backward pass is as large again, and is not seen
         return POLICY.usual_input_share / 2
     by_kind = POLICY.usual_input_share if row.kind == Kind.INPUT else POLICY.locating_share

@@ -84,7 +84,7 @@ def _in_the_machine(seen: Sighting) -> list[Lead]:
 
 
 def sighted(glimpse: Glimpse) -> Sighting:
-    ranks = outside.trainers_in(glimpse, on_gpu=any(one.on_gpu for one in glimpse.processes))
+    ranks = outside.trainers_in(glimpse, on_gpu=glimpse.on_gpu)
     straggler = outside.straggler_among(ranks) if ranks else None
     shown = straggler or next(iter(ranks), None)
     seen = Sighting(glimpse=glimpse, ranks=ranks, shown=shown, straggler=straggler, leads=())
@@ -94,7 +94,12 @@ def sighted(glimpse: Glimpse) -> Sighting:
     crowded = bool(held) or any(one.cause == "thread_oversubscription" for one in machine)
     stopped = any(one.stopped for one in glimpse.processes)
     rows, clear = (outside.costly(shown), shown.trains and not crowded) if shown and not stopped else ([], False)
-    leads = [Lead(cause=_cause_of(row), row=row, rank=rank) for row in rows]
-    leads = [replace(one, located=clear and not one.may_pass) for one in leads]
+    # Any line may be waiting for the GPU. It costs only the time in which that idles.
+    least_busy, most_busy = glimpse.gpu_busy_bounds
+    leads = []
+    for row in (row for row in rows if 1 - least_busy >= outside.least_share(row)):
+        lead = Lead(cause=_cause_of(row), row=row, rank=rank)
+        idles_the_gpu = row.share - most_busy >= outside.least_share(row)
+        leads.append(replace(lead, located=clear and idles_the_gpu and not lead.may_pass))
     leads = [*held, *leads] or ([Lead(cause="straggler", rank=rank)] if straggler else [])
     return replace(seen, leads=[*leads, *machine])

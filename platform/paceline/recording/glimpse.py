@@ -40,5 +40,20 @@ class Glimpse:
     started: float = 0.0  # Unix time
     machine: Machine = field(default_factory=Machine)
     hardware: Mapping[str, float | None] = field(default_factory=dict)  # means, named as in hardware.csv
+    own_gpus: Sequence[int] = ()  # NVML's numbers for those that it uses, if NVML can tell
     blind: str | None = None  # why no stack could be read, and what would allow it
     ended: bool = False
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(process.on_gpu for process in self.processes)
+
+    @property
+    def gpu_busy_bounds(self) -> tuple[float, float]:
+        """The least and the most of the time for which a GPU of the training's can have worked."""
+        if not self.on_gpu:
+            return 0.0, 0.0
+        numbers = self.own_gpus or [gpu.index for gpu in self.machine.gpus]
+        percents = [self.hardware.get(f"gpu_{number}_utilization_percent") for number in numbers]
+        shares = [percent / 100 for percent in percents if percent is not None]
+        return (min(shares), max(shares)) if shares and len(shares) == len(numbers) else (0.0, 1.0)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from paceline.analysis.names import Kind
 from paceline.analysis.outside import Trainer
 from paceline.analysis.outside_stacks import Doing, Share
+from paceline.core.policy import POLICY
 from paceline.core.redaction import MARK
 from paceline.core.serial import Json
 from paceline.core.units import duration, number, size
@@ -132,6 +133,8 @@ class Attached:
             return f"{name} spends {row.share:.0%} of its time at {row.where}{self._and_more(row)}{on_rank}."
         for lead in (one for one in seen.leads if one.where):
             return f"{name}: {lead.where} is suspected, but that cannot be told for sure from outside."
+        if (gpu_busy := glimpse.gpu_busy_bounds[0]) >= POLICY.dominant_share:
+            return f"{name}: no line can be blamed from outside. The GPU works {gpu_busy:.0%} of the time."
         model = sum(row.share for row in seen.shown.rows if row.kind == Kind.MODEL)
         return (
             f"{name}: no line can be blamed from outside. The model's passes and update take {model:.0%} of the time."
@@ -157,7 +160,7 @@ class Attached:
                 f"Where the time for {parts} comes from cannot be seen from outside, so nothing is blamed for it. "
                 "`diagnose` traces it to its statements."
             )
-        if any(one.on_gpu for one in glimpse.processes):
+        if glimpse.on_gpu:
             found.append("These are the host's shares. Any line may be waiting for kernels that others have launched.")
         files = {row.where.file for row in shown.rows if row.where} if shown else set()
         edited = [one for one in files if _changed_at(glimpse.root + one) > glimpse.started + 2]

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +66,10 @@ def _describe(index: int, device: Any) -> Gpu:
     )
 
 
+def _processes_on(device: Any) -> set[int]:
+    return {process.pid for process in _first(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(device)) or ()}
+
+
 class Gpus:
     def __init__(self) -> None:
         _first(pynvml.nvmlInit)
@@ -78,6 +82,10 @@ class Gpus:
 
     def describe(self) -> tuple[Gpu, ...]:
         return tuple(_describe(index, device) for index, device in self._devices.items())
+
+    def used_by(self, pids: Collection[int]) -> list[int]:
+        """The devices on which these processes hold memory. Inside a container NVML knows them by other numbers."""
+        return [index for index, device in self._devices.items() if set(pids) & _processes_on(device)]
 
     def read(self) -> dict[str, float | None]:
         return {

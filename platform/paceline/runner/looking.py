@@ -67,7 +67,8 @@ def look(top: psutil.Process, seconds: float, again: str) -> Glimpse:
     facts: dict[int, Seen] = {}
     with tempfile.TemporaryDirectory(prefix="paceline-") as scratch, contextlib.ExitStack() as stack:
         sampler = HardwareSampler(Path(scratch, "hardware.csv"), top.pid)
-        began, samples, blocked = time.monotonic(), [sampler.sample()], []
+        began, samples, blocked, gpu_readings = time.monotonic(), [sampler.sample()], [], []
+        own_gpus = sampler.gpus.used_by([member.pid for member in members])
         before = {one.pid: _thread_seconds(one.pid) for one in members}
         while (left := began + seconds - time.monotonic()) > 0 and (alive := running.family(top)):
             members, chosen = alive, _chosen(alive)
@@ -81,6 +82,7 @@ def look(top: psutil.Process, seconds: float, again: str) -> Glimpse:
             while time.monotonic() < until:
                 time.sleep(_STATE_SECONDS)
                 blocked.append(any(asked(one.status, "") == psutil.STATUS_DISK_SLEEP for one in chosen))
+                gpu_readings.append(sampler.gpus.read())  # each covers only a fraction of a second
             samples.append(sampler.sample())
         took = time.monotonic() - began
         use = {pid: _use(threads, pid, took) for pid, threads in before.items()}
@@ -101,7 +103,9 @@ def look(top: psutil.Process, seconds: float, again: str) -> Glimpse:
         root=root,
         started=asked(top.create_time, 0.0),
         machine=describe_machine(sampler.gpus),
-        hardware=_means(samples[1:]) | {"disk_wait_share": statistics.fmean(blocked) if blocked else None},
+        hardware=_means(samples[1:] + gpu_readings)
+        | {"disk_wait_share": statistics.fmean(blocked) if blocked else None},
+        own_gpus=own_gpus,
         blind=None if ended else blind,
         ended=ended,
     )

@@ -11,13 +11,13 @@ from paceline.core.values import Where
 from paceline.probe.operators import around_models, map_tensors, rewrite_requests, wrap_method, wrap_operator
 from paceline.rewriting import Patch
 from paceline.settings import Look, Setting
+from paceline.settings._loss_scaling import LossScaling
 
 _DTYPES = {
     **dict.fromkeys(("float32", "fp32", "f32", "float", "32"), "float32"),
     **dict.fromkeys(("bfloat16", "bf16"), "bfloat16"),
     **dict.fromkeys(("float16", "fp16", "f16", "half", "16"), "float16"),
 }
-_STEPS_BEFORE_GROWTH = 2000
 
 
 class Dtype(Setting):
@@ -80,7 +80,7 @@ class Dtype(Setting):
             return init
 
         if name == "float16":
-            _scale_losses(torch, self.probe)
+            LossScaling(torch, self.probe).install()
 
     def apply(self, name: str) -> None:
         torch, dtype = self.torch, getattr(self.torch, name)
@@ -117,62 +117,3 @@ def _keep_to_float32(torch: Any) -> None:
     for method in ("half", "bfloat16", "double"):
         wrap_method(method, lambda original: lambda self, **kwargs: self.float(**kwargs))
     wrap(torch, "set_default_dtype")(lambda original: lambda dtype: original(change(dtype)))
-
-
-def _leaves(losses: Any) -> list[Any]:
-    seen, queue, leaves = set(), [loss.grad_fn for loss in losses], []
-    while queue:
-        node = queue.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            queue.extend(parent for parent, _ in node.next_functions)
-            if hasattr(node, "variable"):
-                leaves.append(node.variable)
-    return leaves
-
-
-def _scale_losses(torch: Any, probe: Any) -> None:
-    """Scale inside backward() alone, so that the script clips and logs true gradients.
-
-    A GradScaler cannot do that: it needs calls around the optimizer that the script does not make. The scale stays on
-    the device, and a pass that overflows adds zeros, since asking whether it did would make the host wait.
-    """
-    scale, clean_passes, nested = torch.tensor(2.0**12), torch.tensor(0), False
-
-    @wrap(torch.autograd, "_engine_run_backward")
-    def _(original: Any) -> Any:
-        def backward(losses: Any, seeds: Any, *args: Any, **kwargs: Any) -> Any:
-            nonlocal scale, clean_passes, nested
-            scalar = all(isinstance(one, torch.Tensor) and one.numel() == 1 and one.grad_fn for one in losses)
-            own = probe.tracker.unscaled is not None  # the script has a GradScaler
-            if nested or own or not scalar or not kwargs.get("accumulate_grad") or probe.autocast is None:
-                return original(losses, seeds, *args, **kwargs)
-            earlier = [(leaf, leaf.grad) for leaf in _leaves(losses)]
-            for leaf, _ in earlier:
-                leaf.grad = None
-            scale, nested = scale.to(losses[0].device), True
-            try:
-                original(losses, tuple(seed * scale.to(seed.device) for seed in seeds), *args, **kwargs)
-            finally:
-                nested = False
-            with torch.no_grad():
-                finite = _unscale(torch, [leaf.grad for leaf, _ in earlier if leaf.grad is not None], scale)
-                for leaf, gradient in earlier:
-                    if gradient is not None:
-                        leaf.grad = gradient if leaf.grad is None else gradient.add_(leaf.grad)
-                clean_passes = (clean_passes + 1) * finite
-                grown = scale * (1 + (clean_passes % _STEPS_BEFORE_GROWTH == 0))
-                scale = torch.where(finite, grown, (scale / 2).clamp(min=1))
-            return None
-
-        return backward
-
-
-def _unscale(torch: Any, gradients: list[Any], scale: Any) -> Any:
-    """Returns whether they were all finite, as a tensor. If not, they are now zero."""
-    values = [one._values() if one.is_sparse else one for one in gradients]
-    sums = [one.div_(scale.to(one.device)).sum().abs().to(scale) for one in values]
-    overflowed = ~torch.stack([scale, *sums]).sum().isfinite()
-    for one in values:
-        one.masked_fill_(overflowed.to(one.device), 0)
-    return ~overflowed

@@ -135,11 +135,17 @@ void note_allocated(const Card &card, long bytes) {
   }
 }
 
+std::map<pid_t, size_t> bytes_by_process(const Card &card) {
+  std::map<pid_t, size_t> bytes;
+  for (const Holder &holder : activity[card.slot].holders) {
+    if (is_alive(holder.pid)) bytes[holder.pid] = holder.bytes;
+  }
+  return bytes;
+}
+
 size_t allocated_bytes(const Card &card) {
   size_t total = 0;
-  for (const Holder &holder : activity[card.slot].holders) {
-    if (is_alive(holder.pid)) total += holder.bytes;
-  }
+  for (const auto &[pid, bytes] : bytes_by_process(card)) total += bytes;
   return total;
 }
 

@@ -1,7 +1,10 @@
 // The simulated machine's cards, and what they are doing. Every figure is invented.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstddef>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -34,6 +37,7 @@ void sleep_until(double moment);
 void note_busy(const Card &card, double start, double end);
 void note_allocated(const Card &card, long bytes);
 double recent_utilization(const Card &card);
+std::map<pid_t, size_t> bytes_by_process(const Card &card);
 size_t allocated_bytes(const Card &card);
 
 }  // namespace simulated

@@ -46,6 +46,12 @@ struct ncclComm {
   Meeting *meeting;
   int ranks, rank;
   long barriers = 0;
+  bool in_one_process = false;  // with all the others, as for DataParallel. Their calls then come in the ranks' order
+
+  ncclResult_t queue_alone(const char *kernel, size_t bytes, cudaStream_t handle) {
+    enqueue(stream_of(handle), {LATENCY_SECONDS + bytes / BYTES_PER_SECOND, kernel}, Call::LaunchKernel);
+    return ncclSuccess;
+  }
 
   void barrier() {
     barriers++;
@@ -101,6 +107,25 @@ EXPORT ncclResult_t ncclCommInitRankConfig(ncclComm_t *communicator, int ranks, 
   return ncclSuccess;
 }
 
+EXPORT ncclResult_t ncclCommInitAll(ncclComm_t *communicators, int ranks, const int *) {
+  void *memory = mmap(nullptr, sizeof(Meeting), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  for (int rank = 0; rank < ranks; rank++) {
+    communicators[rank] = new ncclComm{static_cast<Meeting *>(memory), ranks, rank, 0, true};
+  }
+  return ncclSuccess;
+}
+
+// Only within one process, of float32, and to the first rank.
+EXPORT ncclResult_t ncclReduce(const void *sent, void *result, size_t count, ncclDataType_t type,
+                               ncclRedOp_t operation, int root, ncclComm_t communicator, cudaStream_t stream) {
+  if (!communicator->in_one_process || type != ncclFloat32 || root != 0) return ncclInvalidArgument;
+  static void *at_root;
+  if (communicator->rank == 0) at_root = result;
+  memcpy(communicator->meeting->data[communicator->rank], sent, count * sizeof(float));
+  if (communicator->rank == communicator->ranks - 1) communicator->reduce_as<float>(at_root, count, operation);
+  return communicator->queue_alone("ncclDevKernel_Reduce", count * sizeof(float), stream);
+}
+
 EXPORT ncclResult_t ncclAllReduce(const void *sent, void *result, size_t count, ncclDataType_t type,
                                   ncclRedOp_t operation, ncclComm_t communicator, cudaStream_t stream) {
   auto reduce = &ncclComm::reduce_as<float>;
@@ -116,6 +141,12 @@ EXPORT ncclResult_t ncclAllReduce(const void *sent, void *result, size_t count, 
 EXPORT ncclResult_t ncclBroadcast(const void *sent, void *result, size_t count, ncclDataType_t type, int root,
                                   ncclComm_t communicator, cudaStream_t stream) {
   const size_t bytes = count * size_of(type);
+  if (communicator->in_one_process) {
+    if (root != 0) return ncclInvalidArgument;
+    if (communicator->rank == 0) memcpy(communicator->meeting->data[0], sent, bytes);
+    memcpy(result, communicator->meeting->data[0], bytes);
+    return communicator->queue_alone("ncclDevKernel_Broadcast", bytes, stream);
+  }
   return communicator->exchange("ncclDevKernel_Broadcast", sent, bytes, stream,
                                 [&] { memcpy(result, communicator->meeting->data[root], bytes); });
 }

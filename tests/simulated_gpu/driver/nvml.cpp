@@ -3,12 +3,13 @@
 // It answers as an older driver does: the calls that are not here are "not found", and one is "not supported".
 
 #include <cstdio>
+#include <utility>
 
 #include "driver.h"
 
 using namespace simulated;
 
-enum Result { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3 };
+enum Result { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7 };
 enum Clock { MEMORY_CLOCK = 2 };
 constexpr unsigned long long IDLE_REASON = 1;
 constexpr int MILLIWATTS = 1000;
@@ -19,6 +20,12 @@ struct Utilization {
 
 struct Memory {
   unsigned long long total, free, used;
+};
+
+struct Process {
+  unsigned pid;
+  unsigned long long used_bytes;
+  unsigned gpu_instance, compute_instance;
 };
 
 template <class Value, class Given>
@@ -55,6 +62,13 @@ EXPORT Result nvmlDeviceGetUUID(const Card *card, char *text, unsigned room) {
 EXPORT Result nvmlDeviceGetMemoryInfo(const Card *card, Memory *memory) {
   const size_t used = allocated_bytes(*card);
   return answer(memory, Memory{card->memory_bytes, card->memory_bytes - used, used});
+}
+
+EXPORT Result nvmlDeviceGetComputeRunningProcesses_v3(const Card *card, unsigned *count, Process *processes) {
+  const auto found = bytes_by_process(*card);
+  if (std::exchange(*count, found.size()) < found.size()) return INSUFFICIENT_SIZE;
+  for (const auto &[pid, bytes] : found) *processes++ = {static_cast<unsigned>(pid), bytes, 0, 0};
+  return SUCCESS;
 }
 
 EXPORT Result nvmlDeviceGetUtilizationRates(const Card *card, Utilization *rates) {
