@@ -174,3 +174,16 @@ def test_thinning_out_keeps_the_weights_only_if_the_update_does_not_need_it(reco
 )
 def test_a_value_is_kept_only_if_it_comes_out_the_same(record, before, differs):
     assert experiment(record, Experiment.KEEP, before) == (True, [differs])
+
+
+def test_short_stretches_of_python_are_not_charged_to_the_torch_calls_after_them(record):
+    script = """
+        for step in range(150):
+            for _ in range(40):
+                sum(number for number in range(3000))
+                torch.tensor(1)
+            update(optimizer)
+    """
+    top = found_in(record, PRELUDE, SGD, script, steps=150)[0].account.rows[0]
+    assert top.where.text.startswith("sum(")
+    assert top.share > 0.5

@@ -61,8 +61,8 @@ def test_an_optimizer_that_the_user_wrote_keeps_its_lines(traced):
 
 def test_read_backs_that_leave_the_gpu_idle_are_suspected_and_can_be_made_rare(record):
     script = """
+        model[0].register_forward_hook(lambda *_: launch(0.01))
         for step in range(120):
-            launch(0.01)
             loss = nn.functional.mse_loss(model(x), y)
             loss.backward()
             optimizer.step()

@@ -109,8 +109,8 @@ def test_the_operator_that_launches_the_work_is_named_not_the_one_that_waits(stu
     assert "item" not in top["detail"]
 
 
-@pytest.mark.parametrize("rare", ["launch(0.4)", "time.sleep(0.4)"])
-def test_a_rare_stall_is_not_charged_to_the_kernels_of_every_step(record, rare):
+@pytest.mark.parametrize(("rare", "named"), [("launch(0.4)", set()), ("time.sleep(0.4)", {"time.sleep(0.4)"})])
+def test_a_rare_stall_is_not_charged_to_the_kernels_of_every_step(record, rare, named):
     script = f"""
         for step in range(160):
             launch(0.01)
@@ -119,7 +119,7 @@ def test_a_rare_stall_is_not_charged_to_the_kernels_of_every_step(record, rare):
             update(optimizer)
     """
     evidence = Evidence(record(ON_GPU, script, inspect=True))
-    named = {suspect.suspicion.where.text for suspect in suspects_in(evidence) if suspect.suspicion.where}
+    blamed = {line.where.text for line in evidence.culprits(evidence.stall_lines[0])}
     assert evidence.verdict.shape == Shape.SPIKES
-    assert named <= {rare}
+    assert blamed == named
     assert sum(row.ms for row in evidence.account.rows if row.where and row.where.text == "launch(0.01)") < 12

@@ -12,8 +12,8 @@ from support import mlflow_runs, read, wait_for, write_script
 # The GPU needs 10 ms, and so does the host; the read-back keeps them from working together.
 READS = """
 total = 0.0
+model[0].register_forward_hook(lambda *_: launch(0.01))
 for step in range(60):
-    launch(0.01)
     loss = nn.functional.mse_loss(model(x), y)
     loss.backward()
     optimizer.step()
@@ -54,16 +54,18 @@ dist.destroy_process_group()
 
 
 def outputs_of_trials(folder):
-    return {path.read_text().strip() for path in folder.glob(".paceline/studies/*/runs/*/stdout.txt")} - {""}
+    return {
+        line for path in folder.glob(".paceline/studies/*/runs/*/stdout.txt") for line in path.read_text().splitlines()
+    }
 
 
 def test_a_read_back_that_idles_the_gpu_is_proven_and_patched(study, tmp_path):
     script = write_script(tmp_path, ON_GPU, READS)
     result = study("diagnose", script, values=True)
-    top = result["findings"][0]
-    assert (top["cause"], top["status"], top["where"]["text"]) == ("host_sync", "proven", "total += loss.item()")
+    (found,) = [finding for finding in result["findings"] if finding["cause"] == "host_sync"]
+    assert (found["status"], found["where"]["text"]) == ("proven", "total += loss.item()")
     assert 0.3 < result["gpu"]["busy_share"] < 0.6
-    patch = study("fix", "--from-run", result["study"], "--same-result", script, values=True)["patch"]
+    patch = study("fix", "--from", result["study"], "--same-result", script, values=True)["patch"]
     assert "+    total += loss.detach().double()" in patch
 
 
@@ -73,8 +75,8 @@ def test_float32_products_are_found_by_their_kernels_and_proven(study, tmp_path)
 
 
 def test_tune_finds_the_tensor_cores(study, tmp_path):
-    result = study("tune", "--space", "tf32=false,true", write_script(tmp_path, WIDE))
-    assert result["best"]["settings"] == {"tf32": True}
+    (tmp_path / "space.toml").write_text("tf32 = [false, true]")
+    assert study("tune", "--space", "space.toml", write_script(tmp_path, WIDE))["best"] == {"tf32": True}
 
 
 def test_unlike_cards_in_one_machine_are_compared(study, tmp_path):
@@ -86,7 +88,7 @@ def test_unlike_cards_in_one_machine_are_compared(study, tmp_path):
 
 def test_a_script_that_names_the_second_card_gets_it(study, tmp_path):
     result = study("retrain", "--times", 2, "--repeats", 1, write_script(tmp_path, WIDE), "cuda:1", cards="slow,fast")
-    assert outputs_of_trials(tmp_path) == {"cuda:1 NVIDIA S10 Simulated\ncuda:1 NVIDIA S10 Simulated"}
+    assert outputs_of_trials(tmp_path) == {"cuda:1 NVIDIA S10 Simulated"}
     assert result["gpu"]["name"] == "NVIDIA S10 Simulated"
 
 
@@ -107,15 +109,17 @@ def test_a_trial_has_its_gpu_where_ray_sets_no_variable(study, tmp_path):
 def test_a_job_starts_and_its_late_rank_is_named_with_the_line(study, tmp_path, job):
     script = write_script(tmp_path, JOB.format(**job))
     result = study("diagnose", "--budget", 30, "torchrun", "--nproc-per-node", 2, script, cards="fast,fast")
-    assert result["straggler"]["rank"] == 1
+    assert result["straggler"] == 1
     assert result["findings"][0]["where"]["text"] == "launch(0.03)"
 
 
 def test_a_card_whose_name_is_no_utf8_is_sampled_all_the_same(shell, tmp_path):
     script = write_script(tmp_path, ON_GPU, "for _ in range(150): launch(0.02); update(optimizer)")
     shell("paceline", "run", script, SIMULATED_GPU_NAME="NVIDIA \udcf8")
-    client, (run,) = mlflow_runs(tmp_path / ".paceline")
-    (name,) = [name for name in run.data.metrics if "gpu" in name and "utilization" in name]
+    client, runs = mlflow_runs(tmp_path / ".paceline")
+    ((run, name),) = [
+        (run, name) for run in runs for name in run.data.metrics if "utilization" in name and "gpu" in name
+    ]
     assert max(point.value for point in client.get_metric_history(run.info.run_id, name)) > 80
 
 

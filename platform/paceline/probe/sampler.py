@@ -5,6 +5,7 @@ no system call, sees other threads, and keeps flushing while a step is stuck.
 """
 
 import _thread
+import ctypes
 import random
 import sys
 import threading
@@ -33,7 +34,9 @@ FLUSH_SECONDS = 0.4
 # A sample can cost 0.3 ms, and an inspected trial may be over in a second, so that gets more.
 _DUTY, _INSPECTED_DUTY = 0.01, 0.05
 _PYTHON_SWITCH_SECONDS = 0.005
-_PROMPT_SWITCH_SECONDS = 0.0001
+# While the sampler of an inspected trial asks for the GIL; and otherwise in a trial. See `_set_switch_interval`.
+_ASKING_SWITCH_SECONDS, _WORKING_SWITCH_SECONDS = 2e-6, 0.0001
+_PR_SET_TIMERSLACK = 29
 _MOST_STACKS = 10_000
 # A sample that waited this long for the GIL may have left the line that was running when it was due.
 _LATE_SECONDS = 0.0005
@@ -53,12 +56,14 @@ class Sampler:
         self._phases: dict[Any, int] = {}  # of the lines that were sampled in steps with detail
         self._duty = _INSPECTED_DUTY if spec.inspect else _DUTY
         self._may_hurry = spec.trial  # a real training keeps its own switch interval
+        self._asking_seconds = _ASKING_SWITCH_SECONDS if spec.inspect else _WORKING_SWITCH_SECONDS
         self._ids: dict[Any, int] = {}
         self._next_id = 0
         self._new: list[tuple[int, Any]] = []
         self._samples: list[float] = []
         self._cpu: dict[int, float] = {}
         self._stopped = False
+        self._alone = False  # no other thread ran the user's code at the last sample
 
     def start(self, shield: Shield) -> None:
         # Not threading.Thread: the script's own thread counts and joins stay as they were.
@@ -92,10 +97,14 @@ class Sampler:
         jitter = random.Random(0)  # so that samples cannot lock on to one part of a regular step
         flushed = clock()
         pause, held_up, costs = 1 / self._hertz[0], False, [0.0] * 5
+        if self._may_hurry and sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, 1)  # or each of this thread's waits lasts 50 us longer
         while not self._stopped:
             spread = min(0.5, _LONGEST_NAP_SECONDS / pause - 1)
             nap = pause * (jitter.uniform(1 - spread, 1 + spread) - 0.5 * held_up)
             read, waits, due = stacks.reader(), _waits(), clock() + nap
+            if self._alone:
+                _set_switch_interval(self._asking_seconds)
             _sleep(nap)
             now, started = clock(), time.thread_time()
             # Python makes a thread give way only after its switch interval. Before that, it gives way at
@@ -116,6 +125,8 @@ class Sampler:
         target = self._target()
         if target is not None:
             current = read()
+            if self._alone:
+                _set_switch_interval(_WORKING_SWITCH_SECONDS)
             thread, phase, held_by = target
             walk = _with_autograd_thread(current.pop(thread, []), current)
             stack = frames.describe(walk)
@@ -125,8 +136,9 @@ class Sampler:
             others = bool(current) and self._sample_others(now, current)
             instead = held_by or (UNPLACED if late and not others else None)
             self._add(now, elapsed, (((), instead, None, None) if instead else stack, phase, None))
-            if self._may_hurry:
-                _set_promptness(alone=not others)
+            if self._alone and others:
+                _set_switch_interval(_PYTHON_SWITCH_SECONDS)
+            self._alone = self._may_hurry and not others
 
     def _phase(self, now: float, known: int | None, stack: frames.Stack, walk: stacks.Walk, rests: "Rests") -> int:
         if known is not None:
@@ -201,15 +213,16 @@ def thread_seconds(thread: threading.Thread) -> float | None:
         return None
 
 
-def _set_promptness(*, alone: bool) -> None:
-    # Without this a sample due in pure Python waits up to 5 ms, and lands on the next torch call.
-    # The interval only matters to threads that want the GIL, so it is left alone if the script has
-    # threads of its own or has set it itself.
-    current = sys.getswitchinterval()
-    if alone and abs(current - _PYTHON_SWITCH_SECONDS) < 1e-5:
-        sys.setswitchinterval(_PROMPT_SWITCH_SECONDS)
-    elif not alone and abs(current - _PROMPT_SWITCH_SECONDS) < 1e-5:
-        sys.setswitchinterval(_PYTHON_SWITCH_SECONDS)
+def _set_switch_interval(seconds: float) -> None:
+    """A sample that is due in pure Python waits this long for the GIL, or until a call into torch gives that up.
+
+    So each such call is charged with as much of the Python before it: all of it, if it is a dataset's few lines on a
+    fast machine. The interval matters only to threads that want the GIL. It stays Python's own if the script has
+    threads, and the script's if that has set one.
+    """
+    ours = (_PYTHON_SWITCH_SECONDS, _ASKING_SWITCH_SECONDS, _WORKING_SWITCH_SECONDS)
+    if any(abs(sys.getswitchinterval() - known) < _ASKING_SWITCH_SECONDS for known in ours):
+        sys.setswitchinterval(seconds)
 
 
 def _stored(number: int, key: Any) -> NewStack:

@@ -36,7 +36,7 @@ def of_this_thread() -> Walk:
 def reader() -> Reader:
     """One reading, made ready ahead of its time.
 
-    A trial's thread takes the GIL back after 0.1 ms, and keeps it until its next call into torch. With cold caches this
+    A trial's thread soon takes the GIL back, and keeps it until its next call into torch. With cold caches this
     work takes longer than that, so the call would be blamed for whatever ran when the sample was due.
     """
     innermost: dict[int, FrameType] = {}
