@@ -4,12 +4,14 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import settings as hypothesis_settings
 
 from paceline.engine import parsing
+from paceline.network import allowed
 from paceline.probe.events import Failure
 from paceline.recording.recording import Recording
 from paceline.runner.request import Request
@@ -55,7 +57,9 @@ def record(machine, tmp_path, tmp_path_factory, monkeypatch):
     numbers, folder = itertools.count(), tmp_path_factory.mktemp("runs")
 
     def run(*parts, cold=False, settings=None, args=(), fails=False, broken=False, environment=None, **options):
+        allowed_hosts = allowed.parse(options.pop("allow_hosts", None))
         program = prepare(Workload(script=write_script(tmp_path, *parts), args=args, python=machine.python))
+        program = replace(program, allowed_hosts=allowed_hosts)
         request = Request(program=program, arm="test", **{"change": parsing.parse(settings)} | options)
         path = folder / str(next(numbers))
         run_trial(request, path, {**machine.environment, **(environment or {})}, None if cold else machine.warm)

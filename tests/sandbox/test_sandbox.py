@@ -198,7 +198,7 @@ def test_child_programs_shared_memory_and_sockets_work(guarded, tmp_path_factory
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(address)
         server.listen()
-        assert guarded(script, args=[address]).output == "compiled\ntensor([1])\n"
+        assert guarded(script, args=[address], allow_hosts=address).output == "compiled\ntensor([1])\n"
     assert not os.path.exists("own.sock")
 
 

@@ -34,7 +34,8 @@ def by_retraining(recording: Recording) -> pd.DataFrame:
     judged = judged[usable | ~steps["round"].isin(steps["round"][usable])].groupby("round")
     table = pd.DataFrame({"step_seconds": judged["seconds"].mean()})
     table["rate"] = judged["samples"].sum(min_count=1) / judged["seconds"].sum()
-    table["seconds"] = steps.groupby("round")["seconds"].sum()
+    usual = steps["round"].map(table["step_seconds"])  # in place of a step that waited on a blocked call
+    table["seconds"] = steps["seconds"].mask(steps["blocked"], usual).groupby(steps["round"]).sum()
     table["steps"] = steps.groupby("round").size()
     return table
 

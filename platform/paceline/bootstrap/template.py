@@ -22,6 +22,7 @@ from paceline.bootstrap import forks, launch
 from paceline.bootstrap.arming import all_instruments
 from paceline.core import serial
 from paceline.core.variables import without_starting_cuda
+from paceline.network.guard import Guard, GuardPlan
 from paceline.probe.events import clock
 from paceline.settings import all_settings
 
@@ -36,6 +37,7 @@ class ForkOrder:
     cwd: str
     environment: dict[str, str]
     cores: tuple[int, ...] = ()  # its own, if it has only a part of the node
+    guard: GuardPlan | None = None  # None leaves its network open
 
 
 def serve(address: str, preload: list[str]) -> None:
@@ -105,13 +107,16 @@ def _fork_and_supervise(
     request: ForkOrder, added: dict[str, str], listener: socket.socket, connection: socket.socket, outputs: list[int]
 ) -> None:
     alive, held = os.pipe()
+    guard = Guard(request.guard, request.environment) if request.guard else None
     if (pid := os.fork()) == 0:
         listener.close()
         connection.close()
         os.close(alive)
-        _become_run(request, added, *outputs)
+        _become_run(request, added, guard, *outputs)
     os.close(held)
-    if _supervise(pid, connection, alive):  # its runner has died, or will do the same
+    if guard is not None:
+        guard.attach()
+    if _supervise(pid, connection, alive, guard):  # its runner has died, or will do the same
         shutil.rmtree(os.path.join(os.path.dirname(request.spec), "scratch"), ignore_errors=True)
 
 
@@ -129,14 +134,17 @@ def _seconds_queued() -> float:
     return 0.0
 
 
-def _supervise(pid: int, connection: socket.socket, alive: int) -> bool:
+def _supervise(pid: int, connection: socket.socket, alive: int, guard: Guard | None) -> bool:
     """True if the run had to be killed."""
     watched: list[Any] = [0, connection, alive]
     with contextlib.suppress(OSError):
         connection.sendall(f"{pid}\n".encode())
     while True:
         # The pipe closes when the run ends, unless its children hold it; the timeout covers that.
-        ready = select.select(watched, [], [], 0.05 if alive in watched else 0.001)[0]
+        calls = guard.descriptors if guard else []
+        ready = select.select(watched + calls, [], [], 0.05 if alive in watched else 0.001)[0]
+        if guard and calls and calls[0] in ready:
+            guard.serve()
         if alive in ready:
             watched.remove(alive)
         if dismissed := 0 in ready or connection in ready:
@@ -148,6 +156,8 @@ def _supervise(pid: int, connection: socket.socket, alive: int) -> bool:
     with contextlib.suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
     _end_orphans()
+    if guard is not None:
+        guard.close()
     if not dismissed:  # or its exit code would be taken for a failure of its own
         with contextlib.suppress(OSError):
             connection.sendall(f"{os.waitstatus_to_exitcode(status)}\n".encode())
@@ -168,12 +178,14 @@ def _end_orphans() -> None:
                     os.waitpid(int(name), 0)
 
 
-def _become_run(request: ForkOrder, added: dict[str, str], stdout: int, stderr: int) -> NoReturn:
+def _become_run(request: ForkOrder, added: dict[str, str], guard: Guard | None, stdout: int, stderr: int) -> NoReturn:
     def run() -> None:
         os.setsid()
         for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (stdout, 1), (stderr, 2)):
             os.dup2(source, target)
             os.close(source)
+        if guard is not None:
+            guard.confine()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         os.chdir(request.cwd)
         os.environ.clear()

@@ -24,6 +24,11 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See: {self.prog} --help")
 
 
+def _add_allow_host(parser: argparse.ArgumentParser) -> None:
+    purpose = "let trial runs really reach HOST, HOST:PORT, a Unix socket's path, or all"
+    parser.add_argument("--allow-host", dest="allow_hosts", metavar="HOST", action="append", default=[], help=purpose)
+
+
 def _add_shared(parser: argparse.ArgumentParser, name: str) -> None:
     add, many = parser.add_argument, {"metavar": "NAME=VALUE", "action": "append", "default": []}
     add("--set", **many, help="a setting, such as threads=1 or quiet_gc=on")  # type: ignore[arg-type]
@@ -38,6 +43,7 @@ def _add_shared(parser: argparse.ArgumentParser, name: str) -> None:
         add("--nodes", metavar="N", type=int, help="that a trial spans (the launcher's own number)")
         add("--max-memory", metavar="SIZE", help="a run that uses more, such as 8GB, fails")
         add("--hang-after", metavar="SECONDS", type=float, help="a run that makes no step for so long fails (600)")
+        _add_allow_host(parser)
     add("-m", dest="module", action="store_true", help="SCRIPT is a module's name")
     add("script", metavar="SCRIPT", help="everything after it belongs to the script")
 
@@ -78,6 +84,7 @@ def _add_own(parsers: dict[str, argparse.ArgumentParser]) -> None:
     add("--budget", metavar="SECONDS", type=float, help="a new total")
     add("--trials", metavar="N", type=int, help="a new total, for a tune")
     add("--storage", metavar="URL", help="a tune's Optuna storage, if its URL has a password")
+    _add_allow_host(parsers["resume"])
     add = parsers["ui"].add_argument
     add("--optuna", action="store_true", help="open optuna-dashboard instead")
     add("--storage", metavar="URL", help="the Optuna storage, if its URL has a password")
@@ -165,6 +172,7 @@ def parse(words: list[str]) -> argparse.Namespace:
 def misplaced(given: argparse.Namespace) -> list[str]:
     """Paceline's options among the script's arguments, if the script shows no sign of taking them."""
     names = {f"--{name.replace('_', '-')}" for name in vars(given)}
+    names |= {"--allow-host"}
     names |= {"--try"} if given.command == "fix" else set()
     found = [name for word in given.script_args if (name := word.partition("=")[0]) in names]
     try:

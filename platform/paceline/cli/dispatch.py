@@ -84,7 +84,9 @@ def _result(given: argparse.Namespace) -> _Answer:
             say(str(answer), sys.stdout)
         return answer
     if given.command == "resume":
-        options = {name: getattr(given, name) for name in ("home", "address", "budget", "trials", "storage")}
+        options = {
+            name: getattr(given, name) for name in ("home", "address", "budget", "trials", "storage", "allow_hosts")
+        }
         return paceline.resume(given.study, quiet=given.markdown, **options)
     return _study(given)
 

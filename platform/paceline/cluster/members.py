@@ -51,7 +51,7 @@ class Members:
                 self.notices.append(f"Only {workers()} of the cluster's {wanted} workers came up.")
         self._survey()
         if not self.nodes and self.notices and self._surveyed:
-            raise UsageError(" ".join([*self.notices, "No node is left. Put what is missing there, at the same path."]))
+            raise UsageError(" ".join([*self.notices, "No node is left. Files have to be there at the same path."]))
         if not (self.nodes or self.growth.nodes):
             raise PacelineError("No node of the Ray cluster has a CPU to offer. Start a worker, then try again.")
 

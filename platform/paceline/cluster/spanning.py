@@ -18,7 +18,7 @@ from paceline.recording.info import RunInfo, Status
 from paceline.recording.layout import NODE_PREFIX
 from paceline.runner import lost
 from paceline.runner.request import Request
-from paceline.workload.launchers import Seat
+from paceline.workload.launchers import Peer, Seat
 
 _GRACE_SECONDS = 3  # in which a failure on one node shows on the others by itself
 
@@ -36,15 +36,28 @@ def _info(folder: Path) -> RunInfo:
     return files.read_json(folder / "run.json", RunInfo)
 
 
+def _peers_of(number: int, nodes: Sequence[Peer], master_address: str, port: int) -> tuple[Peer, ...]:
+    """An address that two machines both have, such as loopback, leads to neither's peer."""
+    peers, own = [], nodes[number].addresses
+    for other in (*nodes[:number], *nodes[number + 1 :]):
+        if other.addresses != own:
+            other = replace(other, addresses=tuple(address for address in other.addresses if address not in own))
+        peers.append(other)
+    # The others may know the first node by an address that a router translates.
+    return (*peers, Peer(addresses=(master_address,), first_port=port, last_port=port, taken_ports=()))
+
+
 def _attempt(request: Request, name: str, parts: Sequence[Part], environment: dict[str, str], into: Path) -> list[Path]:
     """The nodes' recordings, in the order of their ranks. Once one fails the rest are ended, and may be lacking."""
     ray, running, ended = sys.modules["ray"], {}, {}
     run_part, port = ray.remote(max_retries=0, max_calls=0)(tasks.run_block), ray.get(parts[0].agent.port.remote())
     sites = ray.get([part.agent.ready.remote() for part in parts])  # so that no node waits for another's template
+    nodes = ray.get([part.agent.as_peer.remote() for part in parts])
     for number, (part, site) in enumerate(zip(parts, sites, strict=True)):
         seat = Seat(
             port=port, address=parts[0].node.address, node=number, nodes=len(parts), ranks=request.resources.ranks
         )
+        seat = replace(seat, peers=_peers_of(number, nodes, seat.address, port))
         own = replace(request, seat=seat, labels=replace(request.labels, node=part.node.name))
         running[run_part.options(**part.options).remote([(own, name)], environment, site, part.agent)] = number
     deadline = None

@@ -6,6 +6,7 @@ import dataclasses
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
 import tarfile
@@ -16,16 +17,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from paceline.cluster import nodes, shipping
 from paceline.cluster.environment import on_this_node, with_gpus
 from paceline.core.cgroups import read_text
 from paceline.core.files import short_temporary_folder
+from paceline.network import support
+from paceline.network.addresses import parse_ip
 from paceline.runner.gpus import Card, visible_cards
 from paceline.runner.request import Request, free_port
 from paceline.runner.trial import run_trial
 from paceline.runner.warm import Template, Warm
 from paceline.sandbox import choice
 from paceline.sandbox.plan import Method
+from paceline.workload.launchers import Peer
 from paceline.workload.program import Program
 
 _LEAST_SECONDS = 2.0  # for a run whose partner has used the time up: it shows whose fault that was
@@ -51,12 +57,13 @@ class Survey:
     sandbox: str | None  # what it cannot cover, if it is no overlay
     cards: tuple[Card, ...] = ()
     backend: str = "cuda"
+    open_network: str | None = None  # what to say if it cannot keep a trial from the network
 
     @property
     def objection(self) -> str | None:
         if not self.versions["torch"]:
             return "it has no torch" if self.versions["Python"] else "it lacks the interpreter given with --python"
-        return f"it lacks {', '.join(self.missing[:5])}" if self.missing else None
+        return f"it lacks {', '.join(self.missing[:5])}" if self.missing else self.open_network
 
 
 def versions_of(python: str) -> dict[str, str | None]:
@@ -86,6 +93,7 @@ class NodeAgent:
             sandbox=None if overlay else choice.announce(self._environment, self._program),
             cards=visible_cards(self._program.python, self._environment) if self._versions["torch"] else (),
             backend=nodes.backend_here(),
+            open_network=support.objection(self._program.allowed_hosts),
         )
 
     def ready(self) -> Site:
@@ -100,6 +108,19 @@ class NodeAgent:
 
     def port(self) -> int:
         return free_port()
+
+    def as_peer(self) -> Peer:
+        """This node, as the other nodes of a trial that is about to start may reach it."""
+        internet = (socket.AF_INET, socket.AF_INET6)
+        addresses = [entry for card in psutil.net_if_addrs().values() for entry in card if entry.family in internet]
+        first, last = map(int, (read_text("/proc/sys/net/ipv4/ip_local_port_range") or "1024 65535").split())
+        servers = [entry for entry in psutil.net_connections() if entry.laddr and not entry.raddr]
+        return Peer(
+            addresses=tuple(sorted({str(parse_ip(entry.address)) for entry in addresses})),
+            first_port=first,
+            last_port=last,
+            taken_ports=tuple(sorted({entry.laddr[1] for entry in servers if entry.laddr})),
+        )
 
     def close(self) -> None:
         self._template.close()

@@ -2,11 +2,13 @@
 
 import os
 import sys
+from collections.abc import Sequence
 
 from paceline.commands.load import command_of, report
 from paceline.core.errors import UsageError, check_count
 from paceline.engine import options as shared
-from paceline.engine.lifecycle import carry_on
+from paceline.engine.lifecycle import carry_on, require_closed_network
+from paceline.network import allowed
 from paceline.recording.info import Status
 from paceline.report.result import Result
 from paceline.store import programs
@@ -22,11 +24,13 @@ def resume(
     budget: float | None = None,
     trials: int | None = None,
     storage: str | None = None,
+    allow_hosts: str | Sequence[str] | None = None,
     quiet: bool = False,
 ) -> Result:
     """Finish a study, the latest by default, without redoing the runs that it has.
 
     `budget` and, for `tune`, `trials` are new totals; with either, a finished study goes on too.
+    `allow_hosts` are added to those that the study had.
     """
     found = Study.find(home or DEFAULT_HOME, study)
     command, kind = found.plan.command, command_of(found)
@@ -47,12 +51,14 @@ def resume(
     restored = programs.restore(found)
     if command == "tune":
         optuna_url(found, storage)
-    given = shared.Invocation(found.options, found.home, quiet).but(address=address, storage=storage)
+    hosts = allowed.parse([*found.options.allow_hosts, *allowed.parse(allow_hosts)])
+    given = shared.Invocation(found.options, found.home, quiet).but(address=address, storage=storage, allow_hosts=hosts)
+    require_closed_network(given)
     with found.driven():
         if Study(found.folder).plan.driver != found.plan.driver:  # another resume got there first
             raise found.still_running()
         try:
-            found.take_over(**changes, address=given.stored.address)
+            found.take_over(**changes, address=given.stored.address, allow_hosts=hosts)
         except OSError as error:
             raise Unwritable(found.home, error) from None
         return carry_on(kind(found), restored, given)

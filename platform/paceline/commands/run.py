@@ -161,6 +161,8 @@ def _request(workload: WorkloadLike, options: shared.Shared) -> tuple[Request, s
         raise UsageError("`run` trains on this machine and uses no Ray. Leave out --address.")
     if options.get("max_memory") or options.get("hang_after"):
         raise UsageError("`run` never ends a real training. Leave out --max-memory and --hang-after.")
+    if options.get("allow_hosts"):
+        raise UsageError("`run` leaves the network of a real training open. Leave out --allow-host.")
     if options.get("gpus") is not None or options.get("nodes"):
         raise UsageError("`run` trains where it is started. Give the numbers of ranks and nodes to the launcher.")
     change, steps, seconds = checked.options.settings, checked.options.steps, checked.options.budget

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from paceline.cluster import connection
 from paceline.cluster.executor import WITHOUT_RAY, LocalExecutor
@@ -17,6 +18,7 @@ from paceline.engine.blocks import BlockRunner
 from paceline.engine.command import Command
 from paceline.engine.home_lock import HomeLock
 from paceline.engine.options import Invocation
+from paceline.network import support
 from paceline.recording.info import Status
 from paceline.report import hints
 from paceline.report.progress import Progress
@@ -35,6 +37,7 @@ def start(command: type[Command], title: str, programs: Sequence[Program], given
         raise UsageError("The workloads of one study must use the same Python.")
     programs = [sources.frozen(job_size.for_gpus(program, given.options.gpus)) for program in programs]
     choice.choose(os.environ)  # so that a wrong choice is refused before there is a study
+    require_closed_network(given)
     study = Study.create(given.home, command.name, title, [one.describe() for one in programs], given.stored, plan)
     with study.driven():
         with _disk_errors(study):
@@ -42,13 +45,24 @@ def start(command: type[Command], title: str, programs: Sequence[Program], given
         return carry_on(command(study), programs, given)
 
 
+def _runs_here(address: str | None) -> bool:
+    return address == WITHOUT_RAY or connection.is_private(address)
+
+
+def require_closed_network(given: Invocation) -> None:
+    """On a joined cluster each node answers for itself."""
+    if _runs_here(given.options.address) and (objection := support.objection(given.options.allow_hosts)):
+        raise UsageError(f"The study was not started: {objection}.")
+
+
 def carry_on(command: Command, programs: Sequence[Program], given: Invocation) -> Result:
     study, started, progress = command.study, time.monotonic(), Progress(quiet=given.quiet)
     address, resume = given.options.address, hints.on_study("resume", study)
-    private = address == WITHOUT_RAY or connection.is_private(address)
-    progress.note(
-        f"{study.name}: starting. {choice.announce(os.environ, programs[0]) if private else choice.ON_A_CLUSTER}"
-    )
+    private, allowed = _runs_here(address), given.options.allow_hosts
+    programs = [replace(program, allowed_hosts=allowed) for program in programs]
+    sandbox = choice.announce(os.environ, programs[0]) if private else choice.ON_A_CLUSTER
+    covered, separator, uncovered = sandbox.partition(" Not covered:")
+    progress.note(f"{study.name}: starting. {covered} {support.announce(allowed)}{separator}{uncovered}")
     with contextlib.ExitStack() as outer:
         outer.enter_context(_terminating_politely())
         lock = HomeLock(study.home, progress.note) if private else None

@@ -2,13 +2,14 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 from paceline.core.errors import UsageError, check_count
 from paceline.core.redaction import redact
 from paceline.engine import parsing
+from paceline.network import allowed
 from paceline.store.study import DEFAULT_HOME, Options
 from paceline.workload.job_size import MOST_RANKS
 from paceline.workload.program import Program
@@ -29,6 +30,7 @@ class Shared(TypedDict, total=False):
     hang_after: float | None
     gpus: int | None
     nodes: int | None
+    allow_hosts: str | Sequence[str] | None
     quiet: bool
 
 
@@ -80,5 +82,6 @@ def check(
         hang_after=hang_after,
         gpus=given.get("gpus"),
         nodes=given.get("nodes"),
+        allow_hosts=allowed.parse(given.get("allow_hosts")),
     )
     return Invocation(options, given.get("home") or DEFAULT_HOME, given.get("quiet", False))

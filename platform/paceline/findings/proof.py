@@ -108,10 +108,11 @@ def from_blocks(recording: Recording, change: Change, verdict: Verdict, family: 
     if not blocks:
         return None
     seconds, ends = phase_seconds(recording)[0].sum(axis=1), recording.steps["end"].to_numpy()
+    waited = recording.steps["blocked"].to_numpy()
     pairs: dict[int, dict[bool, float]] = defaultdict(dict)
     for block in blocks:
         first, stop = np.searchsorted(ends, [block.start, block.time])
-        if block.test == blocks[-1].test and stop > first:
+        if block.test == blocks[-1].test and stop > first and not waited[first:stop].any():
             pairs[block.pair][block.on] = float(seconds[first:stop].mean())
     whole = [pair for pair in pairs.values() if len(pair) == 2]
     off, on = [pair[False] for pair in whole], [pair[True] for pair in whole]

@@ -65,6 +65,7 @@ class Spec:
     seed: int | None = None
     seed_offset: int = 0  # added to the seeds that the script sets itself
     sandbox: Sandbox | None = None
+    network_is_closed: bool = False
     launch: Launch | None = None  # for a trial's first process, which then starts the ranks
     seat: Seat | None = None
     # Under `paceline run`: the training's own process, and the socket of its watcher.
@@ -86,6 +87,7 @@ class Spec:
         """What every process of the run needs. The rest is large, or may hold a password."""
         sandbox = self.sandbox and replace(self.sandbox, files={})
         light = replace(self, args=(), keywords=NO_CHANGE, cells={}, import_paths=(), launch=None)
+        light = replace(light, seat=self.seat and replace(self.seat, peers=()))
         return serial.dumps(replace(light, sandbox=sandbox))
 
 

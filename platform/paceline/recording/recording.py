@@ -20,6 +20,8 @@ import pandas as pd
 from paceline.core import files, serial
 from paceline.core.change import NO_CHANGE, Change
 from paceline.core.errors import UsageError
+from paceline.core.policy import POLICY
+from paceline.network import blocked
 from paceline.probe.events import (
     STEPS,
     TRACE_FILE,
@@ -49,6 +51,8 @@ E = TypeVar("E", bound=Event)
 # Above this share of a core, Paceline's own work may have slowed the steps beside it.
 _OVERLAP_CORES = 0.07
 _WHOLE = rows.Since()
+# A loader or a queue of uploads runs so far ahead of the step that will wait for it.
+_STEPS_AHEAD = 32
 _LONG_STALL = 1000  # times the usual step
 _OURS = re.compile(r"paceline[/\\](core|sandbox|probe|settings|bootstrap)|\"<string>\", line 1 in <module>")
 _PUBLIC_MARKS = {"training": "training", "round": "retraining", "overlapped": "overlapped", "detailed": "detailed"}
@@ -243,10 +247,12 @@ class Recording:
                 if unknown.all() and isinstance(size, int):
                     copies = 1 if self._alone else len(self.ranks) or 1
                     columns |= {"samples": np.full(len(steps), float(size) * copies), "guessed": ~unknown}
+            waited = self._waited_on_blocked(steps)
             columns |= {
+                "blocked": waited,
                 "parameters": sizes[which],
                 "overlapped": self._overlapped(ends),
-                "altered": self._altered(ends) | self._lacks_device_time(steps),
+                "altered": self._altered(ends) | self._lacks_device_time(steps) | waited,
             }
             yield pd.DataFrame(columns | more, index=steps.index, copy=False)
 
@@ -287,6 +293,28 @@ class Recording:
         for first, stop in np.searchsorted(ends, spans):
             altered[first:stop] = True
         return altered
+
+    @cached_property
+    def blocked(self) -> list[blocked.Attempt]:
+        """Its attempts to reach a service. Those of a job's other nodes are put on this node's clock."""
+        attempts = []
+        for node in (self.folder, *self.folder.glob(f"{layout.NODE_PREFIX}*")):
+            if found := blocked.read(node):
+                theirs = files.read_json(node / "run.json", RunInfo)
+                shift = theirs.started - theirs.clock - (self.info.started - self.info.clock)
+                attempts += [replace(attempt, time=attempt.time + shift) for attempt in found]
+        return attempts
+
+    def _waited_on_blocked(self, steps: pd.DataFrame) -> Rows:
+        """Steps with a blocked attempt, and the stalls soon after one."""
+        waited = np.zeros(len(steps), bool)
+        if not self.blocked or steps.empty:
+            return waited
+        seconds, times = steps["seconds"].to_numpy(), np.array([attempt.time for attempt in self.blocked])
+        at = np.unique(np.searchsorted(steps["end"], np.r_[times, times + blocked.RESOLUTION_SECONDS]))
+        waited[at[at < len(steps)]] = True
+        recent = np.convolve(waited, np.ones(_STEPS_AHEAD))[: len(steps)] > 0
+        return np.asarray(waited | (recent & (seconds > POLICY.stall * np.median(seconds))))
 
     def _lacks_device_time(self, steps: pd.DataFrame) -> Rows:
         """Steps on a GPU that have only the host's time, such as the last before a kill. That tells nothing."""

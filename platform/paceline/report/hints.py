@@ -66,6 +66,7 @@ def on_workload(command: str, study: Study, *options: str) -> str | None:
                 w for v in (values if isinstance(values, tuple) else [values]) for w in ("--impose", f"{name}={v}")
             ]
     words += [f"--{name}={count}" for name in ("gpus", "nodes") if (count := getattr(study.options, name)) is not None]
+    words += [f"--allow-host={host}" for host in study.options.allow_hosts if command != "run"]
     words += workload.words
     return (f"cd {shlex.quote(folder)} && " if folder != _working_folder() else "") + shlex.join(words)
 

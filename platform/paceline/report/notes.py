@@ -8,6 +8,7 @@ from paceline.core.change import Change
 from paceline.probe.events import Failure
 from paceline.recording.info import RunInfo, Status
 from paceline.recording.recording import Recording
+from paceline.report import network
 from paceline.report.words import counted, listed
 from paceline.settings import all_settings
 from paceline.store.study import Study
@@ -26,6 +27,12 @@ def last_output(recording: Recording) -> str:
 
 
 def why_useless(recording: Recording) -> str | None:
+    if (why := _why_useless(recording)) is None:
+        return None
+    return "\n\n".join(filter(None, [why, network.on_failure(recording)]))
+
+
+def _why_useless(recording: Recording) -> str | None:
     info = recording.info
     if recording.failed:
         after = f" after {len(recording.steps):,} steps" if len(recording.steps) else ""
@@ -96,6 +103,7 @@ def on_study(study: Study) -> list[str]:
         first = Recording(folders[0])
         note = f"{counted(len(folders), 'run')} of {arm!r} failed. Run {first.folder.name} {first.info.reason}"
         notes.append(note + (f": {last}" if (last := first.last_words()) else "."))
+    notes += network.on_runs(infos)
     if lost := sum(info.lost for info in infos.values()):
         notes.append(f"A rank was killed in {counted(lost, 'trial')}, and each such trial was run again, whole.")
     if names := study.decided("edited", list[str]):

@@ -11,6 +11,7 @@ from typing import Self
 from paceline.core import serial
 from paceline.core.change import NO_CHANGE, Change
 from paceline.core.redaction import unseal
+from paceline.network.allowed import offline_variables
 from paceline.probe.spec import ENVIRONMENT_KEY, FUNCTION_FILE, SPEC_FILE, Spec, TogglePlan, TracePlan
 from paceline.recording.info import Labels
 from paceline.settings import all_settings, does_something
@@ -120,9 +121,10 @@ def free_port() -> int:
 
 
 def as_launched(program: Program, given: Mapping[str, str]) -> dict[str, str]:
-    """torchrun leaves each of several ranks one thread. Here that holds for one rank too, so that arms are alike."""
+    """A trial's environment, as far as its template has to have it too."""
+    # torchrun leaves each of several ranks one thread. Here that holds for one rank too, so that arms are alike.
     several = program.launch is not None and program.launch.tool == Tool.TORCHRUN and program.launch.ranks != 1
-    return {**({"OMP_NUM_THREADS": "1"} if several else {}), **given}
+    return {**({"OMP_NUM_THREADS": "1"} if several else {}), **given, **offline_variables(program.allowed_hosts, given)}
 
 
 def environment_for(given: Mapping[str, str], change: Change = NO_CHANGE) -> dict[str, str]:

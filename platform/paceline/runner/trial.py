@@ -2,24 +2,25 @@
 
 import contextlib
 import os
-import signal
-import subprocess
 import tempfile
-import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from paceline.bootstrap.template import ForkOrder
-from paceline.core.children import dying_with_parent
 from paceline.core.files import remove_scratch, short_temporary_folder
 from paceline.core.redaction import redact, secrets_among
+from paceline.network import blocked
+from paceline.network.allowed import ALL
+from paceline.network.guard import GuardPlan
 from paceline.probe.spec import NOT_FAITHFUL
 from paceline.probe.start import STOPPED_FILE
 from paceline.recording.info import Start, Status
+from paceline.recording.recording import Recording
 from paceline.runner import lost, neighbours
 from paceline.runner import request as requests
+from paceline.runner.cold import ColdStart
 from paceline.runner.hardware import HardwareSampler, describe_machine
 from paceline.runner.request import Request
 from paceline.runner.run_file import RunFile
@@ -34,34 +35,6 @@ _FIRST_SAMPLE_SECONDS = 0.1
 _MOST_ATTEMPTS = 4
 _MOST_OUTPUT_BYTES = 4 << 20
 _KEPT_OUTPUT_BYTES = 64 << 10
-
-
-class _Cold:
-    def __init__(self, command: list[str], cwd: str, environment: Mapping[str, str], out: int, err: int):
-        self._process = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=out,
-            stderr=err,
-            start_new_session=True,
-            preexec_fn=dying_with_parent(),
-        )
-        self.pid = self._process.pid
-        self._waiter = threading.Thread(target=self._process.wait, daemon=True)
-        self._waiter.start()
-
-    def wait(self, seconds: float) -> int | None:
-        self._waiter.join(seconds)
-        return self._process.returncode
-
-    def close(self) -> None:
-        if os.name == "posix":
-            with contextlib.suppress(OSError):
-                os.killpg(self.pid, signal.SIGKILL)
-        self._process.kill()
-        self._waiter.join()
 
 
 def run_trial(request: Request, folder: Path, environment: Mapping[str, str], warm: Warm | None) -> None:
@@ -122,24 +95,27 @@ def _attempt(
     request: Request, folder: Path, given: Mapping[str, str], warm: Warm | None, beside: str | None
 ) -> int | None:
     remove_scratch(folder)
-    folder.mkdir(parents=True)
+    (folder / "scratch").mkdir(parents=True)
     program = request.program
     environment = requests.environment_for(requests.as_launched(program, given), request.overrides)
     with contextlib.ExitStack() as stack:
         sandbox = _sandbox(request, folder, environment, beside, stack)
         seat = request.seat or Seat(port=requests.free_port(), ranks=request.resources.ranks or _own_ranks(request))
+        guard = None
+        if ALL not in program.allowed_hosts:
+            guard = GuardPlan(folder=str(folder), allowed=program.allowed_hosts, peers=seat.peers)
         spec = replace(requests.spec_for(request, folder), sandbox=sandbox, launch=program.launch, seat=seat)
+        spec = replace(spec, network_is_closed=guard is not None)
         stack.callback((folder / STOPPED_FILE).unlink, missing_ok=True)
-        order = requests.hand_over(spec, program)
+        order = ForkOrder(requests.hand_over(spec, program), program.cwd, environment, request.cores, guard)
         # With no name until it has been masked: output can hold a password.
         out, err = (stack.enter_context(_nameless_file(folder)) for _ in range(2))
         run_file = RunFile(request, folder, Start.FORK if warm else Start.COLD)
-        process: Fork | _Cold
+        process: Fork | ColdStart
         if warm is not None:
-            process = Fork(warm, ForkOrder(order, program.cwd, environment, request.cores), out.fileno(), err.fileno())
+            process = Fork(warm, order, out.fileno(), err.fileno())
         else:
-            command = [program.python, "-c", requests.LAUNCH, order]
-            process = _Cold(command, program.cwd, environment, out.fileno(), err.fileno())
+            process = ColdStart(program.python, order, out.fileno(), err.fileno())
         with contextlib.closing(process), neighbours.beside(request):
             watch, objection = Watchdog(request, folder, process.pid), None
             sampler = HardwareSampler(folder / "hardware.csv", process.pid)
@@ -162,7 +138,19 @@ def _attempt(
         run_file.finish(objection[0], None, objection[1])
     else:
         run_file.finish(Status.FAILED if code else Status.FINISHED, code)
+    if run_file.info.status != Status.FAILED and (reason := _why_untimed(folder)):
+        run_file.update(status=Status.FAILED, reason=reason)
     return code
+
+
+def _why_untimed(folder: Path) -> str | None:
+    """A step that waited on a blocked call is left out. That must leave most of them."""
+    if not (folder / blocked.FILE).exists():
+        return None
+    waited = Recording(folder).steps["blocked"][1:]  # the first holds the set-up, and is never judged
+    if waited.sum() <= len(waited) / 2:
+        return None
+    return f"could not be timed, since {waited.sum():,} of its steps waited on a blocked call"
 
 
 def _own_ranks(request: Request) -> int | None:

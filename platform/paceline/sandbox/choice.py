@@ -20,7 +20,7 @@ from paceline.workload.program import Program
 
 ENVIRONMENT_KEY = "PACELINE_GUARD"
 _TRY = "import sys; from paceline.sandbox.overlay import try_out; try_out(sys.argv[1])"
-_ALWAYS_UNCOVERED = ("other running programs", "remote services", "the real disk's speed")
+_ALWAYS_UNCOVERED = ("signals to other programs", "the real disk's speed")
 ON_A_CLUSTER = (
     f"Trial runs write to an overlay, unless a node says otherwise. Not covered: {', '.join(_ALWAYS_UNCOVERED)}."
 )

@@ -5,18 +5,17 @@ import os
 import struct
 import sys
 
+from paceline.sandbox import bpf
+
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _PR_SET_NO_NEW_PRIVS = 38
 _WRITE_FILE, _REMOVE_AND_MAKE, _REFER, _TRUNCATE = 1 << 1, 0b1_1111_1111 << 4, 1 << 13, 1 << 14
-# By machine: its seccomp name, seccomp's number, utimensat's, and those of the other calls that change the mode,
-# owner, times or extended attributes of a file by its name.
+# By machine: utimensat's number, and those of the other calls that change the mode, owner, times or extended
+# attributes of a file by its name.
 _CALLS = {
-    "x86_64": (0xC000003E, 317, 280, (90, 92, 94, 132, 188, 189, 197, 198, 235, 260, 261, 268, 452, 463, 466)),
-    "aarch64": (0xC00000B7, 277, 88, (5, 6, 14, 15, 53, 54, 452, 463, 466)),
+    "x86_64": (280, (90, 92, 94, 132, 188, 189, 197, 198, 235, 260, 261, 268, 452, 463, 466)),
+    "aarch64": (88, (5, 6, 14, 15, 53, 54, 452, 463, 466)),
 }
-_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-_ALLOW, _SUCCEED_IDLY = 0x7FFF0000, 0x00050000
-_SET_FILTER, _KEEP_SPECULATION = 1, 4  # older kernels would otherwise slow a filtered process down
 
 
 def version() -> int:
@@ -62,14 +61,13 @@ def keep_attributes() -> None:
     """
     if not can_keep_attributes():
         return
-    machine, seccomp, set_times, others = _CALLS[os.uname().machine]
-    program = [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 1, 0, machine), (_RETURN, 0, 0, _ALLOW), (_LOAD, 0, 0, 0)]
+    set_times, others = _CALLS[os.uname().machine]
+    allow, skip = bpf.returning(bpf.ALLOW), bpf.returning(bpf.FAIL)
+    program = [bpf.load(bpf.ARCHITECTURE), *bpf.unless_equal(bpf.architecture(), allow), bpf.load(bpf.CALL)]
     for number in others:
-        program += [(_JUMP_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _SUCCEED_IDLY)]
-    # utimensat works on a descriptor if both halves of its second argument are zero.
-    program += [(_JUMP_IF_EQUAL, 0, 4, set_times), (_LOAD, 0, 0, 24), (_JUMP_IF_EQUAL, 0, 3, 0)]
-    program += [(_LOAD, 0, 0, 28), (_JUMP_IF_EQUAL, 0, 1, 0), (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _SUCCEED_IDLY)]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *line) for line in program))
-    described = struct.pack("HP", len(program), ctypes.addressof(code))
-    if ctypes.CDLL(None).syscall(seccomp, _SET_FILTER, _KEEP_SPECULATION, described):
-        raise OSError("seccomp could not be applied")
+        program += bpf.if_equal(number, skip)
+    program += bpf.unless_equal(set_times, allow)
+    # utimensat works on a descriptor if its second argument is null.
+    for high in (False, True):
+        program += [bpf.load(bpf.argument(1, high=high)), *bpf.unless_equal(0, skip)]
+    bpf.install([*program, allow])

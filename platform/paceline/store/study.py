@@ -41,6 +41,7 @@ class Options:
     hang_after: float | None = None
     gpus: int | None = None  # on each node
     nodes: int | None = None
+    allow_hosts: tuple[str, ...] = ()
     address: str | None = None
     storage: str | None = None  # Optuna's
 

@@ -52,6 +52,20 @@ class Launch:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Peer:
+    """Another node of a trial. Its ranks listen at ports that the kernel picks while the trial runs."""
+
+    addresses: tuple[str, ...]
+    first_port: int  # of those that the kernel picks from
+    last_port: int
+    taken_ports: tuple[int, ...]  # by other programs, before the trial began
+
+    def is_rank_at(self, address: str, port: int) -> bool:
+        is_new = self.first_port <= port <= self.last_port and port not in self.taken_ports
+        return is_new and address in self.addresses
+
+
+@dataclass(frozen=True, kw_only=True)
 class Seat:
     """Where one node's part of a trial meets the others. A trial never goes to the address of the user's real job."""
 
@@ -60,6 +74,7 @@ class Seat:
     node: int = 0
     nodes: int = 1
     ranks: int | None = None
+    peers: tuple[Peer, ...] = ()
 
 
 def tool_named(script: str | None, module: str | None, args: Sequence[str]) -> tuple[Tool, Sequence[str]] | None:

@@ -66,6 +66,7 @@ class Program:
     replaced: Mapping[str, bytes | None] = field(default_factory=dict)  # what a trial sees instead; None is no file
     commit: str | None = None  # of git, which `replaced` is from
     launch: Launch | None = None
+    allowed_hosts: tuple[str, ...] = ()  # that its trials may reach
 
     @property
     def secrets(self) -> list[str]:

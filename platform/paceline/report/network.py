@@ -1,0 +1,60 @@
+"""What a study says about the attempts of its trials to reach a service."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from paceline.network import blocked
+from paceline.network.allowed import OPTION, hub_host
+from paceline.network.blocked import Attempt
+from paceline.recording.layout import NODE_PREFIX
+from paceline.recording.recording import Recording
+
+_MOST_SHOWN = 5
+_HUB_IS_OFFLINE = re.compile(r"OfflineModeIsEnabled|LocalEntryNotFoundError|HF_HUB_OFFLINE|offline[- ]mode", re.I)
+
+
+def _first_attempts(attempts: Iterable[Attempt]) -> list[Attempt]:
+    first: dict[str, Attempt] = {}
+    for attempt in attempts:
+        first.setdefault(attempt.destination, attempt)
+    return list(first.values())[:_MOST_SHOWN]
+
+
+def _describe(attempt: Attempt) -> str:
+    lines = ", called from ".join(f"{os.path.basename(file)}:{number}" for file, number in attempt.lines)
+    text = attempt.destination + (f" by {attempt.program}" if attempt.program else "")
+    if attempt.in_background:
+        return f"{text} from a background thread" + (f", while the script was at {lines}" if lines else "")
+    return f"{text} at {lines}" if lines else text
+
+
+def _blocked(attempts: Sequence[Attempt]) -> str:
+    values = dict.fromkeys(attempt.allowed_by for attempt in attempts)
+    options = shlex.join(word for value in values for word in (OPTION, value))
+    return (
+        f"Paceline blocked the script's attempt to reach {'; '.join(map(_describe, attempts))}. "
+        f"`{options}` allows that, and what each trial run writes there is then real."
+    )
+
+
+def on_failure(recording: Recording) -> str | None:
+    """What the closed network may have to do with a run's failure."""
+    if attempts := _first_attempts(recording.blocked):
+        return _blocked(attempts)
+    if not recording.is_real and _HUB_IS_OFFLINE.search(recording.stderr_tail(60)):
+        return (
+            f"A trial run cannot reach {hub_host(os.environ)}, and takes models and data from the cache. Run the "
+            f"script once by itself to fill that, or give `{OPTION} all`, which makes all its writes real."
+        )
+    return None
+
+
+def on_runs(folders: Iterable[Path]) -> list[str]:
+    nodes = (node for folder in folders for node in (folder, *folder.glob(f"{NODE_PREFIX}*")))
+    attempts = _first_attempts(attempt for node in nodes for attempt in blocked.read(node))
+    if not attempts:
+        return []
+    return [f"{_blocked(attempts)} Steps that waited on it were left out, so what it costs was not measured."]
