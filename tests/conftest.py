@@ -18,6 +18,7 @@ from paceline.runner.request import Request
 from paceline.runner.trial import run_trial
 from paceline.runner.warm import Template
 from paceline.tracking.stores import OFFLINE
+from paceline.workload import sources
 from paceline.workload.prepare import Workload, prepare
 from support import Machine, write_script
 
@@ -59,7 +60,7 @@ def record(machine, tmp_path, tmp_path_factory, monkeypatch):
     def run(*parts, cold=False, settings=None, args=(), fails=False, broken=False, environment=None, **options):
         allowed_hosts = allowed.parse(options.pop("allow_hosts", None))
         program = prepare(Workload(script=write_script(tmp_path, *parts), args=args, python=machine.python))
-        program = replace(program, allowed_hosts=allowed_hosts)
+        program = replace(sources.frozen(program), allowed_hosts=allowed_hosts)
         request = Request(program=program, arm="test", **{"change": parsing.parse(settings)} | options)
         path = folder / str(next(numbers))
         run_trial(request, path, {**machine.environment, **(environment or {})}, None if cold else machine.warm)

@@ -1,8 +1,14 @@
 """No password is stored or sent in clear, however it was given."""
 
+import random
+import string
+
 import pytest
 
-from paceline.core.redaction import redact, redact_arguments, seal, unseal
+from paceline.core.change import Splice
+from paceline.core.redaction import redact, redact_arguments, redact_source, seal, unseal
+from paceline.workload import sources, splicing
+from paceline.workload.prepare import prepare
 from support import PRELUDE, SGD, paceline, write_script
 
 SECRET = "hunter2-9f3k"
@@ -32,6 +38,108 @@ def test_it_is_masked_in_a_command_line(words):
 @pytest.mark.parametrize("words", ["--pad-token [PAD]", "--ms-per-token 20", "--url http://host:80/a@b", "--passes 3"])
 def test_what_only_looks_like_one_is_kept(words):
     assert redact_arguments(words.split()) == words.split()
+
+
+KEY = "madeUp9Kq4Zr07"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'login("{}")',
+        "x = b'sk-{}'",
+        'url = f"https://example.invalid/{{run}}/{}/log"',
+        "headers = {{'X': f'Bearer {{get(\"{}\")}}'}}",
+        'PEM = """-----BEGIN-----\n{}\n-----END-----"""',
+        'text = "first\\n{}"',
+        "x = 1  # the old one was {}",
+        "type Newer[T] = Literal['{}']",
+    ],
+)
+def test_a_random_literal_is_hidden_whatever_stands_around_it(code):
+    shown = redact_source(code.format(KEY))
+    assert KEY[3:] not in shown
+    assert shown.count("\n") == code.count("\n")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'connect("correct-horse-battery-staple")',
+        'connect("Tr0ub4dor&3")',
+        'DB_PASSWORD: str = "plain"',
+        'os.getenv("DB_PASSWORD", "plain")',
+        'get(url, auth=("me", "plain"))',
+    ],
+)
+def test_a_password_that_a_person_chose_is_hidden(code):
+    assert code.split('"')[-2] not in redact_source(code)
+
+
+@pytest.mark.parametrize(
+    ("alphabet", "length"),
+    [("0123456789abcdef", 32), (string.ascii_letters, 34), (string.ascii_letters + string.digits + "+/", 40)],
+)
+def test_keys_as_services_make_them_are_all_hidden(alphabet, length):
+    generator = random.Random(0)
+    keys = ["".join(generator.choices(alphabet, k=length)) for _ in range(300)]
+    assert [key for key in keys if key in redact_source(f"use('{key}')")] == []
+
+
+def test_ordinary_code_is_shown_as_it_is(tmp_path):
+    (tmp_path / KEY).mkdir()
+    code = f"""
+        net = Wav2Vec2ForCTC.load("efficientnet_b0", "facebook/wav2vec2-base-960h", "resnet50", "imagenet1k")
+        os.environ["CUDA_LAUNCH_BLOCKING"] = config["gradient_accumulation_steps"]
+        print(f"loss {{loss4x9Total7b:.4f}} at {{step}}", "%Y%m%d", "mAP@0.5:0.95", "data/train2017/224x224.csv")
+        torch.save(net, "{tmp_path / KEY}/last.pt")  # see DistributedDataParallel.no_sync
+    """
+    assert redact_source(code) == code
+
+
+@pytest.mark.parametrize("words", ["--login {}", "{}", "hub.x={}"])
+def test_a_key_among_the_arguments_needs_no_name(words):
+    key = "9f3c2b7e41d0a8566c1f0e7d3b2a9c84"
+    assert key not in str(redact_arguments(words.format(key).split()))
+
+
+def diff_of_last_line(folder, code):
+    program = sources.frozen(prepare(write_script(folder, code)))
+    start = code.rindex("old")
+    return splicing.diff(program, [Splice(program.source, start, start + 3, "new")])
+
+
+def test_a_patch_gives_up_context_that_holds_a_hidden_literal(tmp_path):
+    diff = diff_of_last_line(tmp_path, "use('correct-horse-battery-staple')\nfirst = 1\nold()\n")
+    assert diff.context == 1
+
+
+def test_no_patch_changes_a_line_that_holds_a_key(tmp_path):
+    assert diff_of_last_line(tmp_path, f"old('{KEY}')\n") is None
+
+
+def test_a_key_that_the_script_prints_or_raises_is_not_stored(record):
+    recording = record(f"key = '{KEY}'\nprint(key)\nraise ValueError({{'k': key.upper()}}, '{KEY}')", fails=True)
+    assert recording.output == "***\n"
+    assert KEY.lower() not in recording.stderr_tail().lower()
+
+
+@pytest.mark.slow
+def test_no_file_of_a_fix_holds_a_secret_of_the_source(tmp_path):
+    script = f"""
+        import os
+        seen, login = dict(), lambda key: None
+        login(key="{KEY}a")
+        for step in range(700):
+            model[1].register_forward_hook(lambda m, i, out: seen.update(shape=out.detach().shape))
+            os.environ.setdefault("ANY", "hf_{KEY}b")
+            update(optimizer), login("https://example.invalid/log?x={KEY}c")
+    """
+    path = write_script(tmp_path, PRELUDE, SGD, script)
+    done = paceline("fix", "--budget", 60, "--markdown", "--json", "out.json", "train.py", cwd=tmp_path)
+    assert list(tmp_path.rglob("fix.patch")), done.stdout + done.stderr
+    assert KEY not in done.stdout + done.stderr
+    assert [file for file in tmp_path.rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()] == [path]
 
 
 def test_values_that_differ_only_in_their_password_stay_two():

@@ -8,7 +8,7 @@ from typing import Any
 from paceline.bootstrap import editing, exit_report, jobs
 from paceline.core.catalog import classes_in
 from paceline.core.patching import after_import, wrap
-from paceline.core.redaction import redact
+from paceline.core.redaction import redact_traceback
 from paceline.probe import source, start
 from paceline.probe.events import Failure
 from paceline.probe.plugins import Instrument
@@ -36,7 +36,7 @@ def arm(spec: Spec) -> None:
                 wrap(torch, "manual_seed")(lambda original: lambda seed: original(int(seed) + spec.seed_offset))
         except Exception:
             stream = Stream(spec.folder)
-            stream.emit(Failure(traceback=redact(traceback.format_exc())))
+            stream.emit(Failure(traceback=redact_traceback(traceback.format_exc())))
             stream.flush()
 
     after_import("torch", install)

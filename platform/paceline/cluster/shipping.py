@@ -90,6 +90,7 @@ def relocated(program: Program, prefix: str) -> Program:
         program,
         python=python,
         sources={},  # these are copies, which nobody edits
+        secrets_in_copies=tuple(program.secrets),
         replaced={prefix + name: content for name, content in program.replaced.items()},
         cwd=prefix + program.cwd,
         target=prefix + program.target if by_path else program.target,

@@ -13,7 +13,7 @@ from paceline.analysis.statistics import pairs_to_next_look
 from paceline.core.change import Change, Experiment
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.policy import POLICY
-from paceline.core.redaction import redact
+from paceline.core.redaction import redact_source
 from paceline.core.values import Where
 from paceline.engine import lifecycle
 from paceline.engine import options as shared
@@ -76,8 +76,9 @@ def fix(
 def _given_patch(program: Program, path: str) -> Patch:
     splices = patch_files.read(program, path)
     first, content = splices[0], splicing.content_of(program, splices[0].file)
-    text = redact(content[first.start :].partition(b"\n")[0].decode(errors="replace").strip())
-    where = Where(first.file, content[: first.start].count(b"\n") + 1, "", text, hints.shown(first.file))
+    line = content[: first.start].count(b"\n") + 1
+    text = redact_source(content.decode(errors="replace")).split("\n")[line - 1].strip()
+    where = Where(first.file, line, "", text, hints.shown(first.file))
     return Patch(path, splices, where, Tier.BEHAVIOUR, may_round=True)
 
 
@@ -220,6 +221,8 @@ class Fix(Command):
         offers = [one for one in offers if not (self._plan.same_result and one.visible)]
         refused = [one.patch for one in earlier if one.checked.flaw]
         self.study.decide("unparsed", (self.study.decided("unparsed", dict[str, str]) or {}) | project.unparsed)
+        withheld = [*(self.study.decided("withheld", list[str]) or []), *proposals.withheld(program, offers)]
+        self.study.decide("withheld", list(dict.fromkeys(withheld)))
         left = [one.suspicion.where for one in suspects_in(evidence) if one.suspicion.where]
         left += [where for row in evidence.account.rows for where in row.path]
         self.study.decide(f"lines {number}", {str(one): project.original(one).line for one in left})

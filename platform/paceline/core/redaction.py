@@ -1,9 +1,12 @@
 """Keep secrets out of whatever is stored or shown."""
 
+import functools
 import itertools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+
+from paceline.core import literals
 
 MARK = "***"
 _PASSWORD = r"pass(?:word|wd|phrase)|pwd|secret"
@@ -16,21 +19,27 @@ _VARIABLE = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API|ACCESS|PRIVATE)?
 _IN_TEXT = re.compile(
     r"(?<=://)[^/\s:@'\"]*:(?!\d+/)([^\s'\"]+)(?=@)"  # user:password@, where the password may hold @ and /
     r"|(?<=://)([^/\s:@'\"]+)(?=@)"
-    r"|[?&](?:password|token|secret|sig|signature|api_?key)=([^&\s'\"]+)"
-    rf"|(?:{_PASSWORD})['\"]?\]?\s*[=:]\s*['\"]([^'\"\n]+)['\"]"
+    r"|[?&][\w-]*(?:password|token|secret|sig|signature|api_?key)=([^&\s'\"]+)"
+    rf"|(?:{_PASSWORD}|_pass)['\"]?\]?\s*(?::\s*\w+\s*)?[=:]\s*['\"]([^'\"\n]+)['\"]"
+    rf"|(?:getenv|get|setdefault|putenv)\(['\"]\w*(?:{_PASSWORD}|_pass)['\"],\s*['\"]([^'\"\n]+)['\"]"
+    r"|auth\w*\s*=?\s*\(['\"][^'\"\n]*['\"],\s*['\"]([^'\"\n]+)['\"]\)"
     rf"|(?:{_PASSWORD})['\"]\s*,[^()\n]*?default\s*=\s*['\"]([^'\"\n]+)['\"]"
-    rf"|(?:{_KEY})['\"]?\]?\s*[=:]\s*['\"]([\w.~+/=:-]{{8,}})['\"]"
+    rf"|(?:{_KEY})['\"]?\]?\s*(?::\s*\w+\s*)?[=:]\s*['\"]([\w.~+/=:-]{{8,}})['\"]"
     r"|(?:password|passwd|pwd)=([^\s;&,'\"(){}]+)(?![^\s;&,'\")])",
     re.I,
 )
 _SHORTEST = 8  # a shorter secret is masked only as a whole word
+_LARGEST_CONFIGURATION = 64 << 10  # characters. A larger file is data, and may hold thousands of digests
 _sealed: dict[str, str] = {}
 
 
 def _is_secret(name: str, value: str) -> bool:
-    found = _NAME.search(name)
-    if found is None or not value or MARK in value or re.fullmatch(r"\{[\w-]+\}", value) or os.path.exists(value):
+    if not value or MARK in value or re.fullmatch(r"\{[\w-]+\}", value) or os.path.exists(value):
         return False
+    if (found := _NAME.search(name)) is None:
+        is_one_word = _LOOKS_LIKE_A_KEY.fullmatch(value) and "://" not in value
+        is_key = literals.looks_random(value) if name.lower().endswith("key") else literals.is_surely_a_key(value)
+        return bool(is_one_word) and is_key
     return not found["key"] or bool(_LOOKS_LIKE_A_KEY.fullmatch(value))
 
 
@@ -38,16 +47,27 @@ def secrets_in(text: str) -> list[str]:
     return [found[found.lastindex or 0] for found in _IN_TEXT.finditer(text)]
 
 
+@functools.lru_cache(maxsize=4096)
+def secrets_in_file(text: str, *, is_code: bool) -> tuple[str, ...]:
+    """Those that a name gives away, and those that look random."""
+    if is_code:
+        random = [text[start:stop] for start, stop in literals.suspects(text, doubtful=False)]
+    else:
+        random = literals.random_words(text) if len(text) <= _LARGEST_CONFIGURATION else []
+    return tuple(dict.fromkeys([*secrets_in(text), *random]))
+
+
 def secrets_among(arguments: Sequence[str]) -> list[str]:
     """In a command line, where the option before a value can give it away."""
     named = [(name, value) for name, value in itertools.pairwise(arguments) if name[:1] == "-" and value[:2] != "--"]
     named += [(word.partition("=")[0], word.partition("=")[2]) for word in arguments]
+    named += [("", word) for word in arguments if not word.startswith("-") and "=" not in word.rstrip("=")]
     return [*(value for pair in named if _is_secret(*pair) for value in pair[1:]), *secrets_in(" ".join(arguments))]
 
 
 def redact(text: str, environment: Mapping[str, str] = os.environ, known: Iterable[str] = ()) -> str:
     """`known` are secrets that the text may repeat with nothing around them that shows what they are."""
-    hidden = {*known}
+    hidden = {value for value in known if value in text}
     for name, value in environment.items():
         if value in text and _VARIABLE.search(name) and not os.path.exists(value):
             plain = value.lower() in ("", "true", "false", "yes", "no", "0", "1")
@@ -61,6 +81,28 @@ def redact(text: str, environment: Mapping[str, str] = os.environ, known: Iterab
         return found[0] if found[0][start:].startswith(MARK) else found[0][:start] + MARK + found[0][end:]
 
     return _IN_TEXT.sub(mask, text)
+
+
+def _mask_literals(code: str, *, doubtful: bool) -> str:
+    parts, done = [], 0
+    for start, stop in literals.suspects(code, doubtful=doubtful):
+        parts += [code[done:start], MARK]
+        done = stop
+    return "".join([*parts, code[done:]])
+
+
+def redact_source(code: str) -> str:
+    """Code as it may be shown, line for line. Give it a whole file, since a string can span lines."""
+    return redact(_mask_literals(code, doubtful=True))
+
+
+def redact_traceback(text: str) -> str:
+    """Its indented lines are source code, and its message may quote a value."""
+    lines = []
+    for line in text.splitlines(keepends=True):
+        names_a_file = line.lstrip().startswith('File "')
+        lines.append(line if names_a_file else _mask_literals(line, doubtful=line.startswith("    ")))
+    return redact("".join(lines))
 
 
 def redact_arguments(arguments: Sequence[str]) -> list[str]:

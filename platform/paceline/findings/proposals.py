@@ -44,6 +44,11 @@ def _does_the_same_job(one: Patch, other: Patch) -> bool:
     return one.cause is not None and (one.where, one.cause, parts[0]) == (other.where, other.cause, parts[1])
 
 
+def withheld(program: Program, patches: Iterable[Patch]) -> list[str]:
+    """The places of those that would show a secret."""
+    return [str(patch.where) for patch in patches if patch.where and splicing.diff(program, patch.splices) is None]
+
+
 def fitting(program: Program, patches: Iterable[Patch], kept: Sequence[Patch], refused: Sequence[Patch]) -> list[Patch]:
     """Those that are new, that go together with the kept ones, and whose lines can be stored."""
     found: list[Patch] = []
@@ -52,5 +57,6 @@ def fitting(program: Program, patches: Iterable[Patch], kept: Sequence[Patch], r
         known = any(set(patch.splices) == set(one.splices) for one in (*found, *kept, *refused))
         if known or splicing.clash(splices) or any(_does_the_same_job(patch, one) for one in kept):
             continue
-        found += [patch] * (splicing.diff(program, splices) is not None)
+        if splicing.diff(program, splices) is not None:
+            found.append(patch)
     return found if any(one.cause is None for one in found) else found[:_MOST]

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from paceline.core.patching import uncompiled
-from paceline.core.redaction import redact
+from paceline.core.redaction import redact_traceback
 from paceline.probe import frames
 from paceline.probe.events import STEPS, Failure
 from paceline.probe.stream import Stream
@@ -42,7 +42,7 @@ class Shield:
             self.failed.add(instrument)
             if instrument == STEPS:
                 self._halt()
-            self._stream.emit(Failure(instrument=instrument, traceback=redact(traceback.format_exc())))
+            self._stream.emit(Failure(instrument=instrument, traceback=redact_traceback(traceback.format_exc())))
             self._stream.flush()
 
 

@@ -9,7 +9,7 @@ import sys
 import tokenize
 from collections.abc import Iterable
 
-from paceline.core.redaction import redact
+from paceline.core.redaction import redact_source
 from paceline.core.values import Where
 
 _LONGEST_TEXT = 200
@@ -17,10 +17,15 @@ roots: list[str] = []  # the working folder at the start
 
 
 @functools.lru_cache(maxsize=256)
+def _shown_lines(file: str) -> list[str]:
+    return [line + "\n" for line in redact_source("".join(linecache.getlines(file))).split("\n")]
+
+
+@functools.lru_cache(maxsize=256)
 def _read(file: str) -> tuple[dict[int, range], list[str]]:
     """The lines of the statement that each line is in, and each line less its comment. A header is a statement."""
     spans: dict[int, range] = {}
-    lines, first = linecache.getlines(file)[:], 0
+    lines, first = _shown_lines(file)[:], 0
     with contextlib.suppress(tokenize.TokenError, SyntaxError):  # not `ast`, which would repeat the file's warnings
         for token in tokenize.generate_tokens(functools.partial(next, iter(lines[:]), "")):
             if token.type == tokenize.COMMENT:
@@ -34,7 +39,6 @@ def _read(file: str) -> tuple[dict[int, range], list[str]]:
 
 
 def _where(file: str, line: int, function: str, text: str) -> Where:
-    text = redact(text[: 2 * _LONGEST_TEXT])
     tops = (os.path.join(top, "") for top in (*roots, *sys.path[:1]) if os.path.dirname(top) != top)
     name = next((file.removeprefix(top) for top in tops if file.startswith(top)), "")
     return Where(file, line, function, text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "...", name)
@@ -43,7 +47,7 @@ def _where(file: str, line: int, function: str, text: str) -> Where:
 def statement(file: str, line: int, function: str) -> Where:
     spans, lines = _read(file)
     if len(span := spans.get(line, range(0))) < 2:
-        return _where(file, line, function, linecache.getline(file, line).strip())
+        return _where(file, line, function, "".join(_shown_lines(file)[line - 1 : line]).strip())
     text = " ".join(one.strip().removesuffix("\\") for one in lines[span.start - 1 : span.stop - 1])
     return _where(file, span.start, function, re.sub(r"(?<=[(\[{]) |,? (?=[)\]}])", "", text))
 

@@ -126,6 +126,11 @@ def on_fixing(study: Study, fixing: Fixing) -> list[str]:
         f"{name} was not edited, since {why}. A patch of your own can still be tested."
         for name, why in unparsed.items()
     ]
+    for place in study.decided("withheld", list[str]) or []:
+        notes.append(
+            f"An edit for {place} was not tried, since a line that it changes holds what looks like a secret, which "
+            "the patch would show. Move that literal to a line of its own, or to an environment variable."
+        )
     if (number := fixing.confirmed()) is not None and not fixing.rounds[number].whole:
         notes.append(f"The runs were cut after {fixing.rounds[number].steps:,} steps; later ones were not checked.")
     last = len(fixing.rounds) - 1

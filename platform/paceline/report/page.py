@@ -9,7 +9,7 @@ import jinja2
 from paceline import __version__
 from paceline.causes import context_of
 from paceline.core import units
-from paceline.core.redaction import redact
+from paceline.core.redaction import redact_source
 from paceline.core.values import Ratio, Where
 from paceline.report import accounting, charts, comparing, diagnosing, fixing, jobs, retraining, terminal, tuning, words
 from paceline.report.markdown import describe_environment
@@ -22,13 +22,11 @@ _MOST_TRIAL_ROWS = 200
 def _source(shares: Mapping[Where, float], around: int = _AROUND) -> list[tuple[int | None, str, float]]:
     """Statements of one file with their shares; and with their neighbours, if the file still reads as it did."""
     try:
-        lines = Path(next(iter(shares)).file).read_text(errors="replace").split("\n")
+        lines = redact_source(Path(next(iter(shares)).file).read_text(errors="replace")).split("\n")
     except OSError:
         lines = []
     starts = {
-        where: redact(lines[where.line - 1].partition("#")[0].strip())[:40]
-        for where in shares
-        if 0 < where.line <= len(lines)
+        where: lines[where.line - 1].partition("#")[0].strip()[:40] for where in shares if 0 < where.line <= len(lines)
     }
     if not all(starts.get(where) and where.text.startswith(starts[where].rstrip("\\, ")) for where in shares):
         return sorted((where.line, where.text, share) for where, share in shares.items())
@@ -37,7 +35,7 @@ def _source(shares: Mapping[Where, float], around: int = _AROUND) -> list[tuple[
     numbers = sorted({n for line in own for n in range(max(1, line - around), min(len(lines), line + around) + 1)})
     for number in numbers:
         found += [(None, "...", 0.0)] if found and number - 1 not in numbers else []
-        found.append((number, words.cut(redact(lines[number - 1].rstrip()), 200), own.get(number, 0.0)))
+        found.append((number, words.cut(lines[number - 1].rstrip(), 200), own.get(number, 0.0)))
     return found
 
 

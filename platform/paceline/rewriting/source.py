@@ -12,7 +12,7 @@ import libcst as cst
 from libcst import metadata
 
 from paceline.core.change import Splice
-from paceline.core.redaction import redact
+from paceline.core.redaction import redact_source
 from paceline.core.values import Where
 
 N = TypeVar("N", bound=cst.CSTNode)
@@ -101,8 +101,11 @@ class Source:
         return self.where_at(self.line(node))
 
     def where_at(self, line: int) -> Where:
-        text = self._text[self._starts[line - 1] : self._starts[line]]
-        return Where(self.file, line, "", redact(text.strip()), self._name)
+        return Where(self.file, line, "", "".join(self._shown_lines[line - 1 : line]).strip(), self._name)
+
+    @cached_property
+    def _shown_lines(self) -> list[str]:
+        return redact_source(_LINE_END.sub("\n", self._text)).split("\n")
 
     def fresh(self, name: str) -> str:
         taken = {one.value for one in self.within(self.module, cst.Name)}

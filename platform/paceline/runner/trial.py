@@ -10,7 +10,7 @@ from typing import IO
 
 from paceline.bootstrap.template import ForkOrder
 from paceline.core.files import remove_scratch, short_temporary_folder
-from paceline.core.redaction import redact, secrets_among
+from paceline.core.redaction import redact, redact_traceback, secrets_among
 from paceline.network import blocked
 from paceline.network.allowed import ALL
 from paceline.network.guard import GuardPlan
@@ -132,7 +132,8 @@ def _attempt(
         known = [*program.secrets, *secrets_among([*spec.args, *(f"{k}={v}" for k, v in spec.keywords.items())])]
         known += map(str, request.secrets.values())
         for output, name in ((out, "stdout.txt"), (err, "stderr.txt")):
-            (folder / name).write_text(redact(_end_of(output).decode(errors="replace"), environment, known))
+            text = redact(_end_of(output).decode(errors="replace"), environment, known)
+            (folder / name).write_text(redact_traceback(text) if output is err else text)
     run_file.info = replace(run_file.info, other_cores=watch.other_cores)
     if objection is not None:
         run_file.finish(objection[0], None, objection[1])

@@ -11,7 +11,7 @@ from pathlib import Path
 from paceline.core import files
 from paceline.core.change import NO_CHANGE
 from paceline.core.errors import UsageError
-from paceline.core.redaction import MARK, redact, redact_arguments
+from paceline.core.redaction import MARK, redact, redact_arguments, redact_source
 from paceline.store.study import Study
 from paceline.workload import commits, sources
 from paceline.workload.program import Program
@@ -36,7 +36,8 @@ def _digest(path: str | Path) -> str:
 def _pickle_holds_secret(program: Program) -> bool:
     """A function carries its constants, its closure and its bound arguments along."""
     texts = [text for _, text, _ in pickletools.genops(program.pickled or b"N.") if isinstance(text, str)]
-    return not set(program.secrets).isdisjoint(texts) or redact(joined := "\n".join(texts)) != joined
+    joined = "\n".join(texts)
+    return redact(joined, known=program.secrets) != joined
 
 
 def store(study: Study, programs: Sequence[Program]) -> None:
@@ -46,7 +47,7 @@ def store(study: Study, programs: Sequence[Program]) -> None:
         if program.pickled is not None and not secret:
             (study.folder / f"function-{number}.pickle").write_bytes(program.pickled)
         cells, args = (
-            {name: redact(text) for name, text in program.cells.items()},
+            {name: redact_source(text) for name, text in program.cells.items()},
             tuple(redact_arguments(program.args)),
         )
         kept = replace(

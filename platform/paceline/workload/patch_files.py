@@ -72,7 +72,8 @@ def read(program: Program, path: str) -> tuple[Splice, ...]:
             raise UsageError(f"{path} changes nothing.")
         if splicing.diff(program, splices) is None:
             raise UsageError(
-                f"A line that {path} changes holds a password, which is never stored. Leave that line alone."
+                f"A line that {path} changes holds what looks like a password or key, which is never stored. "
+                "Leave that line alone, or first move the literal to a line of its own."
             )
         return tuple(splices)
     why = next((one for one in refusals if "patch failed" in one), refusals[0])

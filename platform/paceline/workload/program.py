@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from paceline.core.change import NO_CHANGE, Change
-from paceline.core.redaction import redact_arguments, secrets_among, secrets_in
+from paceline.core.redaction import redact_arguments, secrets_among, secrets_in_file
 from paceline.core.values import Word
 from paceline.workload.conditions import NO_CONDITIONS, Conditions
 from paceline.workload.launchers import Launch
@@ -67,13 +67,18 @@ class Program:
     commit: str | None = None  # of git, which `replaced` is from
     launch: Launch | None = None
     allowed_hosts: tuple[str, ...] = ()  # that its trials may reach
+    secrets_in_copies: tuple[str, ...] = ()  # on another node, where it has no `sources`
 
     @property
     def secrets(self) -> list[str]:
-        """Those in its code and in a function's bound arguments."""
-        contents = filter(None, [*self.sources.values(), *self.replaced.values()])
-        texts = [*self.cells.values(), *(content.decode(errors="replace") for content in contents)]
-        return [*secrets_in("\n".join(texts)), *secrets_among([f"{k}={v}" for k, v in self.defaults.items()])]
+        """Those in its code, its configuration and a function's bound arguments."""
+        found = [*self.secrets_in_copies, *secrets_among([f"{k}={v}" for k, v in self.defaults.items()])]
+        for cell in self.cells.values():
+            found += secrets_in_file(cell, is_code=True)
+        for name, content in (*self.sources.items(), *self.replaced.items()):
+            is_code = name.endswith(".py") or name == self.source
+            found += secrets_in_file((content or b"").decode(errors="replace"), is_code=is_code)
+        return found
 
     def describe(self) -> Description:
         source = Path(self.source) if self.source and os.path.isfile(self.source) else None

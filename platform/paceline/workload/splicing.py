@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from paceline.core.change import Splice
-from paceline.core.redaction import redact
+from paceline.core.redaction import redact, redact_source
 from paceline.core.values import Where
 from paceline.workload.program import Program
 
@@ -79,20 +79,34 @@ def _header(side: str, name: str) -> str:
     return name + "\t" * (" " in name)
 
 
+def _hidden_lines(content: bytes) -> set[str]:
+    """Those that are not shown as they are."""
+    text = content.decode("latin-1")
+    return {
+        line for line, shown in zip(text.split("\n"), redact_source(text).split("\n"), strict=False) if line != shown
+    }
+
+
 def diff(program: Program, splices: Sequence[Splice]) -> Diff | None:
-    """With as much context as shows no password. None if a line that changes holds one.
+    """With as much context as shows no literal that is hidden elsewhere. None if what changes holds a secret.
 
     It has no `diff --git` line: with that, git takes paths from a repository's top, and skips the patch elsewhere.
     """
+    secrets = [*program.secrets, *patched(program, splices).secrets]
+    if any(redact(splice.text, known=secrets) != splice.text for splice in splices):  # they are stored with each run
+        return None
     contents = {os.path.realpath(file): (file, after) for file, after in sorted(spliced(program, splices).items())}
     folder = os.path.commonpath([os.path.realpath(program.cwd), *map(os.path.dirname, contents)])
+    hidden = {line for file, _ in contents.values() for line in _hidden_lines(content_of(program, file))}
     for context in (3, 2, 1, 0):
         lines: list[str] = []
         for path, (file, after) in contents.items():
             name = os.path.relpath(path, folder)
             names = _header("a", name) if os.path.exists(path) else os.devnull, _header("b", name)
             lines += difflib.unified_diff(_lines(content_of(program, file)), _lines(after), *names, n=context)
+        if any(line[0] == " " and line[1:].removesuffix("\n") in hidden for line in lines):
+            continue
         text = "".join(line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines)
-        if redact(text, known=program.secrets) == text:
+        if redact(text, known=secrets) == text:
             return Diff(text, folder, context)
     return None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline.core.patching import after_import, before, wrap
+from paceline.core.redaction import redact_source
 from paceline.core.values import Where
 from paceline.probe import frames
 from paceline.probe.events import Event, clock
@@ -63,7 +64,7 @@ class Compiler(Instrument):
         if self.probe.tracker.steps and self._started:
             failures = [failure for found in self._dynamo.utils.guard_failures.values() for failure in found]
             reason = str(getattr(failures[-1], "reason", failures[-1])) if failures else ""
-            reason = reason.partition("\n")[0].split("  #")[0][:120]
+            reason = redact_source(reason.partition("\n")[0].split("  #")[0])[:120]
             site, step = frames.with_source(self._site or frames.caller()), self.probe.tracker.steps
             self.probe.stream.emit(
                 Compiled(seconds=clock() - self._started, step=step, site=site, reason=reason or None)
