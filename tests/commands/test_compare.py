@@ -108,3 +108,34 @@ def test_a_candidate_that_deadlocks_fails_the_check_also_after_a_resume(tmp_path
     done = paceline("compare", "--hang-after", 3, "--fail-if-slower", 10, "old.py", "new.py", cwd=tmp_path)
     for one in (done, paceline("resume", "--budget", 700, cwd=tmp_path)):
         assert one.returncode == 1 and "fails for new.py" in one.stdout, one.stderr
+
+
+EPOCHS = """
+    import time
+    for epoch in range(1000):
+        for batch in range({batches}):
+            update(optimizer)
+            time.sleep(0.01)
+        time.sleep({validation})
+"""
+
+
+def gate(folder, batches, validations, *options):
+    for name, seconds in zip(("old.py", "new.py"), validations, strict=True):
+        write_script(folder, PRELUDE, SGD, EPOCHS.format(batches=batches, validation=seconds), name=name)
+    return paceline("compare", *options, "--fail-if-slower", 30, "old.py", "new.py", cwd=folder)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("validation", "exit_code"), [(0.01, 0), (2.5, 1)])
+def test_the_gate_cuts_a_long_script_only_after_an_epochs_end(tmp_path, validation, exit_code):
+    done = gate(tmp_path, 170, (0.01, validation), "--budget", 75)  # which would cut it after about 130 steps
+    assert done.returncode == exit_code, done.stdout + done.stderr
+    assert "cut short after 171 steps" in done.stdout
+
+
+@pytest.mark.slow
+def test_the_gate_does_not_pass_what_ends_before_an_epoch_and_says_what_would_do(tmp_path):
+    done = gate(tmp_path, 5000, (0.01, 60), "--steps", 30)
+    assert done.returncode == 3, done.stdout + done.stderr
+    assert "about 5,001 steps. To decide, run it again with --budget" in " ".join(done.stdout.split())

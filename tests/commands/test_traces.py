@@ -1,8 +1,10 @@
 """`paceline report` on torch.profiler's traces."""
 
+import functools
 import gzip
 import json
 import random
+import resource
 import tomllib
 
 import pytest
@@ -140,17 +142,35 @@ WHOLE = json.dumps({"traceEvents": Trace().steps(simple).events}).encode()
         ("a.json", b'{"traceEvents": [{"ph": "X", "name": "paint", "ts": 1, "dur": 2}]}', "no operator"),
         ("a.txt", b"\xff\xfe", "no profiler trace"),
         ("missing.json", None, "Cannot read"),
-        ("a.json", WHOLE + b" " * 20_000, "the most that Paceline reads"),
-        ("a.json.gz", gzip.compress(WHOLE + b" " * 20_000), "the most that Paceline reads"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_file_that_cannot_be_read_says_why(tmp_path, monkeypatch, name, content, words):
-    monkeypatch.setattr(trace_files, "LARGEST_BYTES", 20_000 if "most" in words else 10**6)
+def test_a_file_that_cannot_be_read_says_why(tmp_path, name, content, words):
     if content is not None:
         (tmp_path / name).write_bytes(content)
     with pytest.raises(UsageError, match=words):
         report(tmp_path, tmp_path / name)
+
+
+@pytest.mark.parametrize("filling", [b"{},", b"   "], ids=["many events", "many bytes"])
+def test_a_small_file_that_unpacks_beyond_a_memory_cap_is_refused(tmp_path, filling):
+    pieces = [gzip.compress(b'{"traceEvents":['), *[gzip.compress(filling * (1 << 22))] * 120, gzip.compress(b"{}]}")]
+    (tmp_path / "a.json.gz").write_bytes(b"".join(pieces))
+    cap = functools.partial(resource.setrlimit, resource.RLIMIT_AS, (4 << 30, 4 << 30))
+    done = paceline("report", "a.json.gz", cwd=tmp_path, preexec_fn=cap, env={"OPENBLAS_NUM_THREADS": "1"})
+    assert done.returncode == 2
+    assert done.stderr.startswith("paceline: a.json.gz takes more memory to read than")
+
+
+def test_ids_may_use_all_64_bits(tmp_path):
+    trace = json.loads(WHOLE)
+    for details in (event.get("args", {}) for event in trace["traceEvents"]):
+        if "correlation" in details:
+            details["correlation"] = 2**64 - 1 - details["correlation"]
+    for name, content in (("small.json", WHOLE), ("large.json", json.dumps(trace).encode())):
+        (tmp_path / name).write_bytes(content)
+    small, large = (trace_files.read(tmp_path / name) for name in ("small.json", "large.json"))
+    assert len(large.work.merge(large.calls, on="correlation")) == len(small.work) > 0
 
 
 def test_a_byte_order_mark_and_stray_bytes_change_nothing(tmp_path):

@@ -90,6 +90,7 @@ def test_ordinary_code_is_shown_as_it_is(tmp_path):
     (tmp_path / KEY).mkdir()
     code = f"""
         net = Wav2Vec2ForCTC.load("efficientnet_b0", "facebook/wav2vec2-base-960h", "resnet50", "imagenet1k")
+        schedule = getattr(lr_scheduler, "ReduceLROnPlateau")
         os.environ["CUDA_LAUNCH_BLOCKING"] = config["gradient_accumulation_steps"]
         print(f"loss {{loss4x9Total7b:.4f}} at {{step}}", "%Y%m%d", "mAP@0.5:0.95", "data/train2017/224x224.csv")
         torch.save(net, "{tmp_path / KEY}/last.pt")  # see DistributedDataParallel.no_sync

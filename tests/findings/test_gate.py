@@ -1,12 +1,16 @@
 """What `compare` takes for equal work, and when its check passes: on made-up recordings."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import paceline
-from paceline.findings.comparison import ComparePlan
+from paceline.analysis.measurement import measure
+from paceline.core.change import NO_CHANGE
+from paceline.findings.comparison import ArmPlan, ComparePlan
+from paceline.findings.gate import ROUNDS, Gate
 from paceline.store.study import Options
 from support import made_study, synthetic_recording
 
@@ -67,7 +71,39 @@ def test_a_candidate_that_crashes_now_and_then_fails(tmp_path):
 
 def test_crashes_on_both_sides_decide_nothing(tmp_path):
     result = compared(tmp_path, sometimes_crashing, sometimes_crashing)
-    assert result.check == "undecided" and "could not decide for new" in result.notes[-1]
+    assert (result.check, result.exit_code) == ("undecided", 3)
+    assert "could not decide for new" in result.notes[-1]
+
+
+def test_runs_that_were_cut_with_no_epochs_end_known_do_not_pass(tmp_path):
+    def cut(_):
+        return STEPS, {"events": [{"kind": "stopped", "reason": "steps", "time": 2.0}]}
+
+    result = compared(tmp_path, cut, cut)
+    assert (result.check, result.exit_code) == ("undecided", 3)
+
+
+def test_an_interval_that_reaches_past_the_limit_does_not_pass_and_the_pairs_that_it_lacks_are_named(tmp_path):
+    result = compared(tmp_path, plain, lambda number: (STEPS * (0.85, 1.0, 1.18)[number], {}), repeats=3)
+    assert result.exit_code == 3
+    assert "pairs would decide: give --repeats" in result.notes[-1]
+
+
+@pytest.mark.parametrize(("slowdown", "least", "most"), [(1.0, 0.95, 1.0), (1.1, 0.0, 0.05), (2.0, 0.0, 0.0)])
+def test_how_often_a_script_passes_on_a_noisy_machine(tmp_path, slowdown, least, most):
+    run = measure(synthetic_recording(tmp_path, {"forward": STEPS}))
+    plan = ComparePlan(vary={}, names=["old", "new"], repeats=None, fail_if_slower=10)
+    arms = [ArmPlan(name=name, program=n, settings=NO_CHANGE, node=None) for n, name in enumerate(plan.names)]
+    rng, passed = np.random.default_rng(0), []
+    for _ in range(100):
+        gate = Gate(plan, arms)
+        for number in range(ROUNDS):
+            for runs, seconds in zip(gate.runs, (1.0, slowdown), strict=True):
+                runs[number] = replace(run, rate=run.rate / seconds / rng.lognormal(0, 0.06))
+            if number + 1 in gate.looks and gate.check(1) != "undecided":
+                break
+        passed.append(gate.check(1) == "passed")
+    assert least <= np.mean(passed) <= most
 
 
 def test_a_candidate_that_stands_still_is_the_one_named(tmp_path):

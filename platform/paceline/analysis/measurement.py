@@ -57,6 +57,7 @@ class Measurement:
     peak_bytes: float | None
     quantiles: Floats  # of the step times
     curve: Floats  # rows: the step at which a window ends, its mean ms, the samples so far, its mean loss
+    has_blocked: bool = False  # calls, so that `outside_seconds` may hold a wait for one
     blocked_steps: int = 0  # that waited on a blocked call, and are in no rate
     ranks: int = 1
     batches: int | None = None  # in a pass over its loader
@@ -156,7 +157,8 @@ def measure(recording: Recording, *, with_bound: bool = False) -> Measurement | 
         guessed_rate=None if counted else verdict.rate,
         elements=float(steps["elements"].mean()) if steps["elements"].notna().any() else None,
         mean_work=float(work[timed].mean()),
-        outside_seconds=float(outside) if whole and not recording.blocked else None,
+        outside_seconds=float(outside) if whole else None,
+        has_blocked=bool(recording.blocked),
         blocked_steps=int(steps["blocked"][1:].sum()),
         batch=float(np.median(work[work > 0])),
         rate=rate(timed),

@@ -78,7 +78,12 @@ def _add_own(parsers: dict[str, argparse.ArgumentParser]) -> None:
     )
     add("--commits", metavar=("A", "B"), nargs=2, help="two git revisions of SCRIPT; the work tree is not touched")
     add("--repeats", metavar="N", type=int, help="so many blocks (default: until the answer is clear)")
-    add("--fail-if-slower", metavar="PERCENT", type=_percent, help="exit with 1 if an arm is that much slower")
+    add(
+        "--fail-if-slower",
+        metavar="PERCENT",
+        type=_percent,
+        help="exit with 1 if an arm is that much slower, 3 if unsure",
+    )
     add = parsers["resume"].add_argument
     add("--address", help="the Ray cluster, if it ran on one")
     add("--budget", metavar="SECONDS", type=float, help="a new total")

@@ -16,9 +16,10 @@ from paceline.engine import lifecycle, parsing
 from paceline.engine import options as shared
 from paceline.engine.command import Batch, Command, Context
 from paceline.findings.compared_arms import arm_of, headroom_of, statements_that_moved
-from paceline.findings.comparison import PILOT, ArmPlan, Check, CompareLabels, ComparePlan, Comparison
+from paceline.findings.comparison import PILOT, ArmPlan, CompareLabels, ComparePlan, Comparison
+from paceline.findings.gate import ROUNDS, Check, Gate
 from paceline.recording.recording import Recording
-from paceline.report import comparing, hints, notes
+from paceline.report import comparing, gate, hints, notes
 from paceline.report.outcome import Outcome
 from paceline.report.result import Result
 from paceline.runner.request import Request, Resources
@@ -30,6 +31,7 @@ from paceline.workload.program import Kind, Program
 
 MOST_ARMS = 200
 ALL = "all"
+_ROUNDS = 7  # that a long script is cut to leave room for
 _SWEEP = (1, 0.25, 4, 16)
 
 
@@ -47,7 +49,8 @@ def compare(
 
     The first arm is the baseline. Blocks are added until every answer is clear or the budget (ten
     minutes) ends; or exactly `repeats` times. `device` and `node` also take "all"; `ranks` is a job's size. With
-    `fail_if_slower`, in percent, `result.exit_code` is 1 if an arm is slower by more than that.
+    `fail_if_slower`, in percent, `result.exit_code` is 1 if an arm is slower by more than that, 0 if none is,
+    and 3 if that was not decided.
     `commits` are git revisions of one script. In place of workloads, it takes the names of stored runs.
 
         result = paceline.compare("train.py", vary={"threads": [1, 2, 4]})
@@ -137,6 +140,12 @@ def _parse_vary(vary: Mapping[str, Sequence[object] | str], own: Sequence[str]) 
     return varied
 
 
+class Undecided(PacelineError):
+    """The gate's budget ended before a single pair was measured."""
+
+    exit_code = Check.UNDECIDED.exit_code
+
+
 class _Choice(NamedTuple):
     """One value of what is varied."""
 
@@ -193,7 +202,8 @@ class Compare(Command):
     def __init__(self, study: Study) -> None:
         super().__init__(study)
         self._plan = study.asked(ComparePlan)
-        self._comparison = Comparison(self._plan, study.decided("arms", list[ArmPlan]) or [])
+        self._kind = Comparison if self._plan.fail_if_slower is None else Gate
+        self._comparison = self._kind(self._plan, study.decided("arms", list[ArmPlan]) or [])
 
     def _so_far(self) -> Comparison:
         for recording in self.new_recordings() if self._comparison.arms else ():
@@ -213,7 +223,10 @@ class Compare(Command):
     def _round(self, context: Context, number: int, **limits: Any) -> list[list[Request]]:
         """One block; or, where the arms need different nodes, one for each of those."""
         arms = {at: arm for at, arm in enumerate(self._comparison.arms) if at not in self._comparison.hopeless}
-        runs = [self._request(context, arm, CompareLabels(arm=at, round=number), **limits) for at, arm in arms.items()]
+        runs, lengths = [], self.study.decided("lengths", list[int]) if number else None
+        for at, arm in arms.items():
+            labels = CompareLabels(arm=at, round=number, survey="epoch_seconds" in limits)
+            runs.append(self._request(context, arm, labels, **limits | ({"steps": lengths[at]} if lengths else {})))
         wanted = list(dict.fromkeys(arm.node for arm in arms.values() if arm.node)) or [""]
         return [[one for one in runs if (one.resources.node or wanted[0]) == node] for node in wanted]
 
@@ -227,21 +240,26 @@ class Compare(Command):
             if size := int(pilot.change.get("batch_size") or recording.effect.get("batch_size") or 0):
                 sizes = [Change({"batch_size": one}) for one in dict.fromkeys(max(1, int(size * f)) for f in _SWEEP)]
                 arms = [replace(arm, name=f"{arm.name}, {one}", settings=arm.settings | one) for one in sizes]
-        self._comparison = Comparison(self._plan, self.study.decide("arms", arms))
+        self._comparison = self._kind(self._plan, self.study.decide("arms", arms))
 
     def batches(self, context: Context) -> Iterator[Batch]:
         if not self._comparison.arms:
             yield from self._choose_arms(context)
         comparison, left, count = self._so_far(), context.seconds_left(), len(self._comparison.arms)
         # A long script is cut to a length that leaves room for several rounds. The first round finds it.
-        seconds = max(1.0, left / (((self._plan.repeats or 7) + 1) * count)) if self.options.budget else None
+        rounds = (self._plan.repeats or (ROUNDS if isinstance(comparison, Gate) else _ROUNDS)) + 1
+        limits: dict[str, Any] = {"seconds": max(1.0, left / (rounds * count)) if self.options.budget else None}
+        if isinstance(comparison, Gate) and (self.options.budget or self.options.steps):
+            limits["epoch_seconds"] = left / (2 * count) if self.options.budget else 0.0
         # A run that hangs must leave time for its partners, or nothing would say whose fault that is.
         stall_limit = max(2.0, left / (count + 1)) if self.options.budget else None
-        yield Batch(self._round(context, 0, seconds=seconds, stall_limit=stall_limit), "comparing")
+        yield Batch(self._round(context, 0, stall_limit=stall_limit, **limits), "comparing")
         if not self._so_far().runs[0] and not comparison.cut:
             for one in map(Recording, self.study.usable_folders()):
                 if (one.info.labels(CompareLabels).round, one.info.labels(CompareLabels).arm) == (0, 0):
                     self.insist_on_steps(one)
+        if isinstance(comparison, Gate) and comparison.surveys and len(self.study.usable_folders()) <= count:
+            self.study.decide("lengths", comparison.choose_lengths(self.options.steps, context.seconds_left()))
         steps = self.study.decide("steps", self._common_steps()) or self.options.steps
         while numbers := self._so_far().rounds_to_add(context.seconds_left(), context.lanes):
             blocks = [
@@ -251,11 +269,15 @@ class Compare(Command):
             yield Batch(blocks, "comparing", until=lambda: self._so_far().hopeless != hopeless)  # noqa: B023
 
     def _common_steps(self) -> int | None:
+        if isinstance(self._comparison, Gate) and self._comparison.surveys:
+            return min(self.study.decided("lengths", list[int]) or [0]) or None
         return self.study.decided("steps", int) or self._comparison.common_steps()
 
     def read(self) -> Outcome:
         comparison, study = self._so_far(), self.study
         indices = range(len(comparison.arms))
+        if isinstance(comparison, Gate):
+            comparison.fall_back_on_survey()
         if not comparison.arms or not comparison.runs[0]:
             troubles = [comparing.why_unmeasured(comparison, index) for index in indices]
             if any(map(comparison.hangs, indices)):
@@ -263,7 +285,9 @@ class Compare(Command):
             text = " ".join(
                 [f"{study.name} has nothing to compare with.", *filter(None, troubles), *notes.on_study(study)]
             )
-            raise PacelineError(f"{text} If it lacked the time, {hints.more_budget(study)} goes on.")
+            had_no_time = isinstance(comparison, Gate) and not any(comparison.crashes.values())
+            kind = Undecided if had_no_time else PacelineError
+            raise kind(f"{text} If it lacked the time, {hints.more_budget(study)} goes on.")
         arms = [arm_of(comparison, index) for index in indices]
         arms = [replace(arms[index], verdict=comparing.verdict_on(comparison, index, arms)) for index in indices]
         typical = min(one.run for one in comparison.runs[0].values() if one.shape == arms[0].shape)
@@ -278,17 +302,8 @@ class Compare(Command):
             exit_code=0,
             moved=statements_that_moved(comparison, arms, study.folder / "runs"),
         )
-        if self._plan.fail_if_slower is None:
+        if not isinstance(comparison, Gate):
             return outcome
-        checks = [comparison.check(index) for index in indices[1:]]
-        worst = max(checks, key=list(Check).index, default=Check.UNDECIDED)
-        # An arm that is merely noisy lets a build through. One that was never measured does not.
-        fails = worst == Check.FAILED or (
-            worst == Check.UNDECIDED and not all(comparison.pairs(at)[1] for at in indices)
-        )
-        return replace(
-            outcome,
-            check=worst,
-            exit_code=int(fails),
-            notes=[*outcome.notes, comparing.on_check(comparison, checks, worst)],
-        )
+        worst = max(map(comparison.check, indices[1:]), key=list(Check).index, default=Check.UNDECIDED)
+        closing = gate.on_check(study, comparison, worst)
+        return replace(outcome, check=worst, exit_code=worst.exit_code, notes=[*outcome.notes, closing])

@@ -1,5 +1,6 @@
 """`report` on the traces that torch.profiler exports."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from paceline.analysis.trace.evidence import TraceEvidence
 from paceline.core.saying import say
 from paceline.recording import trace_files
 from paceline.report import hints
-from paceline.report.traces import TraceReport, summed_up
+from paceline.report.traces import Read, TraceReport, summed_up
 from paceline.store.study import DEFAULT_HOME
 
 
@@ -23,8 +24,14 @@ def are_traces(words: Sequence[str], home: str | None) -> bool:
     return (os.path.exists(path) and path.resolve().parent.name != "studies") or words[0].endswith(trace_files.SUFFIXES)
 
 
+def _summary(path: Path) -> Read:
+    with contextlib.suppress(MemoryError):  # the estimate is for traces as profilers write them
+        return summed_up(TraceEvidence(trace_files.read(path)))
+    raise trace_files.too_large(path)
+
+
 def report(words: Sequence[str], home: str | None, out: TextIO | None) -> TraceReport:
-    result = TraceReport([summed_up(TraceEvidence(trace_files.read(one))) for one in trace_files.files_in(words)])
+    result = TraceReport([_summary(path) for path in trace_files.files_in(words)])
     name = Path(result.lead.file).name.removesuffix(".gz").removesuffix(".json").strip(".") or "trace"
     page = Path(os.path.expanduser(home or DEFAULT_HOME), "traces", name, "report.html")
     if out is not None:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from paceline.core import serial
 from paceline.core.errors import PacelineError, UsageError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 T = TypeVar("T")
 
 

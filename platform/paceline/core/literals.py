@@ -26,14 +26,15 @@ _USUAL_NUMBER = re.compile(
 )
 _HEXADECIMAL = re.compile(r"[0-9a-fA-F]{8,}(-[0-9a-fA-F]{4,}){3,}|[0-9a-fA-F]{24,}")
 _UNPRONOUNCEABLE = re.compile(r"[bcdfghjklmnpqrstvwxz]{5}", re.IGNORECASE)
+_LOWER_CASE_RUN = re.compile(r"[a-z]{4,}")
 _TYPED_PASSWORD = re.compile(r"(?=.*[a-zA-Z]{3})(?=.*\d)(?=.*[!#$&*@^])[\w!#$&*@^?+=~-]{8,}", re.ASCII)
 _NAME_OR_PATH = re.compile(r"-.*|\w+([_.]\w+)+|.*/.*|.*\.[a-z0-9]{1,5}")
 _MIXED = re.compile(r"(?=.*[a-z])(?=.*[A-Z].*[A-Z])(?=.*\d.*[a-zA-Z])[a-zA-Z0-9]+")
 
 # Lengths, in letters and digits in a row. A long key can be random without a digit.
-_SHORTEST_KEY, _LONG_KEY, _LONG_WORD = 10, 16, 20
+_SHORTEST_KEY, _LONG_KEY, _LONG_WORD, _LONGEST_CLASS_NAME = 10, 16, 20, 28
 _SHORT_KEYS_TURNS = 0.5  # changes of case, or between letters and digits, for each character
-_FEWEST_VOWELS, _MOST_CAPITALS = 0.3, 0.25  # in words that are run together
+_FEWEST_VOWELS, _MOST_CAPITALS, _FEWEST_IN_WORDS = 0.3, 0.25, 0.45  # in words that are run together
 
 
 def _is_random(piece: str) -> bool:
@@ -51,6 +52,9 @@ def _is_random(piece: str) -> bool:
     if piece.isupper() or piece.islower():
         vowels = sum(letter in "aeiouy" for letter in piece.lower())
         return vowels < _FEWEST_VOWELS * len(letters) or bool(_UNPRONOUNCEABLE.search(piece))
+    in_words = sum(map(len, _LOWER_CASE_RUN.findall(piece)))
+    if len(piece) < _LONGEST_CLASS_NAME and in_words > _FEWEST_IN_WORDS * len(piece):  # as in ReduceLROnPlateau
+        return False
     return sum(map(str.isupper, letters)) > _MOST_CAPITALS * len(letters)
 
 

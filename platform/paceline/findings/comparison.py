@@ -11,7 +11,7 @@ from paceline.analysis import statistics
 from paceline.analysis.measurement import Basis, Measurement, basis_for, measure, seconds_for
 from paceline.core.change import Change, Value
 from paceline.core.policy import POLICY, Policy
-from paceline.core.values import Ratio, Word
+from paceline.core.values import Ratio
 from paceline.findings.arm import Answer
 from paceline.recording.info import Labels, Status
 from paceline.recording.recording import Recording
@@ -21,7 +21,7 @@ PILOT = -1  # the round of a first look, which is not compared
 # A clear answer with an interval wider than this is refined, while that is cheap.
 _VAGUE, _CHEAP_SECONDS = 1.5, 45
 _SHORTEST_HANG_SECONDS = 1.0
-_NOTABLE_SECONDS = 0.2  # outside the steps; a process's start varies by less
+NOTABLE_SECONDS = 0.2  # outside the steps; a process's start varies by less
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,12 +47,7 @@ class ArmPlan:
 class CompareLabels(Labels):
     arm: int
     round: int
-
-
-class Check(Word):
-    PASSED = "passed"
-    UNDECIDED = "undecided"
-    FAILED = "failed"
+    survey: bool = False  # it looks for an epoch's end, and is not timed
 
 
 @dataclass(frozen=True)
@@ -81,6 +76,10 @@ def answer_for(speedup: Ratio | None, policy: Policy = POLICY) -> Answer:
 
 
 class Comparison:
+    """The runs of each arm so far, paired by round with those of the first."""
+
+    looks = POLICY.comparison_looks
+
     def __init__(self, plan: ComparePlan, arms: Sequence[ArmPlan]) -> None:
         self.plan, self.arms = plan, arms
         self.runs: list[dict[int, Measurement]] = [{} for _ in self.arms]  # by round
@@ -109,15 +108,19 @@ class Comparison:
             self.stalls[labels.arm].append(Stall(recording.step_count, times[-1] - times[-2], recording.last_words()))
         elif found is None:
             self._stepless[labels.arm] += 1
-        elif not found.cut:
-            self.runs[labels.arm][labels.round] = found
-        elif labels.round == 0:
-            self.cut.append(found)
+        else:
+            self._keep(labels, found, recording)
         if labels.arm == 0 and found is not None and recording.finished:
             self._longest_pause = max(self._longest_pause, float(np.diff(times).max()))
             self._furthest = max(self._furthest, found.steps if found.cut else 10**18)
         for runs in self.runs if self.cut else ():
             runs.pop(0, None)
+
+    def _keep(self, labels: CompareLabels, run: Measurement, recording: Recording) -> None:
+        if not run.cut:
+            self.runs[labels.arm][labels.round] = run
+        elif labels.round == 0:
+            self.cut.append(run)
 
     def hangs(self, arm: int) -> list[Stall]:
         limit = max(_SHORTEST_HANG_SECONDS, POLICY.hanging * self._longest_pause)
@@ -152,7 +155,7 @@ class Comparison:
             return Ratio(before[0] / after[0], math.nan, math.nan) if before else None
         if self.plan.repeats:
             return statistics.speedup(before, after, POLICY.error / family)
-        return statistics.sequential_speedup(before, after, family, POLICY.comparison_looks)
+        return statistics.sequential_speedup(before, after, family, self.looks)
 
     def _times(self, arm: int) -> list[list[float]]:
         basis = self.basis(arm)
@@ -165,8 +168,8 @@ class Comparison:
     def answer(self, arm: int) -> Answer:
         return answer_for(self.speedup(arm), Policy.for_times(*self._times(arm)))
 
-    def extra_outside(self, arm: int) -> tuple[float, Ratio] | None:
-        """If it takes notably longer outside its steps: by how many seconds, and its speed with those counted."""
+    def with_outside(self, arm: int) -> tuple[list[float], list[float], list[float]] | None:
+        """For whole runs: each side's seconds with set-up and ending, and by how much those take longer."""
         basis, before, after, extras = self.basis(arm), [], [], []
         for first, second in zip(*self.pairs(arm), strict=True):
             unlike = first.info.start != second.info.start  # a cold start imports torch, which a fork is spared
@@ -176,22 +179,19 @@ class Comparison:
             before.append(steps + first.outside_seconds)
             after.append(steps * seconds_for(second, basis) / seconds_for(first, basis) + second.outside_seconds)
             extras.append(second.outside_seconds - first.outside_seconds)
-        whole = self._interval(before, after)
-        notable = whole is not None and min(extras) > max(_NOTABLE_SECONDS, (POLICY.alike - 1) * min(before))
-        return (float(np.median(extras)), whole) if notable and whole is not None else None
+        return before, after, extras
 
-    def check(self, arm: int) -> Check:
-        """For --fail-if-slower."""
-        if self.failures(arm) or self._stepless[arm]:
-            return Check.FAILED if not self.failures(0) or not self.runs[arm] else Check.UNDECIDED
-        if (speedup := self.speedup(arm)) is None:
-            return Check.UNDECIDED
-        limit, outside = 1 / (1 + (self.plan.fail_if_slower or 0) / 100), self.extra_outside(arm)
-        answers = [(one, answer_for(one)) for one in [speedup, *(outside[1:] if outside else ())]]
-        if any(answer == Answer.SLOWER and one.value < limit for one, answer in answers):
-            return Check.FAILED
-        passes = all(one.low >= limit or answer == Answer.SAME for one, answer in answers)
-        return Check.PASSED if passes else Check.UNDECIDED
+    def has_blocked(self, arm: int) -> bool:
+        return any(run.has_blocked for side in self.pairs(arm) for run in side)
+
+    def extra_outside(self, arm: int) -> tuple[float, Ratio] | None:
+        """If it takes notably longer outside its steps: by how many seconds, and its speed with those counted."""
+        if self.has_blocked(arm) or (times := self.with_outside(arm)) is None:
+            return None
+        before, after, extras = times
+        whole = self._interval(before, after)
+        notable = whole is not None and min(extras) > max(NOTABLE_SECONDS, (POLICY.alike - 1) * min(before))
+        return (float(np.median(extras)), whole) if notable and whole is not None else None
 
     def idle_settings(self, arm: int) -> list[str]:
         """What sets an arm apart from the first, if none of that took effect."""
@@ -204,19 +204,15 @@ class Comparison:
         return names if all(n in watched and before.effect.get(n) == after.effect.get(n) for n in names) else []
 
     def _is_clear(self, arm: int) -> bool:
-        speedup, percent = self.speedup(arm), self.plan.fail_if_slower
         if self.idle_settings(arm):
             return True
-        if percent is not None and self.failures(arm) and not self.failures(0):
-            return True
-        if speedup is None:
+        if (speedup := self.speedup(arm)) is None:
             return arm in self.hopeless
-        if percent is not None:
-            outside = self.extra_outside(arm)
-            speedup = min(speedup, outside[1], key=lambda one: one.value) if outside else speedup
-            return not speedup.low <= 1 / (1 + percent / 100) <= speedup.high or answer_for(speedup) == Answer.SAME
         vague = speedup.high > _VAGUE * speedup.low and self._spent < _CHEAP_SECONDS
         return self.answer(arm) != Answer.UNDECIDED and not vague
+
+    def _round_seconds(self) -> float:
+        return self._spent / (max(self._rounds) + 1)
 
     def rounds_to_add(self, seconds_left: float, nodes: int) -> list[int]:
         """The rounds up to the next look, if they are needed and there is time."""
@@ -228,11 +224,8 @@ class Comparison:
         if repeats := self.plan.repeats:
             return [*unfinished, *range(begun, repeats + bool(self.cut))]
         unclear = [arm for arm in others if not self._is_clear(arm)]
-        pairs = min(
-            (len(self.runs[0].keys() & self.runs[arm].keys()) for arm in unclear), default=POLICY.comparison_looks[-1]
-        )
-        wanted = statistics.pairs_to_next_look(pairs, POLICY.comparison_looks)
-        affordable = (
-            wanted * 1.05 * self._spent / begun / nodes < seconds_left and begun < 2 * POLICY.comparison_looks[-1]
-        )
-        return [*unfinished, *range(begun, begun + wanted)] if wanted and affordable else []
+        pairs = min((len(self.pairs(arm)[0]) for arm in unclear), default=self.looks[-1])
+        wanted = statistics.pairs_to_next_look(pairs, self.looks)
+        if not wanted or begun >= 2 * self.looks[-1] or wanted * 1.05 * self._round_seconds() / nodes >= seconds_left:
+            return []
+        return [*unfinished, *range(begun, begun + wanted)]

@@ -205,3 +205,12 @@ class Failure(Event):
     kind = "failure"
     instrument: str = STEPS
     traceback: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpochEnd(Event):
+    """A run of so many steps has one in its last step. If it is not `seen`, that number is a forecast."""
+
+    kind = "epoch_end"
+    steps: int
+    seen: bool

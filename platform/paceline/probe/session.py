@@ -19,10 +19,12 @@ import torch
 from paceline.core.change import NO_CHANGE
 from paceline.probe import facts, frames, hooks, imposing, unseen
 from paceline.probe.agreement import Agreement
+from paceline.probe.epochs import EpochSearch
 from paceline.probe.events import Ended, Limit, Round, Source, Stopped, clock
 from paceline.probe.gauges import Gauges
 from paceline.probe.gpu import GpuFollower
 from paceline.probe.inspector import Inspector
+from paceline.probe.instruments.loaders import Loaders
 from paceline.probe.plugins import Instrument, Override
 from paceline.probe.profiling import Profiling
 from paceline.probe.resting import Rests
@@ -71,6 +73,7 @@ class Probe:
         self._gauges = Gauges(self.stream, self._instruments, inspected=self.spec.inspect)
         self._toggling: ToggleTests | None = None
         self._agreement: Agreement | None = None
+        self._epoch_search: EpochSearch | None = None
         self.in_job = False  # of several ranks
         self._profiling: Profiling | None = None
         self._began = clock()
@@ -195,6 +198,8 @@ class Probe:
                 one for one in self._settings if one.is_reversible() and self.spec.change.get(one.name()) is not True
             ]
             self._toggling = ToggleTests(self.stream, idle, self.spec.toggles)
+        if self.spec.epoch_seconds is not None:
+            self._epoch_search = EpochSearch(self.stream, self.tracker, self.instrument(Loaders))
         self._profiling = Profiling(self.stream, self.spec.trace) if self.spec.trace else None
         unsampled = self.spec.bare or self._profiling is not None
         self._start_sampler(lambda: None if self.busy or unsampled else self._target())
@@ -233,10 +238,12 @@ class Probe:
             self._introduce()
             if not (self.spec.trial or self.in_job):
                 self._allow_rests()
+        if self._epoch_search is not None:
+            self.shield(self._epoch_search.on_step, "epochs")()
         now = clock()
         chores, late, inspect = (
             now >= self._next_chores,
-            now >= self._deadline,
+            now >= self._deadline and not self._awaits_epoch_end(),
             self.inspector.is_due(self.tracker.steps),
         )
         if self._agreement is not None:
@@ -257,7 +264,7 @@ class Probe:
         for action in self.every_step:
             action()
         each = self.step_limit < math.inf or self.spec.check_step or self.spec.inspect or self.every_step
-        each = each or self._agreement is not None
+        each = each or self._agreement is not None or self._epoch_search is not None
         self.tracker.due = 0.0 if each else min(self._next_chores, self._gpu.due, self._deadline)
         if self.tracker.steps >= self.step_limit or self.tracker.steps == self.spec.check_step:
             for one in self._instruments.values() if self.spec.trial else ():
@@ -272,6 +279,11 @@ class Probe:
                 self.stop(Limit.TIME)
             if inspect and not self.compiles:  # its tracing would itself cause compilations
                 self.inspector.begin(self.tracker.steps)
+
+    def _awaits_epoch_end(self) -> bool:
+        if self._epoch_search is None or self._epoch_search.is_done:
+            return False
+        return self.training_seconds() < (self.spec.epoch_seconds or 0)
 
     def _chore_seconds(self) -> float:
         # On a GPU, losses pile up until they are collected.

@@ -61,6 +61,7 @@ class Spec:
     steps: int | None = None
     check_step: int | None = None  # at which to take the weights' fingerprint, in a run that goes on to its end
     seconds: float | None = None
+    epoch_seconds: float | None = None  # it goes on past `seconds` for an epoch's end, until so many
     rounds: int = 1
     seed: int | None = None
     seed_offset: int = 0  # added to the seeds that the script sets itself

@@ -1,7 +1,6 @@
 """Read what `torch.profiler` exports into a `Timeline`, in the names of any version since 2021, for CUDA or ROCm."""
 
 import gzip
-import os
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,14 +9,19 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pandas as pd
+import psutil
+from numpy.typing import NDArray
 
+from paceline.core.cgroups import MemoryGroup
 from paceline.core.errors import UsageError
 from paceline.probe.events import STATEMENT_SPAN
 from paceline.recording.timeline import Activity, Device, Timeline
 
 SUFFIXES = (".json", ".json.gz")
-LARGEST_BYTES = 3 << 30  # unpacked
-_BEST_PACKING = 1032  # of gzip
+# In bytes, at the peak of reading and analysing real traces. An event is two JSON objects, with its arguments.
+_MEMORY_FOR_A_BYTE, _MEMORY_FOR_AN_OBJECT = 3, 750
+_PIECE_BYTES = 1 << 22
+_LARGEST_ID = (1 << 63) - 1
 _TABLES = {
     **dict.fromkeys(("cpu_op", "Operator", "user_annotation"), "operators"),
     **dict.fromkeys(("cuda_runtime", "cuda_driver", "Runtime"), "calls"),
@@ -77,24 +81,40 @@ def files_in(paths: Sequence[str]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def _is_too_large(path: Path) -> bool:
-    if (size := path.stat().st_size) > LARGEST_BYTES or path.suffix != ".gz" or size * _BEST_PACKING <= LARGEST_BYTES:
-        return size > LARGEST_BYTES
-    # The size that gzip states wraps around at 4 GB, so unpack up to the limit, and keep nothing.
-    with gzip.open(path) as file:
-        return file.seek(LARGEST_BYTES + 1, os.SEEK_CUR) > LARGEST_BYTES
+def _free_memory_bytes() -> int:
+    """Within a container's limit, and that of `ulimit -v`."""
+    memory, process = psutil.virtual_memory(), psutil.Process()
+    free = MemoryGroup(process.pid).read(memory.total, memory.available)[1]
+    if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        free = min(free, cap - process.memory_info().vms)
+    return free
+
+
+def too_large(path: Path) -> UsageError:
+    return UsageError(
+        f"{path} takes more memory to read than the {_free_memory_bytes() / 2**30:.1f} GB that are free: "
+        f"{_MEMORY_FOR_A_BYTE} times its unpacked size, and {2 * _MEMORY_FOR_AN_OBJECT / 1000:g} kB for each event. "
+        "Record fewer steps, with schedule(wait=1, warmup=2, active=3), or read it on a larger machine."
+    )
+
+
+def _text_of(path: Path) -> str | None:
+    """None as soon as it is clear that its events would not fit in memory."""
+    room, content = _free_memory_bytes(), bytearray()
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        while piece := file.read(_PIECE_BYTES):
+            room -= _MEMORY_FOR_A_BYTE * len(piece) + _MEMORY_FOR_AN_OBJECT * piece.count(b"{")
+            if room < 0:
+                return None
+            content += piece
+    return content.decode("utf-8-sig", "replace")  # some versions of the profiler write stray bytes into names
 
 
 def _decode(path: Path) -> _Trace:
     try:
-        if _is_too_large(path):
-            raise UsageError(
-                f"{path} holds more than {LARGEST_BYTES >> 30} GB, the most that Paceline reads. "
-                "Record fewer steps, with schedule(wait=1, warmup=2, active=3)."
-            )
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            # Some versions of the profiler write stray bytes into names.
-            return msgspec.json.decode(file.read().decode("utf-8-sig", "replace"), type=_Trace)
+        if (text := _text_of(path)) is None:
+            raise too_large(path)
+        return msgspec.json.decode(text, type=_Trace)
     except (msgspec.DecodeError, EOFError, zlib.error, gzip.BadGzipFile, RecursionError) as error:
         if isinstance(error, EOFError) or "truncated" in str(error):
             raise UsageError(f"{path} is cut off. Copy it again, or let the profiler finish its export.") from None
@@ -103,17 +123,22 @@ def _decode(path: Path) -> _Trace:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _table(events: Sequence[_Event], origin: float, **columns: Sequence[object]) -> pd.DataFrame:
+def _table(events: Sequence[_Event], origin: float, **columns: Sequence[int]) -> pd.DataFrame:
     start = np.array([one.ts for one in events], float) - origin
     table = pd.DataFrame(
         {
             "name": _categories([one.name for one in events]),
             "start": start,
             "end": start + np.array([one.dur for one in events], float),
-            **{name: np.array(values, int) for name, values in columns.items()},
+            **{name: _integers(values) for name, values in columns.items()},
         }
     )
     return table
+
+
+def _integers(values: Sequence[int]) -> NDArray[np.int64]:
+    """Ids are unsigned, and can use all 64 bits. Folded into the positive half, they stay apart from -1."""
+    return np.array([value if -1 <= value <= _LARGEST_ID else value & _LARGEST_ID for value in values], np.int64)
 
 
 def _categories(texts: list[str]) -> pd.Categorical:

@@ -8,7 +8,7 @@ from paceline.analysis.measurement import Basis, input_ratio
 from paceline.core.policy import POLICY
 from paceline.core.units import ms, number
 from paceline.findings.arm import Answer, Arm
-from paceline.findings.comparison import Check, Comparison
+from paceline.findings.comparison import Comparison
 from paceline.report import hints, jobs
 from paceline.report.notes import without_effect
 from paceline.report.outcome import Outcome
@@ -124,13 +124,6 @@ def why_unmeasured(comparison: Comparison, index: int) -> str:
     return f"Every run of {name} failed." if crashes else f"{name} was not measured: no run of it made its steps."
 
 
-def on_check(comparison: Comparison, checks: Sequence[Check], worst: Check) -> str:
-    names = [arm.name for arm, check in zip(comparison.arms[1:], checks, strict=True) if check == worst]
-    words = {Check.PASSED: "passes", Check.UNDECIDED: "could not decide for {}", Check.FAILED: "fails for {}"}
-    result = words[worst].format(listed(names or [comparison.arms[0].name]))
-    return f"The check for more than {comparison.plan.fail_if_slower:g}% slower {result}."
-
-
 def _notes_on_work(comparison: Comparison, index: int) -> list[str]:
     """What an arm's answer takes to be equal work, and what it leaves out."""
     (before, after), name, basis = comparison.pairs(index), comparison.arms[index].name, comparison.basis(index)
@@ -156,6 +149,10 @@ def _notes_on_work(comparison: Comparison, index: int) -> list[str]:
     return notes
 
 
+def _is_open(arm: Arm) -> bool:
+    return arm.answer == Answer.UNDECIDED or not arm.runs + arm.failed
+
+
 def on_comparison(study: Study, comparison: Comparison, arms: Sequence[Arm], steps: int | None) -> list[str]:
     plan, notes = comparison.plan, []
     imposed: dict[str, dict[str, None]] = {}
@@ -174,7 +171,7 @@ def on_comparison(study: Study, comparison: Comparison, arms: Sequence[Arm], ste
             f"One run of each gives no interval, and only a difference of over {POLICY.beyond_noise}x counts. "
             "`paceline compare --commits A B SCRIPT` measures two versions side by side."
         )
-    elif any(arm.answer == Answer.UNDECIDED or not arm.runs + arm.failed for arm in compared):
+    elif plan.fail_if_slower is None and any(_is_open(arm) for arm in compared):
         notes.append(
             f"What is undecided could be settled by {'more --repeats' if plan.repeats else hints.more_budget(study)}."
         )

@@ -13,9 +13,9 @@ from paceline.analysis.verdict import Verdict
 from paceline.core.change import NO_CHANGE, Change
 from paceline.core.values import Ratio
 from paceline.findings.arm import Arm
-from paceline.findings.comparison import Check
 from paceline.findings.finding import Finding
 from paceline.findings.fixing import Tested
+from paceline.findings.gate import Check
 from paceline.findings.retraining import Restart
 from paceline.findings.space import SearchPlan
 from paceline.findings.trials import Trial

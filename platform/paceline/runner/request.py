@@ -47,6 +47,7 @@ class Request:
     steps: int | None = None
     check_step: int | None = None  # at which the weights are noted, if not at the last of `steps`
     seconds: float | None = None  # of training, after which the probe ends the run
+    epoch_seconds: float | None = None  # it goes on past `seconds` for an epoch's end, until so many
     timeout: float | None = None  # of wall time, after which the runner does
     hang_after: float | None = None  # seconds without a step
     stall_limit: float | None = None  # the same, for the budget's sake: it ends the run, but does not fail it
@@ -93,6 +94,7 @@ def spec_for(request: Request, folder: Path) -> Spec:
         steps=request.steps,
         check_step=request.check_step,
         seconds=request.seconds,
+        epoch_seconds=request.epoch_seconds,
         rounds=request.rounds,
         seed=request.seed,
         seed_offset=request.seed_offset,

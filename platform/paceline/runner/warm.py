@@ -1,6 +1,5 @@
 """Own a warm template, and decide which runs may be forked from it."""
 
-import ast
 import contextlib
 import json
 import os
@@ -19,6 +18,7 @@ from paceline.core import serial
 from paceline.core.files import short_temporary_folder
 from paceline.probe.events import clock
 from paceline.runner.request import as_launched, environment_for
+from paceline.workload import sources
 from paceline.workload.program import Kind, Program
 
 _SERVE = "import sys; from paceline.bootstrap.template import serve; serve(sys.argv[1], sys.argv[2:])"
@@ -52,16 +52,8 @@ class Warm:
 
 def _preloads(program: Program) -> list[str]:
     """Only what the script itself imports at its top: more would change what its collector walks."""
-    try:
-        tree = ast.parse(Path(program.source or "").read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return []
-    names = []
-    for node in tree.body:
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.append(node.module)
+    imports = sources.outline(program, program.source or "").imports
+    names = [imported.module for imported in imports if imported.at_top and not imported.level]
     tops = [name.partition(".")[0] for name in names]
     safe = [name for name, top in zip(names, tops, strict=True) if top in _SAFE_TO_PRELOAD]
     launcher = ["torch.distributed.launcher.api"] if program.launch else []

@@ -225,7 +225,7 @@ class Study:
                     folder / "run.json", replace(info, status=Status.LOST, reason="was part of an unfinished block")
                 )
         self._ended.clear()
-        self.plan = replace(self.plan, driver=Driver(), options=self.plan.options | options)
+        self.plan = replace(self.plan, driver=Driver(), options=self.plan.options | serial.encode(options))
         files.write_json(self.folder / "study.json", self.plan)
         (self.folder / "result.json").unlink(missing_ok=True)
 

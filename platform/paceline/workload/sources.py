@@ -1,10 +1,10 @@
 """What a workload is made of besides its script: its own modules, and the paths that it names."""
 
-import ast
 import dataclasses
 import os
 from pathlib import Path
 
+from paceline.workload.outline import Outline, outline_of
 from paceline.workload.program import Kind, Program
 
 _MOST_FILES = 2000
@@ -13,11 +13,8 @@ _LARGEST_CONFIGURATION_BYTES = 1 << 20
 _NOT_DATA = ("/proc", "/sys", "/dev")
 
 
-def _tree(path: Path) -> ast.AST:
-    try:
-        return ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return ast.Module([], [])
+def outline(program: Program, path: str | Path) -> Outline:
+    return outline_of(_content(str(path)) or b"", program.python)
 
 
 def root_of(program: Program) -> Path:
@@ -44,14 +41,12 @@ def own_code(program: Program) -> list[Path]:
     found += [path for arg in program.args if arg.endswith(".py") and os.path.isfile(path := Path(program.cwd, arg))]
     for path in found:
         roots = dict.fromkeys([root, found[0].parent, Path(program.cwd)])
-        for node in ast.walk(_tree(path)):
-            more = []
-            if isinstance(node, ast.Import):
-                more = [file for alias in node.names for top in roots for file in _files_of(alias.name, top)]
-            elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
-                tops = [path.parents[node.level - 1]] if node.level else roots
-                names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
-                more = [file for name in names for top in tops for file in _files_of(name, top)]
+        for imported in outline(program, path).imports:
+            if imported.level > len(path.parents):
+                continue
+            tops = [path.parents[imported.level - 1]] if imported.level else roots
+            names = [f"{imported.module}.{name}" for name in imported.names] or [imported.module]
+            more = [file for name in names for top in tops for file in _files_of(name, top)]
             found += [file for file in dict.fromkeys(more) if file not in found and len(found) < _MOST_FILES]
     return found
 
@@ -61,7 +56,7 @@ def named_paths(program: Program) -> list[str]:
     texts = [part for arg in program.args for part in (arg, arg.partition("=")[2])]
     texts += [os.fspath(path) for path in program.conditions.cold_files]
     for path in own_code(program):
-        texts += [n.value for n in ast.walk(_tree(path)) if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+        texts += outline(program, path).texts
     return [
         text
         for text in dict.fromkeys(texts)

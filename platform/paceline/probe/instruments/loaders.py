@@ -41,6 +41,10 @@ def tensors_behind(data: Any, reader: Any) -> tuple[Any, list[Any]] | None:
 
 class Loaders(Instrument):
     _latest: TrainingLoader | None = None
+    # Of the loader that was started last before the first step:
+    _training_site: Where | None = None
+    training_batches: int | None = None
+    training_restarted_at = 0  # the steps that had been made when it last began
 
     def install(self) -> None:
         self._passes: dict[frames.Place | None, int] = {}
@@ -60,6 +64,10 @@ class Loaders(Instrument):
         own = own and hasattr(rows, "__len__")  # that of an iterable dataset has none
         batches = self._batches.get(site) or (len(sampler) if own and (plain or self.probe.spec.trial) else None)
         self._passes[asked_at], self._batches[site] = self._passes.get(asked_at, 0) + 1, batches
+        if not self.probe.tracker.steps:
+            self._training_site, self.training_batches = site, batches
+        elif site == self._training_site:
+            self.training_restarted_at = self.probe.tracker.steps
         self._latest = TrainingLoader(
             site=site,
             tensors=plain,

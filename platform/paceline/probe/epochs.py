@@ -1,0 +1,120 @@
+"""Find the step by which a training has been through an epoch's end, where it validates and saves.
+
+In nested loops, that is once each of them has gone round. In one loop, it is once the DataLoader has begun again
+and each `if step % n` has had its turn. Lines are traced until then, so a run that searches is not timed.
+"""
+
+import contextlib
+import math
+import sys
+from collections import Counter
+from types import FrameType
+from typing import Any
+
+from paceline.core.patching import uncompiled
+from paceline.probe import frames, loops
+from paceline.probe.events import EpochEnd
+from paceline.probe.instruments.loaders import Loaders
+from paceline.probe.loops import Loop, PeriodicBranch
+from paceline.probe.stream import Stream
+from paceline.probe.tracker import Tracker
+
+_FIRST_STEPS = 3  # what runs among these, as `step % n == 0` does, says nothing about how often it will
+_WARM_UP_STEPS = 10  # which no rate covers
+
+
+class EpochSearch:
+    """Call `on_step` after each step, from the training's thread."""
+
+    def __init__(self, stream: Stream, tracker: Tracker, loaders: Loaders) -> None:
+        self._stream, self._tracker, self._loaders = stream, tracker, loaders
+        self.is_done = False
+        self._visits: Counter[tuple[str, int]] = Counter()
+        self._last_visit: dict[tuple[str, int], int] = {}  # the steps that had been made by then
+        self._entered: dict[Loop, int] = {}  # the first step in each
+        self._moduli: dict[tuple[str, PeriodicBranch], int | None] = {}
+        self._forecast = 0
+        self._trace(on=True)
+
+    def _user_frames(self) -> list[FrameType]:
+        found, frame = [], sys._getframe()
+        while frame.f_back is not None:
+            frame = frame.f_back
+            if frames.owner_of(frame.f_code.co_filename) == frames.USER:
+                found.append(frame)
+        return found
+
+    def _trace(self, *, on: bool) -> None:
+        sys.settrace(self._on_call if on else None)
+        for frame in self._user_frames():
+            frame.f_trace = self._on_line if on else None
+
+    @uncompiled
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        return self._on_line if frames.owner_of(frame.f_code.co_filename) == frames.USER else None
+
+    @uncompiled
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "line":
+            file, number = line = frame.f_code.co_filename, frame.f_lineno
+            if line not in self._visits and (branch := loops.outline_of(file).branches.get(number)):
+                self._moduli[file, branch] = _modulus(branch, frame)
+            self._visits[line] += 1
+            self._last_visit[line] = self._tracker.steps
+        return self._on_line
+
+    def on_step(self) -> None:
+        if self.is_done:
+            return
+        steps = self._tracker.steps
+        around = [(frame, loop) for frame in self._user_frames() for loop in loops.loops_around(frame)]
+        is_new = [loop not in self._entered for _, loop in around]
+        for _, loop in around:
+            self._entered.setdefault(loop, steps)
+        if steps > _FIRST_STEPS and self._has_ended(around):
+            self.is_done = True
+            self._trace(on=False)
+            self._stream.emit(EpochEnd(steps=steps, seen=True))
+        elif (any(is_new) or steps == _FIRST_STEPS) and (forecast := self._expected_steps(around)) > self._forecast:
+            self._forecast = forecast
+            self._stream.emit(EpochEnd(steps=forecast, seen=False))
+
+    def _has_run(self, file: str, lines: range, since: int) -> bool:
+        return any(self._last_visit.get((file, number), 0) >= max(since, _FIRST_STEPS) for number in lines)
+
+    def _has_ended(self, around: list[tuple[FrameType, Loop]]) -> bool:
+        if not all(self._has_run(frame.f_code.co_filename, loop.header, self._entered[loop]) for frame, loop in around):
+            return False
+        if len(around) > 1:
+            return True
+        # With no loop of the user's, a framework's is at work, and only the loader tells.
+        needs_loader = not around or self._loaders.training_batches is not None
+        if needs_loader and self._loaders.training_restarted_at < _FIRST_STEPS:
+            return False
+        return all(self._had_its_turn(file, branch, modulus) for (file, branch), modulus in self._moduli.items())
+
+    def _had_its_turn(self, file: str, branch: PeriodicBranch, modulus: int | None) -> bool:
+        if modulus is not None:
+            tests, is_per_step = self._visits[file, branch.line], self._last_visit[file, branch.line] > 1
+            return not modulus or not is_per_step or tests > modulus + _WARM_UP_STEPS
+        body = range(branch.first_line_of_body, branch.first_line_of_body + 1)
+        return branch.first_line_of_body != branch.line and self._has_run(file, body, 0)
+
+    def _expected_steps(self, around: list[tuple[FrameType, Loop]]) -> int:
+        """0 if nothing tells."""
+        batches = self._loaders.training_batches or 0
+        if len(around) > 1:
+            lengths = [loops.length_of(loop, frame) for frame, loop in around[:-1]]
+            known = math.prod(filter(None, lengths))
+            steps = known * batches if None in lengths else known
+        else:
+            steps = max([batches, *(modulus + _WARM_UP_STEPS for modulus in self._moduli.values() if modulus)])
+        return steps and steps + 1
+
+
+def _modulus(branch: PeriodicBranch, frame: FrameType) -> int | None:
+    """0 for a branch that is turned off, and None if it is not known."""
+    with contextlib.suppress(ValueError):
+        value = loops.value_of(branch.modulus, frame)
+        return max(0, value or 0) if value is None or isinstance(value, int) else None
+    return None
