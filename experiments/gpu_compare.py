@@ -13,8 +13,11 @@ from functools import partial
 
 import paceline
 
+NOTABLE_GAIN = 1.25
+LIMITS = {"overhead": "launches", "input": "its input", "compute": "compute"}
 
-def train(steps: int, width: int = 16, read_back: bool = True, retain: bool = True, by_row: bool = True) -> None:
+
+def train(steps: int, width=16, batch=64, read_back=True, retain=True, by_row=True) -> None:
     import torch
     from torch import nn
     from torch.utils.data import DataLoader, TensorDataset
@@ -33,22 +36,51 @@ def train(steps: int, width: int = 16, read_back: bool = True, retain: bool = Tr
     trajectories = torch.randn(8, 3000, 16, device=device).cumsum(1) / 50
     windows = trajectories.unfold(1, 10, 1).transpose(2, 3).flatten(0, 1)
     targets = windows[:, -1, :3].abs()
-    loader = DataLoader(TensorDataset(windows, targets), batch_size=64, shuffle=True, drop_last=True)
+    loader = DataLoader(TensorDataset(windows, targets), batch_size=batch, shuffle=True, drop_last=True)
     net = Net().to(device)
     optimizer = torch.optim.Adam(net.parameters(), lr=5e-3)
 
     def batches():
         while True:
-            order = torch.randperm(len(windows), device=device).split(64)
-            yield from loader if by_row else ((windows[rows], targets[rows]) for rows in order)
+            if by_row:
+                yield from loader
+            else:
+                for rows in torch.randperm(len(windows)).to(device).split(batch)[:-1]:
+                    yield windows[rows], targets[rows]
 
     kept = []
-    for batch, target in itertools.islice(batches(), steps):
-        loss = nn.functional.mse_loss(net(batch), target)
+    for rows, target in itertools.islice(batches(), steps):
+        loss = nn.functional.mse_loss(net(rows), target)
         optimizer.zero_grad()
         loss.backward(retain_graph=retain)
         optimizer.step()
         kept.append((loss.detach().clone(), loss.item() if read_back else None))
+
+
+def compare_cards(cards, home, full):
+    """With two or more kinds of GPU: what the fastest gains over the slowest, as reported and with much more work."""
+    options = {"repeats": 6, "home": home}
+    large = paceline.compare(
+        partial(train, steps=100 if full else 14, width=256, batch=1024, retain=False, by_row=False),
+        vary={"device": cards},
+        name="LSTM, large batch",
+        **options,
+    )
+    by_rate = large.arms.sort_values("step_ms", ascending=False)
+    slowest, fastest = (name.removeprefix("device=") for name in by_rate["name"].iloc[[0, -1]])
+    small = paceline.compare(
+        partial(train, steps=300 if full else 30), vary={"device": [slowest, fastest]}, name="LSTM", **options
+    )
+    lines = []
+    for what, arms in (("As reported, the LSTM", small.arms), ("A batch of 1,024 at width 256", by_rate)):
+        slow, fast = arms.iloc[0], arms.iloc[-1]
+        gains = "gains" if slow.step_ms / fast.step_ms >= NOTABLE_GAIN else "gains little"
+        bound = f"is bound by {LIMITS[slow.bound]}, and " if slow.bound in LIMITS else ""
+        lines.append(
+            f"{what} {bound}{gains} from the faster card: a step takes {slow.step_ms:.3g} ms on {slowest} "
+            f"and {fast.step_ms:.3g} ms on {fastest}."
+        )
+    return lines, [small, large]
 
 
 def main(home, full):
@@ -74,15 +106,18 @@ def main(home, full):
     tuned = paceline.tune(reported, trials=10, name="LSTM", budget=None if full else 70, home=home)
 
     devices = sorted({name.partition(",")[0].removeprefix("device=") for name in sizes.arms["name"]})
+    cards = [device for device in devices if device != "cpu"]
+    on_cards, card_results = compare_cards(cards, home, full) if len(cards) > 1 else ([], [])
     answer = [
         f"Measured on: {', '.join(devices)}." + " There is no GPU here, and none is simulated." * (devices == ["cpu"]),
+        *on_cards,
         f"Would a faster device help? {sizes.verdict}",
         "The other rivals:",
         *(f"- {verdict}" for verdict in rivals.arms["verdict"][1:]),
         f"What to change: {tuned.verdict}",
         "A faster card shortens only the compute; the overhead and the input are the host's.",
     ]
-    return "\n".join(answer), [sizes, rivals, tuned]
+    return "\n".join(answer), [sizes, *card_results, rivals, tuned]
 
 
 if __name__ == "__main__":

@@ -40,8 +40,7 @@ def train(rounds: int, leak: bool = False, switch_after: int = 0) -> None:
 
 
 def check_finite(module, inputs, output) -> None:
-    if not output.isfinite().all():
-        raise FloatingPointError(type(module).__name__)
+    module.is_finite = bool(output.isfinite().all())
 
 
 def main(home, full):

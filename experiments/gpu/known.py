@@ -5,11 +5,13 @@ With no read-backs, any synchronisation during the training is an error.
 
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import torch
 from torch import nn
 
+warnings.filterwarnings("ignore", "Synchronization debug mode")
 width, reads = int(sys.argv[1]), int(sys.argv[2])
 model = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width)).cuda()
 rows, optimizer = torch.randn(width, width).cuda(), torch.optim.SGD(model.parameters(), lr=0.01)

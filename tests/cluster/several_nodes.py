@@ -1,11 +1,13 @@
 """A real Ray on loopback: by default three nodes, two with declared GPUs.
 
-A name on standard input kills that node, and a list such as ["late", "T4"] adds one.
+A name on standard input kills that node, and a list such as ["late", "T4"] adds one. A node whose kind is a
+dictionary is started with those variables, which give it simulated GPUs.
 """
 
 import json
 import os
 import sys
+from unittest import mock
 
 from paceline.cluster.connection import private_home
 
@@ -17,12 +19,14 @@ with private_home() as (folder, environment):
     cluster, nodes = Cluster(), {}
 
     def add(name, kind=None, cpus=1):
-        nodes[name] = cluster.add_node(
-            num_cpus=cpus,
-            num_gpus=2 * bool(kind),
-            labels={"name": name} | ({"ray.io/accelerator-type": kind} if kind else {}),
-            **({} if nodes else {"temp_dir": folder, "include_dashboard": False}),
-        )
+        variables, declared = (kind, None) if isinstance(kind, dict) else ({}, kind)
+        with mock.patch.dict(os.environ, variables):
+            nodes[name] = cluster.add_node(
+                num_cpus=cpus,
+                num_gpus=len(variables["SIMULATED_GPUS"].split(",")) if variables else 2 * bool(declared),
+                labels={"name": name} | ({"ray.io/accelerator-type": declared} if declared else {}),
+                **({} if nodes else {"temp_dir": folder, "include_dashboard": False}),
+            )
 
     for node in json.loads(sys.argv[1]) if sys.argv[1:] else (["head"], ["small", "T4"], ["large", "A100"]):
         add(*node)

@@ -28,3 +28,4 @@ def test_it_is_measured_whole(tmp_path, command, status):
     )
     assert versions["python"].startswith("3.10.") and versions["torch"].startswith("2.3.0")
     assert (result["steps"], top["status"]) == (96, status) and result["rate"] and result["account"]
+    assert {read(path)["start"] for path in tmp_path.glob(".paceline/studies/*/runs/0*/run.json")} <= {"python", "fork"}

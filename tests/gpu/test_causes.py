@@ -6,6 +6,7 @@ from paceline.analysis.evidence import Evidence
 from paceline.analysis.gpu import gpu_use
 from paceline.causes import all_causes
 from paceline.findings.finding import suspects_in
+from paceline.settings import Look, all_settings
 from simulated_gpu import ON_GPU
 from support import offered_by_tune
 
@@ -123,3 +124,12 @@ def test_tune_offers_what_the_card_and_the_script_have(record):
     """
     offered = offered_by_tune(**record(ON_GPU, script).effect)
     assert offered == {"compile", "tf32", "channels_last", "cudnn_benchmark"}
+
+
+def test_workers_are_not_tried_on_data_that_lies_on_the_gpu(record):
+    loop = "for batch in DataLoader(TensorDataset(x, y), batch_size=4): update(optimizer, *batch)"
+    recording = record(ON_GPU, loop)
+    known = {"has_module": True, "trainings": 1, "times": None, "cpus": 2, "cpu_types": (), "backends": ()}
+    look = Look(effect=recording.effect, events=recording.events, **known)
+    reasons = {all_settings()[name].why_idle(look) for name in ("workers", "persistent_workers", "pin_memory")}
+    assert reasons == {"the loader's data is on the GPU already"}

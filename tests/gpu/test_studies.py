@@ -152,3 +152,13 @@ def test_a_reading_that_the_driver_lacks_is_missing_and_the_others_are_there(she
     assert hardware["gpu_0_memory_clock_mhz"].isna().all()
     # These two have only their older calls.
     assert hardware[["gpu_0_temperature_c", "gpu_0_throttle_reasons"]].notna().all(axis=None)
+
+
+def test_gpu_check_passes_its_checks_of_a_loaders_workers_and_of_a_job(shell):
+    code = """
+from pathlib import Path
+from paceline.commands.gpu_check import Checker
+checker = Checker(Path.cwd())
+print(*(check.mark for stage in (checker.loader_workers, checker.job) for check in stage()))
+"""
+    assert shell("python", "-c", code, cards="fast,fast").stdout.split() == ["ok"] * 4

@@ -15,6 +15,7 @@ _READ_AT_IMPORT = (
     *("OMP_", "GOMP_", "KMP_AFFINITY", "KMP_BLOCKTIME", "MKL_", "OPENBLAS_", "BLIS_", "DNNL_", "ONEDNN_"),
     *("ATEN_", "TORCH_", "TORCHDYNAMO", "TORCHINDUCTOR", "PYTORCH_", "CUDA_", "CUBLAS_", "NPY_", "HDF5_"),
 )
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 
 
 def exit_code_of(run: Callable[[], object]) -> int:
@@ -45,12 +46,19 @@ def _import_conditions() -> Any:
     return variables, os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
 
 
+def _has_lost_its_gpu(torch: Any) -> bool:
+    """torch calls a fork bad also where its parent has looked for a GPU and found none."""
+    if not torch.cuda._is_in_bad_fork():
+        return False
+    return any(map(os.path.exists, _GPU_DRIVERS)) or torch._C._cuda_getDeviceCount() > 0
+
+
 def insist_on_faithful_import() -> None:
     """Give up if the script prepares the ground for an import of torch that has already happened.
 
     Or if a parent has started CUDA after all, as it does where NVML cannot answer for it: no fork can then use it.
     """
-    if sys.modules["torch"].cuda._is_in_bad_fork():
+    if _has_lost_its_gpu(sys.modules["torch"]):
         os._exit(NOT_FAITHFUL)
     expected, original = _import_conditions(), builtins.__import__
 

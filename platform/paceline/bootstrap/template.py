@@ -55,8 +55,8 @@ def _serve(address: str, preload: list[str]) -> None:
     before = dict(os.environ)
     import torch
 
-    torch.optim.SGD([torch.empty(1)])  # the first optimizer costs seconds of imports
     with without_starting_cuda():  # libraries ask for a GPU as they load
+        torch.optim.SGD([torch.empty(1)])  # the first optimizer costs seconds of imports
         for name in (*_OWN_MODULES, *preload):
             with contextlib.suppress(Exception):  # the script's own import will report it
                 importlib.import_module(name)

@@ -54,7 +54,7 @@ class DataLoading(Cause):
             where = hottest.where
             summary += f" Most of the dataset's time is at this line{context_of(hottest)}."
         more = min(_MOST_WORKERS, max(2, 2 * workers, int(evidence.hardware("allowed_cpus") or 1)))
-        if more > workers and not loader.tensors:
+        if more > workers and not loader.tensors and not loader.on_gpu:
             cure = f"Pass num_workers={more}, persistent_workers=True. Not tested: doing less for each sample."
             label = f"With {more} workers"
             remedies.append(Remedy({"workers": more, "persistent_workers": True}, label, cure, decisive=False))

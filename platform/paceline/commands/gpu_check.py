@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from paceline.cluster.executor import WITHOUT_RAY
@@ -16,6 +16,7 @@ from paceline.commands.init import examples
 from paceline.commands.run import run
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.policy import POLICY
+from paceline.network import allowed, support
 from paceline.report.gpu_check import Check, Mark, line_of, report_of
 from paceline.report.result import Result
 from paceline.workload.prepare import Workload
@@ -26,7 +27,14 @@ FAULTS = (
 )
 REPORT_FILE = "gpu-check.md"
 _SECONDS, _DIAGNOSIS_SECONDS, _COST_PAIRS = 290, 14, 3
-_HAS_CUDA = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+_STEPS_OF_WORKERS = _STEPS_OF_JOB = 80
+_COUNT_GPUS = "import torch; print(torch.cuda.is_available() and torch.cuda.device_count() or 0)"
+
+
+@cache
+def _count_gpus() -> int:
+    asked = subprocess.run([sys.executable, "-c", _COUNT_GPUS], capture_output=True, text=True)
+    return 0 if asked.returncode else int(asked.stdout.split()[-1])
 
 
 def _check(name: str, passed: object, measured: object) -> Check:
@@ -56,6 +64,36 @@ class Checker:
         self.last = self.last or result
         return result
 
+    def _diagnose(self, workload: Workload) -> Result:
+        hosts = () if support.can_close() else allowed.ALL  # these scripts reach no service
+        return diagnose(
+            workload, home=self._home, address=WITHOUT_RAY, budget=_DIAGNOSIS_SECONDS, allow_hosts=hosts, quiet=True
+        )
+
+    def loader_workers(self) -> Iterator[Check]:
+        result = run(self._scripts / "workers.py", home=self._home, quiet=True)
+        is_whole = not result.exit_code and result.steps == _STEPS_OF_WORKERS
+        yield _check("a DataLoader's workers fork in each epoch", is_whole, f"{result.steps} steps")
+
+    def job(self) -> Iterator[Check]:
+        ranks = 2 if _count_gpus() > 1 else 1
+        words = [f"--nproc-per-node={ranks}", str(self._scripts / "job.py")]
+        result = self._diagnose(Workload(script="torchrun", args=words))
+        trained = result.gpu and result.steps == _STEPS_OF_JOB
+        yield _check("a torchrun job is studied", trained, f"{result.steps} steps, ranks: {ranks}")
+        blocked = [note for note in result.notes if allowed.OPTION in note]
+        yield _check("the driver and NCCL need no service", not blocked, " ".join(blocked) or "none was blocked")
+        if ranks == 1:
+            yield Check("the late rank is named", Mark.NOT_RUN, "it takes two GPUs")
+        else:
+            late = result.to_dict().get("straggler")
+            yield _check("the late rank is named", late == 1, f"rank {late}")
+
+    def read_backs(self) -> Iterator[Check]:
+        result = self._diagnose(Workload(script=self._scripts / "known.py", args=["64", "3", str(self._truth)]))
+        reads = result.gpu and result.gpu["read_backs_per_step"]
+        yield _check("three read-backs a step are counted", reads and round(reads, 1) == 3, reads)
+
     def large_model(self) -> Iterator[Check]:
         result = self._watched(4096, 1)
         error = result.step_ms / float(self._truth.read_text()) - 1
@@ -84,8 +122,6 @@ class Checker:
             self._plain("known.py", "64", "3", str(self._truth))
             plain, result = float(self._truth.read_text()), self._watched(64, 3)
             costs.append(float(self._truth.read_text()) / plain - 1)
-        reads = result.gpu["read_backs_per_step"]
-        yield _check("three read-backs a step are counted", reads and abs(reads - 3) < 0.1, reads)
         yield _check("a small model is bound by overhead", result.bound == "overhead", result.bound)
         spread = f"{min(costs):+.1%} to {max(costs):+.1%} in {_COST_PAIRS} pairs"
         yield Check("the probe's cost", Mark.MEASURED, f"{statistics.median(costs):+.1%} of {plain:.2f} ms ({spread})")
@@ -101,8 +137,7 @@ class Checker:
 
     def diagnosed(self, fault: str) -> Iterator[Check]:
         script = self._scripts / "faults.py"
-        workload = Workload(script=script, args=[fault])
-        result = diagnose(workload, home=self._home, address=WITHOUT_RAY, budget=_DIAGNOSIS_SECONDS, quiet=True)
+        result = self._diagnose(Workload(script=script, args=[fault]))
         found = [one for one in result.to_dict()["findings"] if one["status"] != "ruled_out"]
         said = ", ".join(f"{one['cause']} {one['status']}" for one in found) or "no finding"
         guilty = [n for n, line in enumerate(script.read_text().splitlines(), 1) if line.endswith(f"# {fault}")]
@@ -123,7 +158,10 @@ def check_all(home: Path, faults: Sequence[str] = FAULTS, seconds: float = _SECO
     stages: dict[str, Callable[[], Iterator[Check]]] = {
         "a large model": checker.large_model,
         "no synchronisation": checker.no_synchronisation,
+        "a DataLoader with workers": checker.loader_workers,
+        "a torchrun job": checker.job,
         "the probe's cost": checker.cost,
+        "read-backs": checker.read_backs,
         "the twins": partial(checker.time_twins, faults),
         **{fault: partial(checker.diagnosed, fault) for fault in faults},
         "device=cpu": checker.on_the_cpu,
@@ -141,7 +179,7 @@ def check_all(home: Path, faults: Sequence[str] = FAULTS, seconds: float = _SECO
 
 
 def main(folder: str) -> int:
-    if subprocess.run([sys.executable, "-c", _HAS_CUDA], capture_output=True).returncode:
+    if not _count_gpus():
         raise PacelineError("This torch sees no CUDA device, so nothing was checked. Run it on a machine with a GPU.")
     try:
         checks = check_all(Path(folder).resolve())

@@ -266,6 +266,12 @@ def _watch_autocast(probe: Hooked) -> None:
         return init
 
 
+def _is_on_gpu(batch: Any) -> bool:
+    parts = batch.values() if type(batch) is dict else batch if type(batch) in (list, tuple) else [batch]
+    with torch._C.DisableTorchFunction():
+        return any(isinstance(part, torch.Tensor) and part.is_cuda for part in parts)
+
+
 def _watch_loaders(probe: Hooked) -> None:
     tracker = probe.tracker
     begin, end = probe.shield(tracker.begin_fetch), probe.shield(tracker.end_fetch)
@@ -287,6 +293,8 @@ def _watch_loaders(probe: Hooked) -> None:
     @probe.shield
     def end_with(iterator: Any, batch: Any) -> None:
         feed = feed_of(iterator)
+        if feed.on_gpu is None:
+            feed.on_gpu = torch.cuda.is_initialized() and _is_on_gpu(batch)
         size = feed.ordered.popleft() if feed.ordered else NAN
         if not iterator._auto_collation:
             size = NAN  # the dataset makes its own batches, in a layout of its own

@@ -53,6 +53,7 @@ class Feed:
 
     def __init__(self, workers: int | None = None, batch_size: int | None = None, pinned: bool | None = None) -> None:
         self.workers, self.batch_size, self.pinned = workers, batch_size, pinned
+        self.on_gpu: bool | None = None  # whether its batches are, once one has come
         self.sizes: deque[float] = deque(maxlen=LONGEST_ACCUMULATION)
         self.ordered: deque[int] = deque(maxlen=LONGEST_ACCUMULATION)  # the rows asked for, for each batch to come
 

@@ -55,6 +55,7 @@ _WHOLE = rows.Since()
 _STEPS_AHEAD = 32
 _LONG_STALL = 1000  # times the usual step
 _OURS = re.compile(r"paceline[/\\](core|sandbox|probe|settings|bootstrap)|\"<string>\", line 1 in <module>")
+_EXCEPTION = re.compile(r"(\[rank\d+\]: ?)?[\w.]*(Error|Exception): ")
 _PUBLIC_MARKS = {"training": "training", "round": "retraining", "overlapped": "overlapped", "detailed": "detailed"}
 
 
@@ -376,7 +377,9 @@ class Recording:
         return [line for line in main.splitlines() if line.startswith("  File") and not _OURS.search(line)][:12]
 
     def last_words(self) -> str:
-        return (self.stack() or self.stderr_tail().splitlines()[-1:] or [""])[0].strip()
+        """The exception, if there is one: CUDA follows its errors with lines of advice."""
+        lines = self.stderr_tail().splitlines()
+        return (self.stack() or list(filter(_EXCEPTION.match, lines))[-1:] or lines[-1:] or [""])[0].strip()
 
     def stderr_tail(self, lines: int = 15) -> str:
         path = self.folder / "stderr.txt"

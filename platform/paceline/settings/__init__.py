@@ -16,6 +16,7 @@ from paceline.core.catalog import classes_in
 from paceline.core.change import Change, Value
 from paceline.core.values import Where
 from paceline.probe.events import Event
+from paceline.probe.instruments.loaders import TrainingLoader
 from paceline.probe.plugins import Override
 from paceline.rewriting import Patch
 
@@ -46,6 +47,11 @@ class Look:
     @property
     def on_gpu(self) -> bool:
         return str(self.effect.get("device")).startswith("cuda")
+
+    @property
+    def loads_on_gpu(self) -> bool:
+        """Whether the loader's batches lie there already, which leaves nothing for workers or pinned memory."""
+        return any(loader.on_gpu for loader in self.events(TrainingLoader))
 
 
 class Setting(Override):

@@ -12,6 +12,8 @@ from typing import Any
 from paceline.core.patching import before, wrap
 from paceline.settings import Setting
 
+DATA_IS_ON_GPU = "the loader's data is on the GPU already"
+
 
 def on_training_loader(setting: Setting, alter: Callable[[Any], Callable[[], None]]) -> None:
     """`alter(loader)` returns what undoes it."""

@@ -10,6 +10,7 @@ from paceline.core.values import Where
 from paceline.probe.instruments.loaders import TrainingLoader
 from paceline.rewriting import Patch
 from paceline.settings import Look, Setting
+from paceline.settings._loaders import DATA_IS_ON_GPU
 
 
 class PersistentWorkers(Setting):
@@ -19,6 +20,10 @@ class PersistentWorkers(Setting):
     @classmethod
     def choices(cls, look: Look) -> list[bool]:
         return [False, True] if "workers" in look.effect else []
+
+    @classmethod
+    def why_idle(cls, look: Look) -> str | None:
+        return DATA_IS_ON_GPU if look.loads_on_gpu else super().why_idle(look)
 
     @classmethod
     def patches(cls, value: Value, project: "rewriting.Project", where: Where | None) -> Iterable[Patch]:

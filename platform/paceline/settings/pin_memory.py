@@ -8,13 +8,18 @@ from paceline.core.change import Value
 from paceline.core.values import Where
 from paceline.probe.operators import wrap_method
 from paceline.rewriting import Patch
-from paceline.settings._loaders import on_training_loader
+from paceline.settings import Look
+from paceline.settings._loaders import DATA_IS_ON_GPU, on_training_loader
 from paceline.settings._switches import GpuSwitch
 
 
 class PinMemory(GpuSwitch):
     code = "DataLoader(..., pin_memory={0})"
     no_effect = "it needs a training DataLoader and a GPU"
+
+    @classmethod
+    def why_idle(cls, look: Look) -> str | None:
+        return DATA_IS_ON_GPU if look.loads_on_gpu else super().why_idle(look)
 
     @classmethod
     def patches(cls, value: Value, project: "rewriting.Project", where: Where | None) -> Iterable[Patch]:

@@ -8,7 +8,7 @@ from paceline.core.change import Value
 from paceline.core.values import Where
 from paceline.rewriting import Patch
 from paceline.settings import Look, Setting, whole_number
-from paceline.settings._loaders import on_training_loader
+from paceline.settings._loaders import DATA_IS_ON_GPU, on_training_loader
 
 _AFFECTED = ("num_workers", "timeout", "prefetch_factor", "persistent_workers")
 
@@ -25,6 +25,10 @@ class Workers(Setting):
     @classmethod
     def choices(cls, look: Look) -> list[int]:
         return [count for count in (0, 1, 2, 4, 8, 16) if count <= look.cpus]
+
+    @classmethod
+    def why_idle(cls, look: Look) -> str | None:
+        return DATA_IS_ON_GPU if look.loads_on_gpu else super().why_idle(look)
 
     @classmethod
     def patches(cls, value: Value, project: "rewriting.Project", where: Where | None) -> Iterable[Patch]:

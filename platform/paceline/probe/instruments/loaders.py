@@ -1,7 +1,7 @@
 """The training's DataLoader: the line that made it, what it reads, and each start of its workers."""
 
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from paceline.core.patching import before
@@ -20,6 +20,7 @@ class TrainingLoader(Reading):
     passes: int = 0  # begun at this line so far
     batches: int | None = None  # in a whole pass
     asked_at: Where | None = None
+    on_gpu: bool = False  # its batches are; a forked worker cannot touch them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,4 +83,4 @@ class Loaders(Instrument):
 
     def read(self) -> TrainingLoader | None:
         latest, self._latest = self._latest, None
-        return latest
+        return latest and replace(latest, on_gpu=bool(self.probe.tracker.training_feed.on_gpu))
