@@ -33,7 +33,9 @@ def headroom(arms: Sequence[Sequence[Measurement]], own: int, update_ms: float =
         return None
     whole = np.array([np.median([sum(filter(None, one.phase_ms.values())) for one in arm]) for arm in arms])
     waits = np.array([np.median([one.phase_ms["data"] or 0.0 for one in arm]) for arm in arms])
-    rest = whole - waits
+    # A larger batch takes no less time. Where it seems to, the smaller one was disturbed.
+    rest = np.array([(whole - waits)[sizes >= size].min() for size in sizes])
+    whole = rest + waits
     # By relative error, or the largest batch alone would decide the intercept.
     fixed = float(np.clip(np.polyfit(sizes, rest, 1, w=1 / rest)[1], 0.02 * rest.min(), rest.min()))
     per_sample = max(0.0, float((rest[sizes.argmax()] - fixed) / sizes.max()))
