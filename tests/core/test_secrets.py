@@ -21,6 +21,8 @@ SECRET = "hunter2-9f3k"
         "mysql://me:p@/{}@db",
         "https://host/?a=1&token={}",
         "Server=db;Pwd={};Port=1",
+        "db:\n  password: {}  # ours\n  port: 1",
+        "[hub]\r\napi_key = {}\r\n",
         "connect(password='{}')",
         'config["api_key"] = "{}"',
         "parser.add_argument('--password', type=str, default='{}')",
@@ -35,9 +37,23 @@ def test_it_is_masked_in_a_command_line(words):
     assert SECRET not in str(redact_arguments(words.replace("{}", SECRET).split()))
 
 
-@pytest.mark.parametrize("words", ["--pad-token [PAD]", "--ms-per-token 20", "--url http://host:80/a@b", "--passes 3"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--pad-token [PAD]",
+        "--ms-per-token 20",
+        "--url http://host:80/a@b",
+        "--passes 3",
+        "--num-pass 2 --epochs 2",
+        "--revision " + "3f2a" * 10,
+    ],
+)
 def test_what_only_looks_like_one_is_kept(words):
     assert redact_arguments(words.split()) == words.split()
+
+
+def test_a_printed_figure_is_no_secret_by_its_name():
+    assert redact("loss_per_token: 2.3456789", {}) == "loss_per_token: 2.3456789"
 
 
 KEY = "madeUp9Kq4Zr07"
@@ -70,6 +86,12 @@ def test_a_random_literal_is_hidden_whatever_stands_around_it(code):
         'DB_PASSWORD: str = "plain"',
         'os.getenv("DB_PASSWORD", "plain")',
         'get(url, auth=("me", "plain"))',
+        'add_argument("--db-password", type=str,\n    default="plain")',
+        'add_argument("--api-key", default="let-me-in")',
+        'password: str | None = r"plain"',
+        'os.getenv("DB_PASSWORD") or "plain"',
+        'SECRET_KEY = "my dev key!"',
+        'connect("password=plain")',
     ],
 )
 def test_a_password_that_a_person_chose_is_hidden(code):
@@ -90,6 +112,8 @@ def test_ordinary_code_is_shown_as_it_is(tmp_path):
     (tmp_path / KEY).mkdir()
     code = f"""
         net = Wav2Vec2ForCTC.load("efficientnet_b0", "facebook/wav2vec2-base-960h", "resnet50", "imagenet1k")
+        store, first_pass = Redis(password=None, pwd=path), "train"
+        password = read_password
         schedule = getattr(lr_scheduler, "ReduceLROnPlateau")
         os.environ["CUDA_LAUNCH_BLOCKING"] = config["gradient_accumulation_steps"]
         print(f"loss {{loss4x9Total7b:.4f}} at {{step}}", "%Y%m%d", "mAP@0.5:0.95", "data/train2017/224x224.csv")

@@ -30,7 +30,7 @@ def test_values_are_read_as_people_type_them(typed, stored):
     assert allowed.parse([typed]) == stored
 
 
-@pytest.mark.parametrize("typed", ["", "host:port", "host:70000", "two words", "*"])
+@pytest.mark.parametrize("typed", ["", "host:port", "host:70000", "two words", "*", "10.0.0.0/8:5432"])
 def test_a_value_that_names_no_host_is_refused(typed):
     with pytest.raises(UsageError, match="takes HOST"):
         allowed.parse([typed])

@@ -66,6 +66,26 @@ FORMS = {
             update(optimizer, *batch)
         """,
     ),
+    "one loop with a few updates in each pass": (
+        123,
+        """
+        for step in range(500):
+            for critic in range(2):
+                update(optimizer)
+            if step % 50 == 0: print("validated")
+        """,
+    ),
+    "one loop with its tests in other forms": (
+        62,
+        """
+        import argparse
+        args, config = argparse.Namespace(save=False), dict(every=5e1)
+        for step in range(500):
+            update(optimizer)
+            is_due = step % config.get("every") == 0 and step % 2 == 0
+            if args.save and step % 10**6 == 0: print("saved")
+        """,
+    ),
     "one loop with no epochs": (4, "for step in range(500): update(optimizer)"),
     "a compiled model": (
         41,

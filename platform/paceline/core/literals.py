@@ -88,13 +88,13 @@ def _is_doubtful(word: str) -> bool:
     return bool(is_doubtful) and not os.path.exists(word)
 
 
-def _literals(code: str, offset: int = 0) -> Iterator[tuple[int, str]]:
+def strings_and_comments(code: str, offset: int = 0) -> Iterator[tuple[int, str]]:
     """The text of each string and comment, with its place. The fields of an f-string are code."""
     for found in _STRING_OR_COMMENT.finditer(code):
         start, text = offset + found.start(found.lastindex or 0), found[found.lastindex or 0]
         if re.search(r"\b[rR]?[fF][rR]?$", code[max(0, found.start() - 3) : found.start()]):
             for field in _FIELD.finditer(text):
-                yield from _literals(field[0], start + field.start())
+                yield from strings_and_comments(field[0], start + field.start())
             text = _FIELD.sub(lambda field: " " * len(field[0]), text)
         yield start, text
 
@@ -107,7 +107,7 @@ def random_words(text: str) -> list[str]:
 def suspects(code: str, *, doubtful: bool) -> list[Span]:
     """Where a literal looks random; with `doubtful`, also where it only might be, as a long word might."""
     spans = []
-    for start, text in _literals(code):
+    for start, text in strings_and_comments(code):
         if _TYPED_PASSWORD.fullmatch(text) and not text.startswith("#"):
             spans.append((start, start + len(text)))
             continue

@@ -9,7 +9,7 @@ import numpy as np
 from paceline.analysis import statistics
 from paceline.analysis.measurement import Measurement, basis_for, seconds_for
 from paceline.core.policy import POLICY
-from paceline.core.values import Ratio, Word
+from paceline.core.values import Word
 from paceline.findings.arm import Answer
 from paceline.findings.comparison import NOTABLE_SECONDS, ArmPlan, CompareLabels, ComparePlan, Comparison, answer_for
 from paceline.probe.events import EpochEnd
@@ -36,7 +36,7 @@ class Doubt(Word):
     """Why an arm has neither passed nor failed."""
 
     UNMEASURED = "unmeasured"  # it has no runs to go by, or its setting had no effect
-    BLOCKED = "blocked"  # steps waited on a blocked call
+    BLOCKED = "blocked"  # its steps, or a set-up that seems slower, waited on a blocked call
     SHORT = "short"  # its runs end before an epoch does, or after too few steps
     NOISE = "noise"
 
@@ -144,9 +144,12 @@ class Gate(Comparison):
             return Doubt.BLOCKED
         if not (self._covers_an_epoch(0) and self._covers_an_epoch(arm)):
             return Doubt.SHORT
+        if (speedup := self.speedup(arm)) is None or speedup.low < self._limit:
+            return Doubt.NOISE
         times = self._with_outside(arm)
-        speedups: list[Ratio | None] = [self.speedup(arm), *([self._interval(*times)] if times else [])]
-        return None if all(speedup and speedup.low >= self._limit for speedup in speedups) else Doubt.NOISE
+        if times is None or ((whole := self._interval(*times)) and whole.low >= self._limit):
+            return None
+        return Doubt.BLOCKED if self.has_blocked(arm) else Doubt.NOISE
 
     def _is_clear(self, arm: int) -> bool:
         """Whether more pairs would not change its check."""

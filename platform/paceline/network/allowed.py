@@ -37,7 +37,8 @@ def _normalized(text: str) -> str:
     with contextlib.suppress(ValueError):
         url = urlsplit(text if "://" in text else f"//{text}")
         host = (url.hostname or "").removesuffix(".")
-        if _HOST_NAME.fullmatch(host) or _network(host):
+        is_network_with_port = _network(host) and url.path[1:2].isdigit() and "://" not in text
+        if (_HOST_NAME.fullmatch(host) or _network(host)) and not is_network_with_port:
             bracketed = f"[{host}]" if ":" in host else host
             return f"{bracketed}:{url.port}" if url.port else host
     raise UsageError(f"{OPTION} takes HOST, HOST:PORT, the path of a Unix socket, or {ALL}; not {text!r}.")

@@ -4,6 +4,7 @@ A signal makes a thread of the trial write its own stack, which works while C co
 """
 
 import codecs
+import contextlib
 import os
 import re
 import signal
@@ -41,7 +42,10 @@ def _process_of(thread: int) -> Process | None:
         return None
     name = read_text(f"/proc/{status['Tgid']}/comm").strip()
     catches_signal = bool(int(status["SigCgt"], 16) >> (signal_number() - 1) & 1)
-    return Process(int(status["Tgid"]), int(status["PPid"]), name, catches_signal)
+    is_python = False
+    with contextlib.suppress(OSError):  # a program in Go catches every signal too
+        is_python = "python" in os.path.basename(os.readlink(f"/proc/{thread}/exe"))
+    return Process(int(status["Tgid"]), int(status["PPid"]), name, catches_signal and is_python)
 
 
 def lineage(thread: int) -> list[Process]:

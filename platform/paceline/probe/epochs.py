@@ -4,7 +4,6 @@ In nested loops, that is once each of them has gone round. In one loop, it is on
 and each `if step % n` has had its turn. Lines are traced until then, so a run that searches is not timed.
 """
 
-import contextlib
 import math
 import sys
 from collections import Counter
@@ -21,6 +20,8 @@ from paceline.probe.tracker import Tracker
 
 _FIRST_STEPS = 3  # what runs among these, as `step % n == 0` does, says nothing about how often it will
 _WARM_UP_STEPS = 10  # which no rate covers
+_FEWEST_STEPS_OF_AN_EPOCH = 12
+Loops = list[tuple[FrameType, Loop]]  # around the update, innermost first
 
 
 class EpochSearch:
@@ -32,8 +33,8 @@ class EpochSearch:
         self._visits: Counter[tuple[str, int]] = Counter()
         self._last_visit: dict[tuple[str, int], int] = {}  # the steps that had been made by then
         self._entered: dict[Loop, int] = {}  # the first step in each
-        self._moduli: dict[tuple[str, PeriodicBranch], int | None] = {}
-        self._forecast = 0
+        self._periods: dict[tuple[str, PeriodicBranch], int | None] = {}
+        self._next_forecast = _FIRST_STEPS
         self._trace(on=True)
 
     def _user_frames(self) -> list[FrameType]:
@@ -58,7 +59,7 @@ class EpochSearch:
         if event == "line":
             file, number = line = frame.f_code.co_filename, frame.f_lineno
             if line not in self._visits and (branch := loops.outline_of(file).branches.get(number)):
-                self._moduli[file, branch] = _modulus(branch, frame)
+                self._periods[file, branch] = loops.period_of(branch, frame)
             self._visits[line] += 1
             self._last_visit[line] = self._tracker.steps
         return self._on_line
@@ -68,53 +69,60 @@ class EpochSearch:
             return
         steps = self._tracker.steps
         around = [(frame, loop) for frame in self._user_frames() for loop in loops.loops_around(frame)]
-        is_new = [loop not in self._entered for _, loop in around]
         for _, loop in around:
             self._entered.setdefault(loop, steps)
         if steps > _FIRST_STEPS and self._has_ended(around):
             self.is_done = True
             self._trace(on=False)
             self._stream.emit(EpochEnd(steps=steps, seen=True))
-        elif (any(is_new) or steps == _FIRST_STEPS) and (forecast := self._expected_steps(around)) > self._forecast:
-            self._forecast = forecast
-            self._stream.emit(EpochEnd(steps=forecast, seen=False))
+        elif steps >= self._next_forecast:
+            self._next_forecast *= 2
+            if forecast := self._expected_steps(around):
+                self._stream.emit(EpochEnd(steps=forecast, seen=False))
 
     def _has_run(self, file: str, lines: range, since: int) -> bool:
         return any(self._last_visit.get((file, number), 0) >= max(since, _FIRST_STEPS) for number in lines)
 
-    def _has_ended(self, around: list[tuple[FrameType, Loop]]) -> bool:
-        if not all(self._has_run(frame.f_code.co_filename, loop.header, self._entered[loop]) for frame, loop in around):
+    def _has_gone_round(self, around: Loops) -> bool:
+        return all(self._has_run(frame.f_code.co_filename, loop.header, self._entered[loop]) for frame, loop in around)
+
+    def _has_epochs(self, around: Loops) -> bool:
+        """Whether the outermost loop is one. An inner loop of a few updates, as for a GAN's critic, makes none."""
+        if len(around) < 2:
             return False
-        if len(around) > 1:
+        frame, outermost = around[-1]
+        passes = self._visits[frame.f_code.co_filename, outermost.header[0]]
+        return self._tracker.steps > _FEWEST_STEPS_OF_AN_EPOCH * passes
+
+    def _has_ended(self, around: Loops) -> bool:
+        if not self._has_gone_round(around):
+            return False
+        if self._has_epochs(around):
             return True
+        batches, has_restarted = self._loaders.training_batches, self._loaders.training_restarted_at >= _FIRST_STEPS
         # With no loop of the user's, a framework's is at work, and only the loader tells.
-        needs_loader = not around or self._loaders.training_batches is not None
-        if needs_loader and self._loaders.training_restarted_at < _FIRST_STEPS:
+        if not has_restarted and (not around or self._tracker.steps <= (batches or 0)):
             return False
-        return all(self._had_its_turn(file, branch, modulus) for (file, branch), modulus in self._moduli.items())
+        return all(self._had_its_turn(file, branch, period) for (file, branch), period in self._periods.items())
 
-    def _had_its_turn(self, file: str, branch: PeriodicBranch, modulus: int | None) -> bool:
-        if modulus is not None:
-            tests, is_per_step = self._visits[file, branch.line], self._last_visit[file, branch.line] > 1
-            return not modulus or not is_per_step or tests > modulus + _WARM_UP_STEPS
-        body = range(branch.first_line_of_body, branch.first_line_of_body + 1)
-        return branch.first_line_of_body != branch.line and self._has_run(file, body, 0)
+    def _had_its_turn(self, file: str, branch: PeriodicBranch, period: int | None) -> bool:
+        if self._last_visit[file, branch.line] <= 1:  # it is no part of the loop
+            return True
+        if period is not None:
+            return not period or self._visits[file, branch.line] > period + _WARM_UP_STEPS
+        first = branch.first_line_of_body
+        return first is not None and self._has_run(file, range(first, first + 1), 0)
 
-    def _expected_steps(self, around: list[tuple[FrameType, Loop]]) -> int:
+    def _expected_steps(self, around: Loops) -> int:
         """0 if nothing tells."""
         batches = self._loaders.training_batches or 0
-        if len(around) > 1:
+        if not self._has_gone_round(around) and len(around) > 1:
             lengths = [loops.length_of(loop, frame) for frame, loop in around[:-1]]
             known = math.prod(filter(None, lengths))
             steps = known * batches if None in lengths else known
         else:
-            steps = max([batches, *(modulus + _WARM_UP_STEPS for modulus in self._moduli.values() if modulus)])
+            steps = batches
+            for (file, branch), period in self._periods.items():
+                steps_apart = max(1, round(self._tracker.steps / self._visits[file, branch.line]))
+                steps = max(steps, (period + _WARM_UP_STEPS) * steps_apart if period else 0)
         return steps and steps + 1
-
-
-def _modulus(branch: PeriodicBranch, frame: FrameType) -> int | None:
-    """0 for a branch that is turned off, and None if it is not known."""
-    with contextlib.suppress(ValueError):
-        value = loops.value_of(branch.modulus, frame)
-        return max(0, value or 0) if value is None or isinstance(value, int) else None
-    return None

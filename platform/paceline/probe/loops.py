@@ -4,9 +4,13 @@ import ast
 import contextlib
 import functools
 import linecache
+import re
 import warnings
 from dataclasses import dataclass
 from types import FrameType
+
+_OPTIONS = re.compile(r"args|cfg|conf|opt|flags", re.IGNORECASE)
+_HARMLESS_CALL = re.compile(r"len|range|int|max|.*\.get")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +24,12 @@ class Loop:
 
 @dataclass(frozen=True, eq=False)
 class PeriodicBranch:
-    """An `if` whose test takes a remainder, as in `step % 500 == 0`."""
+    """A test that takes a remainder, as in `if step % 500 == 0` or `is_due = step % 500 == 0`."""
 
     line: int
-    first_line_of_body: int
-    modulus: ast.expr
+    first_line_of_body: int | None  # if it has a body on lines of its own
+    moduli: tuple[ast.expr, ...]
+    switches: tuple[ast.expr, ...]  # options that it also needs, as in `args.save and ...`
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,19 @@ class Outline:
 
     loops: tuple[Loop, ...]
     branches: dict[int, PeriodicBranch]  # by line
+
+
+def _periodic_branch(node: ast.AST) -> PeriodicBranch | None:
+    if isinstance(node, ast.If):
+        test, body = node.test, node.body[0].lineno if node.body[0].lineno > (node.test.end_lineno or 0) else None
+    elif isinstance(node, (ast.Assign, ast.Return)) and isinstance(node.value, (ast.Compare, ast.BoolOp)):
+        test, body = node.value, None
+    else:
+        return None
+    moduli = [part.right for part in ast.walk(test) if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Mod)]
+    needed = test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else []
+    switches = [part for part in needed if isinstance(part, ast.Attribute) and _OPTIONS.search(ast.unparse(part.value))]
+    return PeriodicBranch(test.lineno, body, tuple(moduli), tuple(switches)) if moduli else None
 
 
 @functools.lru_cache(maxsize=256)
@@ -45,10 +63,8 @@ def outline_of(file: str) -> Outline:
                 header = range(node.lineno, max(node.body[0].lineno, node.lineno + 1))
                 body = range(node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1)
                 loops.append(Loop(header, body, node.iter if isinstance(node, ast.For) else None))
-            elif isinstance(node, ast.If):
-                for part in ast.walk(node.test):
-                    if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Mod):
-                        branches[node.test.lineno] = PeriodicBranch(node.test.lineno, node.body[0].lineno, part.right)
+            elif branch := _periodic_branch(node):
+                branches[branch.line] = branch
     return Outline(tuple(loops), branches)
 
 
@@ -62,12 +78,24 @@ def loops_around(frame: FrameType) -> list[Loop]:
 def value_of(expression: ast.expr, frame: FrameType) -> object:
     """Raises ValueError if that would call the script's code, or fails."""
     calls = [node.func for node in ast.walk(expression) if isinstance(node, ast.Call)]
-    if not all(isinstance(called, ast.Name) and called.id in ("len", "range", "int", "max") for called in calls):
+    if not all(_HARMLESS_CALL.fullmatch(ast.unparse(called)) for called in calls):
         raise ValueError("it makes a call")
     try:
         return eval(compile(ast.Expression(expression), "<loop>", "eval"), frame.f_globals, frame.f_locals)
     except Exception as error:  # the script's objects can raise anything
         raise ValueError("it fails") from error
+
+
+def period_of(branch: PeriodicBranch, frame: FrameType) -> int | None:
+    """In passes. 0 for a branch that is turned off, and None if it is not known."""
+    with contextlib.suppress(ValueError, OverflowError):
+        for switch in branch.switches:
+            if (value := value_of(switch, frame)) is None or value is False:
+                return 0
+        moduli = [value_of(modulus, frame) or 0 for modulus in branch.moduli]
+        numbers = [int(modulus) for modulus in moduli if isinstance(modulus, (int, float))]
+        return max(0, *numbers) if len(numbers) == len(moduli) else None
+    return None
 
 
 def length_of(loop: Loop, frame: FrameType) -> int | None:

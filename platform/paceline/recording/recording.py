@@ -314,7 +314,8 @@ class Recording:
         seconds, times = steps["seconds"].to_numpy(), np.array([attempt.time for attempt in self.blocked])
         at = np.unique(np.searchsorted(steps["end"], np.r_[times, times + blocked.RESOLUTION_SECONDS]))
         waited[at[at < len(steps)]] = True
-        recent = np.convolve(waited, np.ones(_STEPS_AHEAD))[: len(steps)] > 0
+        in_training = waited & (steps.index > 0)  # the first step holds the set-up
+        recent = np.convolve(in_training, np.ones(_STEPS_AHEAD))[: len(steps)] > 0
         return np.asarray(waited | (recent & (seconds > POLICY.stall * np.median(seconds))))
 
     def _lacks_device_time(self, steps: pd.DataFrame) -> Rows:

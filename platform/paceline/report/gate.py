@@ -33,7 +33,9 @@ def _for_more_pairs(study: Study, gate: Gate, arm: int) -> str:
     if (pairs := gate.pairs_needed(arm)) is None:
         return "It lies so near the limit, for this machine's noise, that no budget would decide. Widen the limit."
     if gate.plan.repeats:
-        return f"About {pairs} pairs would decide: give --repeats {pairs}."
+        lacks_time = study.options.budget and gate.budget_for(pairs) > study.options.budget
+        more = f" and --budget {_rounded_up(2 * gate.budget_for(pairs))}" if lacks_time else ""
+        return f"About {pairs} pairs would decide: give --repeats {pairs}{more}."
     budget = _rounded_up(max(gate.budget_for(pairs), 1.2 * (study.options.budget or 0)))
     return f"About {pairs} pairs would decide: `{hints.on_study('resume', study, '--budget', budget)}`."
 
@@ -41,7 +43,7 @@ def _for_more_pairs(study: Study, gate: Gate, arm: int) -> str:
 def what_would_decide(study: Study, gate: Gate, arm: int) -> str:
     doubt = gate.doubt(arm)
     if doubt == Doubt.BLOCKED:
-        return "Steps that waited on a blocked call were not timed. Allow that host, or turn the call off."
+        return "What waited on a blocked call cannot be timed. Allow that host, or turn the call off."
     if doubt == Doubt.SHORT:
         speedup, hint = gate.surveyed_speedup(arm), ""
         if speedup is not None and speedup < 1 / POLICY.proving_gain:

@@ -93,7 +93,9 @@ def diff(program: Program, splices: Sequence[Splice]) -> Diff | None:
     It has no `diff --git` line: with that, git takes paths from a repository's top, and skips the patch elsewhere.
     """
     secrets = [*program.secrets, *patched(program, splices).secrets]
-    if any(redact(splice.text, known=secrets) != splice.text for splice in splices):  # they are stored with each run
+    if any(
+        redact(splice.text, known=secrets, is_code=True) != splice.text for splice in splices
+    ):  # they are stored with each run
         return None
     contents = {os.path.realpath(file): (file, after) for file, after in sorted(spliced(program, splices).items())}
     folder = os.path.commonpath([os.path.realpath(program.cwd), *map(os.path.dirname, contents)])
@@ -107,6 +109,6 @@ def diff(program: Program, splices: Sequence[Splice]) -> Diff | None:
         if any(line[0] == " " and line[1:].removesuffix("\n") in hidden for line in lines):
             continue
         text = "".join(line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines)
-        if redact(text, known=secrets) == text:
+        if redact(text, known=secrets, is_code=True) == text:
             return Diff(text, folder, context)
     return None
