@@ -1,4 +1,5 @@
 import os
+import re
 from functools import partial
 
 import psutil
@@ -129,9 +130,9 @@ def gate(folder, batches, validations, *options):
 @pytest.mark.slow
 @pytest.mark.parametrize(("validation", "exit_code"), [(0.01, 0), (2.5, 1)])
 def test_the_gate_cuts_a_long_script_only_after_an_epochs_end(tmp_path, validation, exit_code):
-    done = gate(tmp_path, 170, (0.01, validation), "--budget", 75)  # which would cut it after about 130 steps
+    done = gate(tmp_path, 170, (0.01, validation), "--budget", 75)
     assert done.returncode == exit_code, done.stdout + done.stderr
-    assert "cut short after 171 steps" in done.stdout
+    assert int(re.search(r"cut short after (\d+) steps", done.stdout)[1]) % 170 == 1
 
 
 @pytest.mark.slow

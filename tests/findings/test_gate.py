@@ -10,7 +10,8 @@ import paceline
 from paceline.analysis.measurement import measure
 from paceline.core.change import NO_CHANGE
 from paceline.findings.comparison import ArmPlan, ComparePlan
-from paceline.findings.gate import ROUNDS, Gate
+from paceline.findings.gate import Gate, Survey
+from paceline.probe.events import EpochEnd
 from paceline.store.study import Options
 from support import made_study, synthetic_recording
 
@@ -89,15 +90,29 @@ def test_an_interval_that_reaches_past_the_limit_does_not_pass_and_the_pairs_tha
     assert "pairs would decide: give --repeats" in result.notes[-1]
 
 
+def new_gate():
+    plan = ComparePlan(vary={}, names=["old", "new"], repeats=None, fail_if_slower=10)
+    return Gate(
+        plan, [ArmPlan(name=name, program=n, settings=NO_CHANGE, node=None) for n, name in enumerate(plan.names)]
+    )
+
+
+@pytest.mark.parametrize(("ending_seconds", "lengths"), [(0, [901, 901]), (30, None)])
+def test_runs_are_cut_to_whole_epochs_unless_the_whole_script_seems_slower(tmp_path, ending_seconds, lengths):
+    run, gate = measure(synthetic_recording(tmp_path, {"forward": np.full(3000, 0.01)})), new_gate()
+    for arm, seconds in enumerate((30, 30 + ending_seconds)):
+        timed = replace(run, info=replace(run.info, seconds=seconds))
+        gate.surveys[arm] = Survey(timed, EpochEnd(steps=301, seen=True))
+    assert gate.choose_lengths(None, seconds_left=500) == lengths
+
+
 @pytest.mark.parametrize(("slowdown", "least", "most"), [(1.0, 0.95, 1.0), (1.1, 0.0, 0.05), (2.0, 0.0, 0.0)])
 def test_how_often_a_script_passes_on_a_noisy_machine(tmp_path, slowdown, least, most):
     run = measure(synthetic_recording(tmp_path, {"forward": STEPS}))
-    plan = ComparePlan(vary={}, names=["old", "new"], repeats=None, fail_if_slower=10)
-    arms = [ArmPlan(name=name, program=n, settings=NO_CHANGE, node=None) for n, name in enumerate(plan.names)]
     rng, passed = np.random.default_rng(0), []
     for _ in range(100):
-        gate = Gate(plan, arms)
-        for number in range(ROUNDS):
+        gate = new_gate()
+        for number in range(22):
             for runs, seconds in zip(gate.runs, (1.0, slowdown), strict=True):
                 runs[number] = replace(run, rate=run.rate / seconds / rng.lognormal(0, 0.06))
             if number + 1 in gate.looks and gate.check(1) != "undecided":

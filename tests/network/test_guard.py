@@ -202,7 +202,7 @@ def test_steps_that_waited_on_a_blocked_call_are_not_timed(record, service):
     recording = record(TRIES, PRELUDE, SGD, REPORTS.format(every=50, address=service().address, seconds=0.5))
     measured = measure(recording)
     assert measured.mean_work / measured.rate < 0.003  # with the waits a step takes 8 ms
-    assert measured.outside_seconds is None
+    assert measured.blocked_steps >= 3
 
 
 def test_a_run_whose_every_step_waited_has_no_timing(record, service):

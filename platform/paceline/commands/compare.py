@@ -17,7 +17,7 @@ from paceline.engine import options as shared
 from paceline.engine.command import Batch, Command, Context
 from paceline.findings.compared_arms import arm_of, headroom_of, statements_that_moved
 from paceline.findings.comparison import PILOT, ArmPlan, CompareLabels, ComparePlan, Comparison
-from paceline.findings.gate import ROUNDS, Check, Gate
+from paceline.findings.gate import Check, Gate
 from paceline.recording.recording import Recording
 from paceline.report import comparing, gate, hints, notes
 from paceline.report.outcome import Outcome
@@ -247,7 +247,7 @@ class Compare(Command):
             yield from self._choose_arms(context)
         comparison, left, count = self._so_far(), context.seconds_left(), len(self._comparison.arms)
         # A long script is cut to a length that leaves room for several rounds. The first round finds it.
-        rounds = (self._plan.repeats or (ROUNDS if isinstance(comparison, Gate) else _ROUNDS)) + 1
+        rounds = (self._plan.repeats or _ROUNDS) + 1
         limits: dict[str, Any] = {"seconds": max(1.0, left / (rounds * count)) if self.options.budget else None}
         if isinstance(comparison, Gate) and (self.options.budget or self.options.steps):
             limits["epoch_seconds"] = left / (2 * count) if self.options.budget else 0.0

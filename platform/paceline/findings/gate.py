@@ -15,7 +15,9 @@ from paceline.findings.comparison import NOTABLE_SECONDS, ArmPlan, CompareLabels
 from paceline.probe.events import EpochEnd
 from paceline.recording.recording import Recording
 
-ROUNDS = 23  # that a long script is cut to leave room for. To show that two rates are alike takes many pairs
+_ROUNDS_FOR_A_PASS = (
+    24  # that a long script is cut to leave room for. To show that two rates are alike takes many pairs
+)
 _ROUNDS_OF_AN_EPOCH = 12  # that a suggested budget has room for
 _SHORTEST_RUN = 3  # steps
 _START_SECONDS = 15  # of a study, with its conclusion
@@ -96,19 +98,30 @@ class Gate(Comparison):
     def choose_lengths(self, most_steps: int | None, seconds_left: float) -> list[int] | None:
         """The steps of each arm's runs; None for whole runs. Runs that are too short to pass can still fail."""
         surveys = list(self.surveys.values())
-        if all(survey.run.whole for survey in surveys):
+        cut = [survey.run.steps for survey in surveys if not survey.run.whole]
+        reached = min(cut or [survey.run.steps for survey in surveys])
+        # What has made a survey slow may lie in its last steps or in its ending.
+        may_shorten = not self._has_slow_survey() and all(survey.period for survey in surveys)
+        rounds = self.plan.repeats or _ROUNDS_FOR_A_PASS
+        if not cut and (not may_shorten or self._fits([reached] * len(self.arms), rounds, seconds_left)):
             return None
-        reached = min(survey.run.steps for survey in surveys if not survey.run.whole)
-        needed = [survey.steps_needed for survey in surveys if survey.period or survey.run.whole]
-        if len(needed) == len(surveys):
+        if all(survey.period or survey.run.whole for survey in surveys):
             longest = max(survey.period or 1 for survey in surveys)
-            lengths = self._whole_epochs(max((reached - 1) // longest * longest + 1, *filter(None, needed)))
+            fewest = max(survey.steps_needed or 0 for survey in surveys)
+            steps = reached
+            while may_shorten and steps > fewest and not self._fits([steps] * len(self.arms), rounds, seconds_left):
+                steps = int(0.9 * steps)
+            lengths = self._whole_epochs(max((steps - 1) // longest * longest + 1, fewest))
             if max(lengths) <= (most_steps or math.inf) + longest and self._fits(lengths, self.looks[0], seconds_left):
                 return lengths
         steps = min(reached, most_steps or reached)
         while steps > _SHORTEST_RUN and not self._fits([steps] * len(self.arms), self.looks[2], seconds_left):
-            steps = min(steps - 1, int(0.9 * steps))
+            steps = int(0.9 * steps)
         return [max(steps, _SHORTEST_RUN)] * len(self.arms)
+
+    def _has_slow_survey(self) -> bool:
+        paces = {arm: survey.run.info.seconds / survey.run.steps for arm, survey in self.surveys.items()}
+        return 0 in paces and paces[0] / max(paces.values()) < self._limit
 
     def _fits(self, lengths: Sequence[int], rounds: int, seconds_left: float) -> bool:
         return rounds * self._cost(lengths) < seconds_left
