@@ -1,4 +1,4 @@
-"""How often `compare --fail-if-slower 10` lets an unchanged script pass, with the default budget.
+"""How often `compare --fail-if-slower 10` lets an unchanged script pass.
 
 Each script is compared with itself. Each exit code is printed as it comes, so a benchmark that is stopped still tells.
 """
