@@ -20,7 +20,6 @@ from paceline.bootstrap.arming import arm
 from paceline.core import serial
 from paceline.core.children import dying_with_parent
 from paceline.core.patching import after_import, borrow
-from paceline.network import inside
 from paceline.probe import frames, start
 from paceline.probe.events import Limit
 from paceline.probe.spec import ENVIRONMENT_KEY, STACK_SIGNAL, Spec, consume
@@ -120,6 +119,8 @@ def _run(spec: Spec, pickled: bytes = b"") -> None:
 def _offer_stacks(spec: Spec) -> None:
     """So that a run that crashes, hangs or tries to reach a service can say where."""
     if spec.network_is_closed:
+        from paceline.network import inside  # here, so that a real training does not load it
+
         inside.install(os.path.join(spec.folder, "scratch"))
     descriptor = os.open(os.path.join(spec.folder, "stack.txt"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
     faulthandler.enable(descriptor)

@@ -28,7 +28,7 @@ from paceline.settings import all_settings
 
 _PR_SET_CHILD_SUBREAPER = 36
 # What every run would import. Loading them patches nothing.
-_OWN_MODULES = ("paceline.probe.session", "threadpoolctl", "cloudpickle", "resource")
+_OWN_MODULES = ("paceline.probe.session", "paceline.network.inside", "threadpoolctl", "cloudpickle", "resource")
 
 
 @dataclass(frozen=True)

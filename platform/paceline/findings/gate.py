@@ -15,9 +15,8 @@ from paceline.findings.comparison import NOTABLE_SECONDS, ArmPlan, CompareLabels
 from paceline.probe.events import EpochEnd
 from paceline.recording.recording import Recording
 
-_ROUNDS_FOR_A_PASS = (
-    24  # that a long script is cut to leave room for. To show that two rates are alike takes many pairs
-)
+# A long script is cut to leave room for so many. To show that two rates are alike takes many pairs.
+_ROUNDS_FOR_A_PASS = 24
 _ROUNDS_OF_AN_EPOCH = 12  # that a suggested budget has room for
 _SHORTEST_RUN = 3  # steps
 _START_SECONDS = 15  # of a study, with its conclusion

@@ -6,7 +6,6 @@ The trial appends these to a file, and the supervisor reads them.
 import contextlib
 import json
 import os
-import sys
 import threading
 from collections.abc import Iterator
 
@@ -42,11 +41,7 @@ class Notes:
         self._append({"name": name.lower().removesuffix("."), "ips": ips})
 
     def note_start(self, pid: int) -> None:
-        lines, frame = [], sys._getframe()
-        while frame.f_back is not None:
-            frame = frame.f_back
-            if frames.owner_of(frame.f_code.co_filename) == frames.USER:
-                lines.append((frame.f_code.co_filename, frame.f_lineno))
+        lines = [(frame.f_code.co_filename, frame.f_lineno) for frame in frames.user_frames()]
         self._append({"pid": pid, "lines": lines})
 
     def _catch_up(self) -> None:

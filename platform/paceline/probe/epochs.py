@@ -37,17 +37,9 @@ class EpochSearch:
         self._next_forecast = _FIRST_STEPS
         self._trace(on=True)
 
-    def _user_frames(self) -> list[FrameType]:
-        found, frame = [], sys._getframe()
-        while frame.f_back is not None:
-            frame = frame.f_back
-            if frames.owner_of(frame.f_code.co_filename) == frames.USER:
-                found.append(frame)
-        return found
-
     def _trace(self, *, on: bool) -> None:
         sys.settrace(self._on_call if on else None)
-        for frame in self._user_frames():
+        for frame in frames.user_frames():
             frame.f_trace = self._on_line if on else None
 
     @uncompiled
@@ -68,7 +60,7 @@ class EpochSearch:
         if self.is_done:
             return
         steps = self._tracker.steps
-        around = [(frame, loop) for frame in self._user_frames() for loop in loops.loops_around(frame)]
+        around = [(frame, loop) for frame in frames.user_frames() for loop in loops.loops_around(frame)]
         for _, loop in around:
             self._entered.setdefault(loop, steps)
         if steps > _FIRST_STEPS and self._has_ended(around):

@@ -120,6 +120,16 @@ def caller() -> Place | None:
     return None
 
 
+def user_frames() -> list[FrameType]:
+    """All of the user's on this thread's stack, innermost first."""
+    found, frame = [], sys._getframe()
+    while frame.f_back is not None:
+        frame = frame.f_back
+        if owner_of(frame.f_code.co_filename) == USER:
+            found.append(frame)
+    return found
+
+
 def with_source(place: Place | None) -> Where | None:
     return place and source.statement(*place)
 

@@ -44,8 +44,5 @@ class LineFollower:
         if not on:
             self._on_event(None, "end", None)
         sys.settrace(self._on_call if on else None)
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None:
-            if frames.owner_of(frame.f_code.co_filename) == frames.USER:
-                frame.f_trace = self._on_event if on else None
-            frame = frame.f_back
+        for frame in frames.user_frames():
+            frame.f_trace = self._on_event if on else None
