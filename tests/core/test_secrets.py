@@ -52,6 +52,10 @@ def test_what_only_looks_like_one_is_kept(words):
     assert redact_arguments(words.split()) == words.split()
 
 
+def test_a_long_password_in_a_url_is_masked():
+    assert redact(f"postgresql://me:{'x' * 900}@db/runs", {}) == "postgresql://me:***@db/runs"
+
+
 def test_a_printed_figure_is_no_secret_by_its_name():
     assert redact("loss_per_token: 2.3456789", {}) == "loss_per_token: 2.3456789"
 

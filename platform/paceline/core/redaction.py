@@ -25,7 +25,7 @@ _GETS = (  # what stands between a name and the quote that opens its value
 )
 # In each, the secret is the last group that matched.
 _IN_QUOTES_OR_URL = re.compile(
-    r"(?<=://)[^/\s:@'\"]{0,256}:(?!\d+/)([^\s'\"]{1,256})(?=@)"  # user:password@, where the password may hold @ and /
+    r"(?<=://)[^/\s:@'\"]*:(?!\d+/)([^\s'\"]+)(?=@)"  # user:password@, where the password may hold @ and /
     r"|(?<=://)([^/\s:@'\"]+)(?=@)"
     r"|[?&][\w-]*(?:password|token|secret|sig|signature|api_?key)=([^&\s'\"]+)"
     rf"|(?:{_PASSWORD}){_GETS}([^'\"\n{{][^'\"\n]*)['\"]"
