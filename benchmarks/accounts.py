@@ -17,11 +17,11 @@ import corpus
 from diagnoses import is_accepted
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.trace.evidence import TraceEvidence
-from paceline.recording.recording import Recording
-from paceline.runner.request import Request
-from paceline.runner.trial import run_trial
-from paceline.runner.warm import Template
-from paceline.workload.prepare import prepare
+from paceline.cluster.runner.fork_server import ForkServer
+from paceline.cluster.runner.request import Request
+from paceline.cluster.runner.trial import run_trial
+from paceline.core.workload.prepare import prepare
+from paceline.storage.recording.recording import Recording
 
 
 class OnTheCpu(Evidence):
@@ -60,7 +60,7 @@ def main():
     options = parser.parse_args()
     folders = options.cases or [corpus.CASES / "reported", corpus.CASES / "fresh"]
     cases, found = [one for one in corpus.load(folders, options.names) if one.lines and one.repair], []
-    template = Template(prepare(cases[0].script), os.environ)
+    template = ForkServer(prepare(cases[0].script), os.environ)
     with tempfile.TemporaryDirectory() as scratch:
         for case in cases:
             os.chdir(folder := shutil.copytree(case.script.parent, Path(scratch, case.name)))

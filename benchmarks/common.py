@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from paceline.tracking.stores import OFFLINE
+from paceline.report.tracking.stores import OFFLINE
 
 BIN = Path(sys.executable).parent
 PACELINE = [sys.executable, "-m", "paceline"]

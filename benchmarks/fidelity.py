@@ -25,9 +25,9 @@ import common
 import corpus
 import paceline
 from paceline.analysis.statistics import speedup
-from paceline.core.values import Ratio
-from paceline.engine.blocks import BlockRunner
+from paceline.core.values import Interval
 from paceline.report.words import ratio
+from paceline.study.engine.blocks import BlockRunner
 
 TIMED = """
 batch, target = torch.randn(512, 64), torch.randint(10, (512,))
@@ -172,7 +172,7 @@ def rerun(folder, pairs=5):
             for settings in list(seconds)[:: 1 if pair % 2 else -1]:
                 steps = paceline.run(script, settings=settings, **options).timeline[1:]
                 seconds[settings].append(steps["step_ms"].sum() / steps["samples"].sum())
-        said, again = ratio(Ratio(**tuned.speedup)), ratio(speedup(*seconds.values()))
+        said, again = ratio(Interval(**tuned.speedup)), ratio(speedup(*seconds.values()))
         print(f"{script.name}: {tuned.best} was said to give {said}; reruns gave {again}", flush=True)
 
 

@@ -28,7 +28,7 @@ for _ in range(20):
     weight.square().sum().backward()
 """
 LONG = "import sys, paceline\nfor _ in range(int(sys.argv[1])):\n    paceline.step(samples=32, loss=1.0)\n"
-ANALYSE = "import time, paceline.commands.run_result; t = time.time(); paceline.load(); print(time.time() - t)"
+ANALYSE = "import time, paceline.commands.run.result; t = time.time(); paceline.load(); print(time.time() - t)"
 JOB = """
 import resource, time, paceline
 started, result = time.time(), paceline.load(home=".")
@@ -38,7 +38,7 @@ print(result.straggler, time.time() - started, resource.getrusage(resource.RUSAG
 
 def many_ranks(count, folder):
     from made_jobs import made_job
-    from paceline.store.study import Options
+    from paceline.storage.study import Options
     from support import made_study
 
     work, slow = np.random.default_rng(0).lognormal(np.log(0.1), 0.03, (count, 10_000)), count * 2 // 3
@@ -51,12 +51,12 @@ def many_ranks(count, folder):
 
 def many_trials(counts, folder):
     """Seconds for each trial, at each of these numbers."""
-    from paceline.commands.search import Search
-    from paceline.commands.tune import Tune
-    from paceline.findings.space import TunePlan
-    from paceline.settings import Range
-    from paceline.store.study import Options
-    from simulation import MadeUp, carry_on
+    from paceline.commands.tune.command import Tune
+    from paceline.commands.tune.search import Search
+    from paceline.commands.tune.space import TunePlan
+    from paceline.rules.setting import Range
+    from paceline.storage.study import Options
+    from simulation import MadeUp, run_study
     from support import made_study
 
     stamps, aside = {}, [0.0]
@@ -77,7 +77,7 @@ def many_trials(counts, folder):
 
     Search._propose, MadeUp._record = uncounted(Search._propose), uncounted(MadeUp._record)
     plan = TunePlan(trials=max(counts), space={"lr": Range(0.01, 0.1, False)}, same_result=False, times=None)
-    carry_on(Tune, made_study(folder, "tune", Options(settings={"lr": 0.01}), plan), MadeUp(model, 0.001), own=("lr",))
+    run_study(Tune, made_study(folder, "tune", Options(settings={"lr": 0.01}), plan), MadeUp(model, 0.001), own=("lr",))
     return [np.median(np.diff([stamps[number] for number in range(count - 101, count)])) for count in counts]
 
 

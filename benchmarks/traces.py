@@ -27,7 +27,7 @@ started, before = time.perf_counter(), peak()
 print(time.perf_counter() - started, peak() - before)
 """
 OURS = TIMED.format(
-    "from paceline.causes import all_causes; from paceline.commands import traces; all_causes()",  # which imports them
+    "from paceline.rules.cause import all_causes; from paceline.commands import traces; all_causes()",
     "traces.report(sys.argv[1:2], sys.argv[2], None).to_dict()",
 )
 THEIRS = TIMED.format(

@@ -16,7 +16,7 @@ from pathlib import Path
 import common
 import paceline
 from paceline.cluster.connection import private_ray
-from paceline.tracking.stores import OFFLINE
+from paceline.report.tracking.stores import OFFLINE
 
 
 def train(lr=0.01):

@@ -10,16 +10,16 @@ from pathlib import Path
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from paceline.engine import parsing
-from paceline.network import allowed
+from paceline.cluster.runner.fork_server import ForkServer
+from paceline.cluster.runner.request import Request
+from paceline.cluster.runner.trial import run_trial
+from paceline.core.workload import sources
+from paceline.core.workload.prepare import Workload, prepare
 from paceline.probe.events import Failure
-from paceline.recording.recording import Recording
-from paceline.runner.request import Request
-from paceline.runner.trial import run_trial
-from paceline.runner.warm import Template
-from paceline.tracking.stores import OFFLINE
-from paceline.workload import sources
-from paceline.workload.prepare import Workload, prepare
+from paceline.report.tracking.stores import OFFLINE
+from paceline.rules import parsing
+from paceline.sandbox.network import allowed
+from paceline.storage.recording.recording import Recording
 from support import Machine, write_script
 
 # Started in the background by a shell, the tests and their children would ignore Ctrl+C.
@@ -40,7 +40,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def warm(tmp_path_factory):
     script = write_script(tmp_path_factory.mktemp("template"), "import torch")
-    template = Template(prepare(script), os.environ)
+    template = ForkServer(prepare(script), os.environ)
     yield template.ready()
     template.close()
 

@@ -12,8 +12,8 @@ class OnlyTorch(Contract):
         allowed = {"paceline", "torch", *sys.stdlib_module_names}
         chains = [
             graph.find_shortest_chain(module, imported)
-            for package in self.packages
-            for module in (package, *graph.find_descendants(package))
+            for pattern in self.packages
+            for module in graph.find_matching_modules(pattern) | graph.find_matching_modules(f"{pattern}.**")
             for imported in graph.find_upstream_modules(module)
             if imported.partition(".")[0] not in allowed
         ]

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from paceline.probe.stream import UPDATE
-from paceline.recording.recording import Recording
-from paceline.recording.steps import ROW_TYPE, WAIT_TYPE
+from paceline.storage.recording.recording import Recording
+from paceline.storage.recording.steps import ROW_TYPE, WAIT_TYPE
 from support import PRELUDE, write_info
 
 TORCHRUN = ["torchrun", "--nproc-per-node", "2"]

@@ -9,10 +9,10 @@ import numpy as np
 from paceline.cluster.executor import Executor
 from paceline.cluster.nodes import Node
 from paceline.core import serial
-from paceline.engine.blocks import BlockRunner
 from paceline.report.progress import Progress
 from paceline.report.result import Result
-from paceline.store.study import Options
+from paceline.storage.study import Options
+from paceline.study.engine.blocks import BlockRunner
 from support import MADE, made_study, synthetic_recording
 
 
@@ -46,7 +46,7 @@ class MadeUp(Executor):
         synthetic_recording(folder, {"forward": seconds}, events, info, **more)
 
 
-def carry_on(kind, study, executor, own=()):
+def run_study(kind, study, executor, own=()):
     programs = [replace(MADE, placeholders=own)] * 2
     command = kind(study)
     BlockRunner(study, programs, executor, Progress(quiet=True), time.monotonic()).run(command)
@@ -54,4 +54,4 @@ def carry_on(kind, study, executor, own=()):
 
 
 def simulate(kind, home, plan, executor, own=(), budget=600):
-    return carry_on(kind, made_study(home, kind.name, Options(budget=budget), plan), executor, own)
+    return run_study(kind, made_study(home, kind.name, Options(budget=budget), plan), executor, own)

@@ -13,20 +13,22 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
+from paceline.cluster.runner.fork_server import ForkServerAddress
 from paceline.core import files
 from paceline.core.change import Change
+from paceline.core.workload.program import Program, ProgramKind
 from paceline.probe.stream import UPDATE
-from paceline.recording.recording import Recording
-from paceline.recording.steps import ROW_TYPE
-from paceline.runner.warm import Warm
-from paceline.settings import Look, all_settings
-from paceline.store.study import Study
-from paceline.workload.program import Kind, Program
+from paceline.rules.setting import ScriptFacts, all_settings
+from paceline.storage.recording.recording import Recording
+from paceline.storage.recording.steps import ROW_TYPE
+from paceline.storage.study import Study
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 
-MADE = Program(name="made.py", kind=Kind.SCRIPT, target="made.py", args=(), python="python", cwd="/", source=None)
+MADE = Program(
+    name="made.py", kind=ProgramKind.SCRIPT, target="made.py", args=(), python="python", cwd="/", source=None
+)
 
 PRELUDE = """\
 import torch
@@ -48,7 +50,7 @@ SGD = "optimizer = torch.optim.SGD(model.parameters(), lr=0.01)\n"
 class Machine(NamedTuple):
     python: str
     environment: Mapping[str, str]
-    warm: Warm | None
+    warm: ForkServerAddress | None
 
 
 def write_script(folder, *parts, name="train.py"):
@@ -137,7 +139,7 @@ def made_study(home, command, *options, program=MADE):
 def offered_by_tune(**effect):
     """Of the settings that are meant for GPUs."""
     known = {"has_module": True, "trainings": 1, "times": None, "cpus": 2, "cpu_types": (), "backends": ()}
-    look = Look(effect=Change(effect), events=lambda kind: [], **known)
+    look = ScriptFacts(effect=Change(effect), events=lambda kind: [], **known)
     settings = {
         name: all_settings()[name]
         for name in ("tf32", "compile", "pin_memory", "fused", "channels_last", "cudnn_benchmark")

@@ -16,10 +16,10 @@ def test_the_source_root_does_not_hide_the_standard_platform_module():
 
 
 def test_measuring_and_analysing_need_no_ray_mlflow_or_optuna():
-    statement = "import paceline.runner.trial, paceline.runner.foreground, paceline.commands.run_result"
+    statement = "import paceline.cluster.runner.trial, paceline.commands.run.foreground, paceline.commands.run.result"
     assert not loaded_by(statement) & {"ray", "mlflow", "optuna", "torch"}
 
 
-@pytest.mark.parametrize("module", ["cli", "bootstrap.launch", "commands.run", "commands.attach"])
+@pytest.mark.parametrize("module", ["cli", "probe.launch.main", "commands.run.command", "commands.attach.command"])
 def test_nothing_heavy_loads_before_the_script_starts(module):
     assert not loaded_by(f"import paceline.{module}") & {"numpy", "pandas", "torch", "ray", "mlflow"}

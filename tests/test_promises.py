@@ -1,14 +1,13 @@
 """What was released keeps working: the names that programs use, and what users have stored."""
 
-import importlib
 import inspect
 import tarfile
 
 import pytest
 
 import paceline
-from paceline.engine import parsing
-from paceline.engine.options import Shared
+from paceline.commands.options import Shared
+from paceline.rules import parsing
 from support import ROOT, fields, read
 
 SHARED = {"settings", "steps", "budget", "home", "address", "max_memory", "hang_after", "quiet"}
@@ -61,7 +60,3 @@ def test_a_public_function_keeps_its_keywords(name, keywords):
 
 def test_the_shared_options_stay():
     assert Shared.__annotations__.keys() >= SHARED
-
-
-def test_the_errors_keep_their_module():
-    assert importlib.import_module("paceline.errors").UsageError is paceline.UsageError

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from paceline.analysis.trace.evidence import TraceEvidence
-from paceline.recording import trace_files
+from paceline.storage.recording import trace_files
 
 REAL = Path(os.environ.get("PACELINE_TEST_TRACES") or os.devnull)
 needs_real_traces = pytest.mark.skipif(not REAL.is_dir(), reason="PACELINE_TEST_TRACES names no folder")

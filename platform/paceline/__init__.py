@@ -2,33 +2,42 @@
 
 TYPE_CHECKING = False  # importing typing would double the cost of importing this package
 if TYPE_CHECKING:
-    from paceline.commands.compare import compare as compare
-    from paceline.commands.diagnose import diagnose as diagnose
+    from paceline.commands.compare.command import compare as compare
+    from paceline.commands.diagnose.command import diagnose as diagnose
     from paceline.commands.experiment import experiment as experiment
-    from paceline.commands.fix import fix as fix
+    from paceline.commands.fix.command import fix as fix
     from paceline.commands.load import load as load
     from paceline.commands.resume import resume as resume
-    from paceline.commands.retrain import retrain as retrain
-    from paceline.commands.run import run as run
-    from paceline.commands.tune import tune as tune
+    from paceline.commands.retrain.command import retrain as retrain
+    from paceline.commands.run.command import run as run
+    from paceline.commands.tune.command import tune as tune
     from paceline.core.errors import PacelineError as PacelineError
     from paceline.core.errors import UsageError as UsageError
     from paceline.core.errors import WorkloadError as WorkloadError
+    from paceline.core.workload.conditions import Conditions as Conditions
+    from paceline.core.workload.prepare import Workload as Workload
     from paceline.probe.start import step as step
     from paceline.report.result import Result as Result
-    from paceline.workload.conditions import Conditions as Conditions
-    from paceline.workload.prepare import Workload as Workload
 
 __version__ = "0.1.0"
 
 # Loaded on first use: the measured process imports this package and must stay light.
-_COMMANDS = ("compare", "diagnose", "experiment", "fix", "load", "resume", "retrain", "run", "tune")
 _MODULES = {
-    **{name: f"commands.{name}" for name in _COMMANDS},
-    **dict.fromkeys(("PacelineError", "UsageError", "WorkloadError"), "core.errors"),
-    "Conditions": "workload.conditions",
+    "compare": "commands.compare.command",
+    "diagnose": "commands.diagnose.command",
+    "experiment": "commands.experiment",
+    "fix": "commands.fix.command",
+    "load": "commands.load",
+    "resume": "commands.resume",
+    "retrain": "commands.retrain.command",
+    "run": "commands.run.command",
+    "tune": "commands.tune.command",
+    "PacelineError": "core.errors",
+    "UsageError": "core.errors",
+    "WorkloadError": "core.errors",
+    "Conditions": "core.workload.conditions",
     "Result": "report.result",
-    "Workload": "workload.prepare",
+    "Workload": "core.workload.prepare",
     "step": "probe.start",
 }
 

@@ -5,10 +5,10 @@ import pytest
 
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Purposes
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import source
 from paceline.probe.stream import FORWARD
-from paceline.recording.profile import Place, Stack
+from paceline.storage.recording.profile import Place, Stack
 from support import PRELUDE, SGD, machine_noise, synthetic_recording, write_script
 
 
@@ -172,7 +172,7 @@ def test_episodes_that_get_longer_are_more_work(record):
 )
 def test_only_a_whole_word_makes_a_call_logging(tmp_path, text, kind):
     evidence = Evidence(synthetic_recording(tmp_path, {"forward": machine_noise(np.random.default_rng(0), 50)}))
-    stack = Stack((Where("a.py", 1, "f", text),), None, None, FORWARD, Place.MAIN)
+    stack = Stack((Location("a.py", 1, "f", text),), None, None, FORWARD, Place.MAIN)
     assert Purposes(evidence.recording, evidence.owners).of(stack).kind == kind
 
 

@@ -9,10 +9,10 @@ import textwrap
 import numpy as np
 import pytest
 
-from paceline.findings.from_outside import sighted
-from paceline.recording.glimpse import Glimpse, Seen, Thread
-from paceline.report.attached import Attached
-from paceline.runner.running import Started
+from paceline.commands.attach.findings import sighted
+from paceline.commands.attach.processes import Started
+from paceline.commands.attach.sections import Attached
+from paceline.storage.recording.snapshot import Seen, Snapshot, Thread
 
 TORCH = "/env/lib/python3.12/site-packages/torch/"
 BELOW = {
@@ -58,7 +58,7 @@ def seen(tmp_path):
             np.random.default_rng(0).shuffle(beside)
         threads = [*map(Thread, (samples, beside), busy, running or busy)]
         process = Seen(pid=1, parent=0, threads=threads[::-1], **facts)
-        return sighted(Glimpse(pid=1, seconds=7, processes=[process], hardware=hardware or {}, own_gpus=gpus))
+        return sighted(Snapshot(pid=1, seconds=7, processes=[process], hardware=hardware or {}, own_gpus=gpus))
 
     return run
 
@@ -145,7 +145,7 @@ def test_a_share_that_is_a_whole_helpers_is_not_given_as_one_lines(tmp_path, sec
     (path := tmp_path / "t.py").write_text("a = sorted(b)\nc = sorted(d)\nloss.backward()\nrank()\n")
     helper = [((str(path), 4, "<module>"), (str(path), line, "rank")) for line in (1, 1, 1, second)]
     thread = Thread([*helper, ((str(path), 3, "<module>"), *BELOW["backward("])] * 10)
-    found = sighted(Glimpse(pid=1, seconds=7, processes=[Seen(pid=1, parent=0, threads=[thread])]))
+    found = sighted(Snapshot(pid=1, seconds=7, processes=[Seen(pid=1, parent=0, threads=[thread])]))
     assert told_of in Attached(found, Started(python=None, folder=None, words=None, variables={}, name="t")).verdict
 
 

@@ -6,10 +6,10 @@ from paceline.analysis.evidence import Evidence
 from paceline.analysis.job import job_of
 from paceline.analysis.measurement import Basis, basis_for, measure, seconds_for
 from paceline.analysis.scaling import scaling_of
-from paceline.core.values import Ratio
-from paceline.findings.finding import other_causes, ranked, suspects_in
-from paceline.recording.recording import Recording
+from paceline.core.values import Interval
 from paceline.report import jobs
+from paceline.rules.finding import other_causes, ranked, suspects_in
+from paceline.storage.recording.recording import Recording
 from support import machine_noise
 
 
@@ -18,7 +18,7 @@ def work(ranks, steps=400, seed=0):
 
 
 def findings(recording):
-    return [(one.cause, one.suspicion.rank) for one in ranked(suspects_in(Evidence(recording)))]
+    return [(one.cause, one.hypothesis.rank) for one in ranked(suspects_in(Evidence(recording)))]
 
 
 @pytest.mark.parametrize(("ranks", "slow"), [(2, [0]), (2, [1]), (8, [5]), (8, [4, 5, 6, 7]), (32, [17])])
@@ -92,6 +92,6 @@ def test_scaling_counts_the_samples_of_all_ranks_and_accounts_for_what_is_lost(t
     after = measure(made_job(tmp_path / "four", np.full((4, steps), 0.015), exchange=0.005), with_bound=True)
     assert basis_for([before], [after]) == Basis.SAMPLES and after.rate == pytest.approx(4 * 32 / 0.02, rel=1e-3)
     gain = seconds_for(before, Basis.SAMPLES) / seconds_for(after, Basis.SAMPLES)
-    found = scaling_of([before], [after], Ratio(gain, gain, gain))
+    found = scaling_of([before], [after], Interval(gain, gain, gain))
     shares = found.efficiency.value, found.communication_share, found.waiting_share, found.slower_share
     assert shares == pytest.approx((0.5, 0.25, 0, 0.25), abs=0.01) and found.work == kind

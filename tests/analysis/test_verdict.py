@@ -1,8 +1,8 @@
 import numpy as np
 
 from paceline.analysis.verdict import judge, telling_lines
-from paceline.recording import rows as stored_rows
-from paceline.recording.recording import Recording
+from paceline.storage.recording import rows as stored_rows
+from paceline.storage.recording.recording import Recording
 from support import synthetic_recording
 
 AT = np.arange(1000)

@@ -3,7 +3,7 @@
 import pytest
 
 from paceline.cluster.environment import travelling, with_gpus
-from paceline.runner.request import Request, Resources
+from paceline.cluster.runner.request import Request, Resources
 from support import MADE
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from paceline.cluster import connection, shipping, tasks
-from paceline.workload.prepare import Workload, prepare
+from paceline.core.workload.prepare import Workload, prepare
 from support import PRELUDE, SGD, command, paceline, read, wait_for, write_script
 
 REPORTS = """
@@ -129,5 +129,5 @@ def test_code_and_small_relative_files_travel_and_the_rest_must_be_there(tmp_pat
 
 @pytest.mark.parametrize(("torch", "objection"), [("2.4.1", None), (None, "it has no torch")])
 def test_only_a_missing_torch_leaves_a_node_out(torch, objection):
-    survey = tasks.Survey(versions={"Python": "3.11.9", "torch": torch}, missing=[], sandbox=None)
+    survey = tasks.NodeSurvey(versions={"Python": "3.11.9", "torch": torch}, missing=[], sandbox=None)
     assert survey.objection == objection

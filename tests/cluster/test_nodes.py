@@ -2,8 +2,8 @@ import pytest
 
 from paceline.cluster import nodes
 from paceline.cluster.nodes import Node
+from paceline.cluster.runner.gpus import Card
 from paceline.core.errors import UsageError
-from paceline.runner.gpus import Card
 
 
 def test_different_cards_under_one_label_of_rays_are_different_kinds():

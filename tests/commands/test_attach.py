@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 from made_jobs import JOINED, TORCHRUN
-from paceline.runner import running, spy
+from paceline.commands.attach import processes as running
+from paceline.commands.attach import spy
 from support import BIN, PRELUDE, SGD, alive, command, paceline, read, wait_for, write_script
 
 LOOP = """

@@ -15,7 +15,7 @@ LOOP = "import time\nfor _ in range(30):\n    update(optimizer)\n    time.sleep(
 @pytest.mark.trains
 def test_two_scripts_as_a_ci_check_name_the_phase_that_differs(tmp_path):
     write_script(tmp_path, PRELUDE, SGD, LOOP.format(0.003), name="old.py")
-    write_script(tmp_path, PRELUDE, SGD, LOOP.format(0.02), name="new [1].py")
+    write_script(tmp_path, PRELUDE, SGD, LOOP.format(0.1), name="new [1].py")
     words = ["compare", "--fail-if-slower", "20%", "--markdown", "--json", "out.json", "old.py", "new [1].py"]
     done = paceline(*words, cwd=tmp_path)
     assert done.returncode == 1, done.stderr

@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 
 import paceline as api
+from paceline.cluster.runner.request import Request
+from paceline.cluster.runner.trial import run_trial
+from paceline.core.workload.prepare import prepare
 from paceline.probe.instruments.weights import Fingerprint
-from paceline.recording.recording import Recording
-from paceline.runner.request import Request
-from paceline.runner.trial import run_trial
-from paceline.workload.prepare import prepare
+from paceline.storage.recording.recording import Recording
 from support import PRELUDE, SGD, git, mlflow_runs, paceline, read, write_script
 
 HELPERS = """

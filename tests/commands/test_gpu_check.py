@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 import paceline as api
-from paceline.commands import gpu_check
+from paceline.commands.gpu_check import command as gpu_check
 from paceline.commands.init import examples
 from support import paceline
 

@@ -8,8 +8,8 @@ import pytest
 
 from paceline.cli import main
 from paceline.core import files
-from paceline.recording.info import Status
-from paceline.store.study import Ending, Options
+from paceline.storage.recording.info import Status
+from paceline.storage.study import Ending, Options
 from support import PRELUDE, SGD, command, made_study, mlflow_runs, paceline, read, wait_for, write_script
 
 CLIFF = """

@@ -12,15 +12,16 @@ import pytest
 
 from made_jobs import JOINED, TORCHRUN
 from paceline.analysis.evidence import Evidence
-from paceline.core.change import Change, Splice
-from paceline.findings.finding import ranked, suspects_in
+from paceline.cluster.runner.fork_server import ForkServer
+from paceline.cluster.runner.request import Request, free_port
+from paceline.cluster.runner.trial import run_trial
+from paceline.core.change import Change, TextEdit
+from paceline.core.workload import sources
+from paceline.core.workload import text_edits as splicing
+from paceline.core.workload.prepare import Workload, prepare
 from paceline.probe.events import Failure, Inspected
-from paceline.recording.recording import Recording
-from paceline.runner.request import Request, free_port
-from paceline.runner.trial import run_trial
-from paceline.runner.warm import Template
-from paceline.workload import sources, splicing
-from paceline.workload.prepare import Workload, prepare
+from paceline.rules.finding import ranked, suspects_in
+from paceline.storage.recording.recording import Recording
 from support import BIN, ROOT, alive, command, git, mlflow_runs, paceline, read, wait_for, write_script
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
@@ -41,7 +42,7 @@ dist.destroy_process_group()
 @pytest.fixture(scope="module")
 def template(tmp_path_factory):
     script = write_script(tmp_path_factory.mktemp("template"), "import torch")
-    template = Template(prepare(Workload(script="torchrun", args=[*TORCHRUN[1:], script])), os.environ)
+    template = ForkServer(prepare(Workload(script="torchrun", args=[*TORCHRUN[1:], script])), os.environ)
     yield template.ready()
     template.close()
 
@@ -50,9 +51,9 @@ def template(tmp_path_factory):
 def trial(template, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def run(*words, cold=False, environment=None, splices=(), **options):
+    def run(*words, cold=False, environment=None, text_edits=(), **options):
         program = sources.frozen(prepare(Workload(script=words[0], args=words[1:])))
-        request = Request(program=splicing.patched(program, splices), arm="test", timeout=120, **options)
+        request = Request(program=splicing.patched(program, text_edits), arm="test", timeout=120, **options)
         run_trial(request, tmp_path / "run", os.environ | (environment or {}), None if cold else template)
         recording = Recording(tmp_path / "run")
         assert not recording.events_of_all_ranks(Failure)
@@ -73,14 +74,14 @@ def test_all_ranks_stop_and_are_inspected_at_the_same_steps_and_the_barrier_is_n
     assert first.step_count == second.step_count and first.events(Inspected)
     assert list(first.steps["altered"]) == list(second.steps["altered"])
     found = top_finding(recording)
-    assert (found.suspicion.rank, found.suspicion.where.text) == (1, "time.sleep(0.02)")
+    assert (found.hypothesis.rank, found.hypothesis.where.text) == (1, "time.sleep(0.02)")
 
 
 @pytest.mark.parametrize("name", ["larger_share", "accumulated_wide", "reduced_metrics", "sharded_monitor"])
 def test_a_fault_between_the_ranks_gets_its_cause_rank_and_line(trial, name):
     case = CASES[name]
     found = top_finding(trial(*TORCHRUN, str(case.script), seconds=3, inspect=True))
-    assert found.suspicion.rank == case.rank and any(line in found.suspicion.where.text for line in case.lines)
+    assert found.hypothesis.rank == case.rank and any(line in found.hypothesis.where.text for line in case.lines)
     assert not case.cause or found.cause in case.cause
 
 
@@ -179,14 +180,14 @@ UNFORKABLE += "while True:\n    time.sleep(0.0 * rank)\n    update(optimizer)\n"
 )
 def test_ranks_that_start_afresh_get_the_patch_and_keep_off_the_real_jobs_port(tmp_path, trial, source, launcher):
     at = write_script(tmp_path, source).read_text().index("0.0 *")
-    slower = Splice(str(tmp_path / "train.py"), at, at + 3, "0.03")
+    slower = TextEdit(str(tmp_path / "train.py"), at, at + 3, "0.03")
     with socket.create_server(("127.0.0.1", 0)) as real:
         words = [*launcher, "train.py", str(real.getsockname()[1])]
-        recording = trial(*words, seconds=2, splices=[slower], environment={"PACELINE_GUARD": "interception"})
+        recording = trial(*words, seconds=2, text_edits=[slower], environment={"PACELINE_GUARD": "interception"})
         real.setblocking(False)
         with pytest.raises(BlockingIOError):
             real.accept()
-    assert top_finding(recording).suspicion.rank == 1 and "sleep" in top_finding(recording).suspicion.where.text
+    assert top_finding(recording).hypothesis.rank == 1 and "sleep" in top_finding(recording).hypothesis.where.text
     assert len({recording.of_rank(rank).step_count for rank in (0, 1)}) == 1
 
 

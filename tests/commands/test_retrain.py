@@ -9,8 +9,8 @@ import time
 import psutil
 import pytest
 
-from paceline.recording.recording import Recording
-from paceline.store.study import Study
+from paceline.storage.recording.recording import Recording
+from paceline.storage.study import Study
 from support import PRELUDE, SGD, alive, command, mlflow_runs, paceline, read, wait_for, write_script
 
 pytestmark = pytest.mark.trains

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import paceline as api
-from paceline.recording.recording import Recording
-from paceline.store.study import Study
+from paceline.storage.recording.recording import Recording
+from paceline.storage.study import Study
 from support import PRELUDE, SGD, alive, command, mlflow_runs, paceline, read, wait_for, write_script
 
 pytestmark = pytest.mark.trains

@@ -9,9 +9,9 @@ import tomllib
 
 import pytest
 
-from paceline.commands import traces
+from paceline.commands.traces import command as traces
 from paceline.core.errors import UsageError
-from paceline.recording import trace_files
+from paceline.storage.recording import trace_files
 from support import paceline, read
 from timelines import REAL, Trace, needs_real_traces
 

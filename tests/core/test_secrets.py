@@ -5,10 +5,11 @@ import string
 
 import pytest
 
-from paceline.core.change import Splice
+from paceline.core.change import TextEdit
 from paceline.core.redaction import redact, redact_arguments, redact_source, seal, unseal
-from paceline.workload import sources, splicing
-from paceline.workload.prepare import prepare
+from paceline.core.workload import sources
+from paceline.core.workload import text_edits as splicing
+from paceline.core.workload.prepare import prepare
 from support import PRELUDE, SGD, paceline, write_script
 
 SECRET = "hunter2-9f3k"
@@ -135,7 +136,7 @@ def test_a_key_among_the_arguments_needs_no_name(words):
 def diff_of_last_line(folder, code):
     program = sources.frozen(prepare(write_script(folder, code)))
     start = code.rindex("old")
-    return splicing.diff(program, [Splice(program.source, start, start + 3, "new")])
+    return splicing.diff(program, [TextEdit(program.source, start, start + 3, "new")])
 
 
 def test_a_patch_gives_up_context_that_holds_a_hidden_literal(tmp_path):

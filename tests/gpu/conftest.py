@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import simulated_gpu
-from paceline.runner.warm import Template
-from paceline.workload.prepare import Workload, prepare
+from paceline.cluster.runner.fork_server import ForkServer
+from paceline.core.workload.prepare import Workload, prepare
 from support import Machine, read, write_script
 
 
@@ -24,7 +24,7 @@ def machine(tmp_path_factory):
     """It has two cards, which compute real values."""
     folder, python = tmp_path_factory.mktemp("gpus"), str(simulated_gpu.CUDA_BIN / "python")
     environment = simulated_gpu.environment(folder, "fast,fast", values=True)
-    template = Template(prepare(Workload(script=write_script(folder, "import torch"), python=python)), environment)
+    template = ForkServer(prepare(Workload(script=write_script(folder, "import torch"), python=python)), environment)
     yield Machine(python, environment, template.ready())
     template.close()
 

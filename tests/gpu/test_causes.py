@@ -4,9 +4,9 @@ import pytest
 
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.gpu import gpu_use
-from paceline.causes import all_causes
-from paceline.findings.finding import suspects_in
-from paceline.settings import Look, all_settings
+from paceline.rules.cause import all_causes
+from paceline.rules.finding import suspects_in
+from paceline.rules.setting import ScriptFacts, all_settings
 from simulated_gpu import ON_GPU
 from support import offered_by_tune
 
@@ -75,7 +75,7 @@ def test_read_backs_that_leave_the_gpu_idle_are_suspected_and_can_be_made_rare(r
     (found,) = all_causes()["host_sync"].suspect(evidence)
     assert found.where.text == "loss.item()"
     assert gpu_use(evidence.recording).read_backs_per_step == pytest.approx(3)
-    rare = Evidence(record(ON_GPU, script, settings=found.remedies[0].change))
+    rare = Evidence(record(ON_GPU, script, settings=found.interventions[0].change))
     assert rare.verdict.mean_ms < 0.75 * evidence.verdict.mean_ms
 
 
@@ -98,8 +98,8 @@ def test_a_switch_that_is_left_on_is_named_with_its_line(record, length, lines):
             optimizer.step()
     """
     suspects = suspects_in(Evidence(record(script)))
-    switches = [suspect.suspicion for suspect in suspects if suspect.cause in ("autotuning", "blocking_launches")]
-    assert {str(found.remedies[0].change): found.where.text[:12] for found in switches} == lines
+    switches = [suspect.hypothesis for suspect in suspects if suspect.cause in ("autotuning", "blocking_launches")]
+    assert {str(found.interventions[0].change): found.where.text[:12] for found in switches} == lines
 
 
 def test_float16_with_a_fused_optimizer_never_waits_for_the_gpu(record):
@@ -130,6 +130,6 @@ def test_workers_are_not_tried_on_data_that_lies_on_the_gpu(record):
     loop = "for batch in DataLoader(TensorDataset(x, y), batch_size=4): update(optimizer, *batch)"
     recording = record(ON_GPU, loop)
     known = {"has_module": True, "trainings": 1, "times": None, "cpus": 2, "cpu_types": (), "backends": ()}
-    look = Look(effect=recording.effect, events=recording.events, **known)
+    look = ScriptFacts(effect=recording.effect, events=recording.events, **known)
     reasons = {all_settings()[name].why_idle(look) for name in ("workers", "persistent_workers", "pin_memory")}
     assert reasons == {"the loader's data is on the GPU already"}

@@ -6,7 +6,7 @@ import paceline as api
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.gpu import gpu_use
 from paceline.analysis.shape import Shape
-from paceline.findings.finding import ranked, suspects_in
+from paceline.rules.finding import ranked, suspects_in
 from simulated_gpu import ON_GPU
 from support import write_script
 
@@ -78,7 +78,7 @@ def test_growth_is_blamed_on_the_line_that_launches_it(record):
     """
     evidence = Evidence(record(ON_GPU, script, inspect=True))
     assert evidence.verdict.shape == Shape.DECAY
-    assert ranked(suspects_in(evidence))[0].suspicion.where.text == "launch(step / 8000)"
+    assert ranked(suspects_in(evidence))[0].hypothesis.where.text == "launch(step / 8000)"
 
 
 def test_a_hook_in_autograds_thread_is_seen(record):

@@ -10,7 +10,7 @@ import paceline as api
 from paceline.probe.events import Failure
 from paceline.probe.instruments.anomaly import AnomalyOn
 from paceline.probe.stream import PHASES, STAMPED
-from paceline.recording.recording import Recording
+from paceline.storage.recording.recording import Recording
 from support import PRELUDE, ROOT, SGD, paceline, synthetic_recording, write_script
 
 MIXED = """

@@ -7,8 +7,8 @@ import pytest
 
 from paceline import Conditions, Workload
 from paceline.cli import arguments
+from paceline.core.workload.prepare import prepare
 from paceline.report import hints
-from paceline.workload.prepare import prepare
 from support import made_study, write_script
 
 ARGS = ["--name", "it's a $name", "--steps", "3", "--"]

@@ -8,20 +8,20 @@ from playwright.sync_api import expect
 
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.verdict import judge
-from paceline.causes import Remedy, Suspicion
 from paceline.core.policy import POLICY
-from paceline.core.values import Ratio, Where
-from paceline.findings.finding import Finding
-from paceline.findings.proof import Proof
+from paceline.core.values import Interval, Location
 from paceline.report import markdown
 from paceline.report import page as report
 from paceline.report.outcome import Outcome
-from paceline.store.study import RunCounts
+from paceline.rules.cause import Hypothesis, Intervention
+from paceline.rules.finding import Finding
+from paceline.rules.proof import Proof
+from paceline.storage.study import RunCounts
 from support import synthetic_recording
 
 HOSTILE = "</script></pre><img src=x onerror=alert(1)> ``` {{ 7 * 7 }}"
-WHERE = Where(f"/work/{HOSTILE.replace('/', '')}.py", 3, "f", HOSTILE)
-GAIN = Proof(speedup=Ratio(5.8, 5.1, 6.5), pairs=3, policy=POLICY, step_ms=9, stretch=None, recurred=True, cured=1)
+WHERE = Location(f"/work/{HOSTILE.replace('/', '')}.py", 3, "f", HOSTILE)
+GAIN = Proof(speedup=Interval(5.8, 5.1, 6.5), pairs=3, policy=POLICY, step_ms=9, window=None, recurred=True, cured=1)
 
 
 def outcome_of(folder, seconds):
@@ -41,9 +41,13 @@ def problems(page):
 
 def test_users_text_stays_text_and_the_charts_zoom_together_in_a_sandboxed_frame(tmp_path, page, problems):
     outcome = outcome_of(tmp_path, np.r_[np.full(700, 0.001), np.full(300, 0.01)])
-    suspicion, remedy = Suspicion(HOSTILE, "Remove it.", WHERE), Remedy({"dedupe_hooks": True}, "Without")
+    hypothesis, intervention = Hypothesis(HOSTILE, "Remove it.", WHERE), Intervention({"dedupe_hooks": True}, "Without")
     finding = Finding(
-        cause="hook_leak", suspicion=suspicion, evidence=Evidence(outcome.recording), remedy=remedy, proof=GAIN
+        cause="hook_leak",
+        hypothesis=hypothesis,
+        evidence=Evidence(outcome.recording),
+        intervention=intervention,
+        proof=GAIN,
     )
     outcome = dataclasses.replace(outcome, findings=(finding,), notes=(HOSTILE,))
     page.set_viewport_size({"width": 1200, "height": 1500})

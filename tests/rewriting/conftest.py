@@ -7,10 +7,11 @@ from paceline.analysis.account import Account, Row
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
 from paceline.core import serial
-from paceline.core.values import Where
+from paceline.core.values import Location
+from paceline.core.workload import sources
+from paceline.core.workload import text_edits as splicing
+from paceline.core.workload.prepare import Workload, prepare
 from paceline.rewriting.project import Project
-from paceline.workload import sources, splicing
-from paceline.workload.prepare import Workload, prepare
 from support import synthetic_recording
 
 
@@ -22,7 +23,7 @@ def rewritten(tmp_path, monkeypatch):
     def run(rewrite, text, encode=str.encode, args=()):
         text, path = textwrap.dedent(text).lstrip("\n"), tmp_path / "train.py"
         path.write_bytes(encode(text.replace("  # here", "")))
-        lines = [Where(str(path), at, "__getitem__", line.strip()) for at, line in enumerate(text.split("\n"), 1)]
+        lines = [Location(str(path), at, "__getitem__", line.strip()) for at, line in enumerate(text.split("\n"), 1)]
 
         def first(word):
             return next((one for one in lines if word in one.text), None)
@@ -37,8 +38,8 @@ def rewritten(tmp_path, monkeypatch):
         evidence = Evidence(recording)
         evidence.account = Account(10, [Row(where=first("# here"), kind=Kind.MODEL, ms=10, share=1)])
         patches = list(rewrite(Project(program, evidence), first("# here")))
-        contents = [splicing.spliced(program, one.splices)[str(path)] for one in patches]
-        assert not any(splicing.clash(one.splices) for one in patches)
+        contents = [splicing.spliced(program, one.text_edits)[str(path)] for one in patches]
+        assert not any(splicing.clash(one.text_edits) for one in patches)
         assert all(compile(one, "train.py", "exec") for one in contents)
         return [one.decode() for one in contents] if encode is str.encode else contents
 

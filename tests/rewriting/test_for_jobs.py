@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.rewriting import collectives
 
 ACCUMULATED = """
@@ -26,7 +26,7 @@ for step in range(9):
 
 
 def no_sync(project, where):
-    made = SimpleNamespace(site=Where(where.file, 1, "<module>", "model = DistributedDataParallel(net)"))
+    made = SimpleNamespace(site=Location(where.file, 1, "<module>", "model = DistributedDataParallel(net)"))
     project.evidence.job = SimpleNamespace(replicated=made)
     return collectives.no_sync(project, where)
 

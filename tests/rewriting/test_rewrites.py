@@ -5,9 +5,9 @@ import textwrap
 import pytest
 
 from paceline.analysis.account import Row
-from paceline.analysis.costly import Costly
+from paceline.analysis.hotspots import Hotspot
 from paceline.analysis.kinds import Kind, Purpose
-from paceline.rewriting import caching, carried, conversions, hooks, loaders, lookups, model, process, thinning
+from paceline.rewriting import caching, conversions, hooks, loaders, lookups, loop_carried, model, process, throttling
 
 
 def text(source):
@@ -84,14 +84,14 @@ for step in range(9):
 
 @pytest.mark.parametrize(("part", "added"), [("out.detach()", "out.detach()"), ("weight.data", "weight.data.clone()")])
 def test_parts_are_joined_once_and_what_is_written_to_later_is_copied(rewritten, part, added):
-    (after,) = rewritten(carried.join_once, JOINING.format(part, ""))
+    (after,) = rewritten(loop_carried.join_once, JOINING.format(part, ""))
     assert "kept_parts = [kept]\nfor" in after
     assert f"    kept_parts.append({added})\nkept = torch.cat(kept_parts, dim=1)\n" in after
 
 
 @pytest.mark.parametrize("use", ["    print(kept.mean())", "def report(): return kept"])
 def test_a_join_that_the_loop_may_read_stays(rewritten, use):
-    assert rewritten(carried.join_once, JOINING.format("out", use)) == []
+    assert rewritten(loop_carried.join_once, JOINING.format("out", use)) == []
 
 
 def compute_once(project, where):
@@ -188,7 +188,9 @@ def test_a_file_that_is_only_read_is_kept_open_for_each_process(rewritten, mode,
 
 def thin(project, where, share=0.7):
     purpose = Purpose(Kind.UPKEEP, (where,), evaluates="score" in where.text, plain=True)
-    return thinning.thin_out(project, Costly((Row(where=where, kind=Kind.UPKEEP, ms=7, share=share, purpose=purpose),)))
+    return throttling.thin_out(
+        project, Hotspot((Row(where=where, kind=Kind.UPKEEP, ms=7, share=share, purpose=purpose),))
+    )
 
 
 @pytest.mark.parametrize(

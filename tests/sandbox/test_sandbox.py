@@ -15,12 +15,12 @@ import h5py
 import pytest
 
 from paceline import Workload
-from paceline.runner.request import Request
-from paceline.runner.trial import run_trial
+from paceline.cluster.runner.request import Request
+from paceline.cluster.runner.trial import run_trial
+from paceline.core.workload import sources
+from paceline.core.workload.prepare import prepare
 from paceline.sandbox import choice, landlock
 from paceline.sandbox.choice import overlay_works
-from paceline.workload import sources
-from paceline.workload.prepare import prepare
 from support import write_script
 
 WRITES_EVERY_WAY = """

@@ -12,20 +12,20 @@ from paceline.analysis.owners import Owners, is_backward, is_update
 from paceline.analysis.profile import Spent, spent_by_stack
 from paceline.analysis.shape import Mask
 from paceline.core.policy import POLICY
-from paceline.core.values import Where, Word
+from paceline.core.values import Location, StrEnum
 from paceline.probe.events import Via, Work
 from paceline.probe.instruments.graph import GraphSize
 from paceline.probe.instruments.threads import OwnCpuTime
 from paceline.probe.stream import BACKWARD, COLLECTIVE, FORWARD, OPTIMIZER, OTHER, PHASES
-from paceline.recording.profile import Place, Stack
-from paceline.recording.recording import Recording
+from paceline.storage.recording.profile import Place, Stack
+from paceline.storage.recording.recording import Recording
 
 FEWEST_SAMPLES = 20
 OTHER_RANKS = "<other ranks>"  # the `call` of a row for the time spent waiting for them
 _LEAVE_HOOKS = ("broadcast", "all_reduce", "register_hook")  # their time in the backward pass is no arithmetic
 
 
-class Bound(Word):
+class Bound(StrEnum):
     INPUT = "input"
     OVERHEAD = "overhead"
     COMPUTE = "compute"
@@ -33,7 +33,7 @@ class Bound(Word):
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    where: Where | None
+    where: Location | None
     kind: Kind
     ms: float
     share: float = 0.0
@@ -56,7 +56,7 @@ class Row:
         return self.call in (COLLECTIVE, OTHER_RANKS)
 
     @property
-    def path(self) -> tuple[Where, ...]:
+    def path(self) -> tuple[Location, ...]:
         return self.purpose.path if self.purpose else ()
 
 
@@ -82,7 +82,7 @@ class Account:
         known = [(row.purpose, row.share) for row in self.rows if row.purpose]
         return sum(share * (purpose.infers - purpose.evaluates) for purpose, share in known) > 0
 
-    def share_at(self, statements: Iterable[Where | None]) -> float:
+    def share_at(self, statements: Iterable[Location | None]) -> float:
         wanted = set(statements)
         return sum(row.share for row in self.rows if row.where in wanted)
 
@@ -92,7 +92,7 @@ class Account:
             return None
         return {Kind.INPUT: Bound.INPUT, Kind.MODEL: Bound.COMPUTE}.get(max(Kind, key=self.share_of), Bound.OVERHEAD)
 
-    def with_kind(self, statements: Iterable[Where], kind: Kind) -> Account:
+    def with_kind(self, statements: Iterable[Location], kind: Kind) -> Account:
         wanted = set(statements)
         return summed(
             self.step_ms,
@@ -100,12 +100,12 @@ class Account:
             self.layers,
         )
 
-    def with_threads_at(self, where: Where | None) -> Account:
+    def with_threads_at(self, where: Location | None) -> Account:
         """A thread that works in short bursts is seen only where it rests."""
         rows = [replace(row, where=where, call=None) if row.place == Place.THREAD else row for row in self.rows]
         return summed(self.step_ms, rows, self.layers)
 
-    def with_cost(self, cause: str, where: Where | None, kind: Kind, share: float) -> Account:
+    def with_cost(self, cause: str, where: Location | None, kind: Kind, share: float) -> Account:
         """A cost that shows on every line, such as anomaly detection's, goes to the statement that causes it."""
         own = [row for row in self.rows if row.cause or (where and row.where == where)]
         held, rest = sum(row.share for row in own if not row.cause), 1 - sum(row.share for row in own)

@@ -12,12 +12,12 @@ import pandas as pd
 
 from paceline.analysis.owners import inspected_near
 from paceline.analysis.shape import Mask
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe.events import Inspected, Launches, ModelCall
 from paceline.probe.stream import BACKWARD, COLLECTIVE, EVALUATION, FORWARD, NO_PHASE, OPTIMIZER, PHASES
-from paceline.recording.device_times import BUSY_COLUMNS, busy_seconds
-from paceline.recording.profile import Place, Stack
-from paceline.recording.recording import Recording
+from paceline.storage.recording.device_times import BUSY_COLUMNS, busy_seconds
+from paceline.storage.recording.profile import Place, Stack
+from paceline.storage.recording.recording import Recording
 
 # Kernels of these phases are shared out further by `Owners`, which knows the phase by such a call.
 _CALLS = {BACKWARD: "torch.autograd.backward", OPTIMIZER: "torch.optim.Optimizer.step"}
@@ -74,7 +74,7 @@ def spent_on_device_clock(
     return [entry for entry in spent if entry.ms > 0]
 
 
-def _kernels_of(lines: tuple[Where, ...], phase: int) -> Stack:
+def _kernels_of(lines: tuple[Location, ...], phase: int) -> Stack:
     return Stack(lines, None if lines else _CALLS.get(phase), None, phase, Place.MAIN, on_device=True)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from paceline.analysis.account import Account
 from paceline.core.policy import POLICY
-from paceline.core.values import Where
+from paceline.core.values import Location
 
 _MOST = 5
 
@@ -15,8 +15,8 @@ _MOST = 5
 @dataclass(frozen=True, kw_only=True)
 class Moved:
     arm: str
-    where: Where | None  # None if the statement is gone
-    was: Where | None  # None if it is new
+    where: Location | None  # None if the statement is gone
+    was: Location | None  # None if it is new
     ms_before: float | None  # None where no sample fell on it
     ms: float | None
 
@@ -25,15 +25,15 @@ class Moved:
         return (self.ms or 0.0) - (self.ms_before or 0.0)
 
 
-def _ms_by_statement(accounts: Sequence[Account]) -> dict[Where, float]:
-    found: dict[Where, float] = defaultdict(float)
+def _ms_by_statement(accounts: Sequence[Account]) -> dict[Location, float]:
+    found: dict[Location, float] = defaultdict(float)
     for row in (row for one in accounts for row in one.rows):
         if row.where is not None:
             found[row.where] += row.ms / len(accounts)
     return found
 
 
-def _matched(before: list[Where], after: list[Where]) -> list[tuple[Where | None, Where | None]]:
+def _matched(before: list[Location], after: list[Location]) -> list[tuple[Location | None, Location | None]]:
     """By text, from the closest likeness down; then an edited statement by what it assigns, or by its place."""
     likenesses = (
         lambda one: (os.path.basename(one.file), one.function, one.text),
@@ -42,7 +42,7 @@ def _matched(before: list[Where], after: list[Where]) -> list[tuple[Where | None
         lambda one: (one.function, one.text.partition(" = ")[0]),
         lambda one: (one.file, one.function, one.line, one.text.partition("(")[0]),
     )
-    pairs: list[tuple[Where | None, Where | None]] = []
+    pairs: list[tuple[Location | None, Location | None]] = []
     before, after = (sorted(side, key=lambda one: one.line) for side in (before, after))
     for key in likenesses:
         for old in before[:]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from paceline.analysis.account import FEWEST_SAMPLES, Account, Row, account_of, corrected_phases
-from paceline.analysis.costly import Costly, costly_among
+from paceline.analysis.hotspots import Hotspot, costly_among
 from paceline.analysis.job import Job, job_of
 from paceline.analysis.kinds import Kind, Purposes
 from paceline.analysis.names import MAY_WAIT_FOR_GPU
@@ -21,14 +21,14 @@ from paceline.analysis.trend import SmallTrend, small_trend
 from paceline.analysis.verdict import contrasted_steps, judge, phase_seconds
 from paceline.core.change import Edit, Experiment
 from paceline.core.policy import POLICY, Policy
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe.events import Inspected, OnGpu, Work
 from paceline.probe.instruments.gpu_flags import Flags
 from paceline.probe.instruments.loaders import TrainingLoader
 from paceline.probe.instruments.memory import MemoryUse
 from paceline.probe.spec import TracePlan
-from paceline.recording.profile import Place
-from paceline.recording.recording import Recording
+from paceline.storage.recording.profile import Place
+from paceline.storage.recording.recording import Recording
 
 _NEARBY_LINES = 6
 _TRACED_STEPS, _TRACED_SECONDS = (2, 8), 2.0
@@ -135,7 +135,7 @@ class Evidence:
             return None
         return TraceEvidence(timeline, self.usual_ms)
 
-    def may_only_wait(self, where: Where | None) -> bool:
+    def may_only_wait(self, where: Location | None) -> bool:
         """Whether a statement's time may be that of kernels launched just before it, which only a trial can tell."""
         if where is None or not self.events(OnGpu) or any(event.launches for event in self.events(Inspected)):
             return False
@@ -167,14 +167,14 @@ class Evidence:
         return [row for row in rows if not (self.verdict.more_work and row.kind in (Kind.MODEL, Kind.DISPATCH))]
 
     @cached_property
-    def costly(self) -> list[Costly]:
+    def hotspots(self) -> list[Hotspot]:
         return costly_among(self.steady_rows, self.owners.work)
 
-    def work_at(self, where: Where | None) -> list[Work]:
+    def work_at(self, where: Location | None) -> list[Work]:
         """Its torch calls in an inspected step."""
         return [one for one in self.owners.work if one.where == where]
 
-    def edit(self, experiment: Experiment, where: Where) -> Edit:
+    def edit(self, experiment: Experiment, where: Location) -> Edit:
         return Edit(experiment, where.file, where.line, "", self.training_lines(where.file), where.name)
 
     def training_lines(self, file: str) -> tuple[int, ...]:
@@ -215,8 +215,8 @@ class Evidence:
             return self.recording.hardware[-1:]
         if not verdict.changes or verdict.shape == Shape.SPIKES:
             return table
-        stretch = contrasted_steps(verdict)[fast][np.searchsorted(verdict.numbers, table["step"])]
-        return table[stretch] if stretch.any() or fast else table
+        window = contrasted_steps(verdict)[fast][np.searchsorted(verdict.numbers, table["step"])]
+        return table[window] if window.any() or fast else table
 
     def hardware(self, column: str, *, fast: bool = False) -> float | None:
         """A metric's mean over those samples; None if it was not measured."""
@@ -309,18 +309,18 @@ class Evidence:
             found = threads + [entry for entry in found if entry.place == Place.WORKER]
         return found[:3]
 
-    def top_line(self) -> Where | None:
+    def top_line(self) -> Location | None:
         lines = self.changed_lines or self._whole_run_lines
         return lines[0].where if lines else None
 
-    def share_of(self, lines: Collection[Where | None]) -> float:
+    def share_of(self, lines: Collection[Location | None]) -> float:
         """Of the slow steps' time. Time in workers counts as far as the training waits for them."""
         entries = self._whole_run_lines
         in_workers = sum(entry.share for entry in entries if entry.place == Place.WORKER)
         weights = {Place.WORKER: (self.verdict.phases["data"] or 0) / max(in_workers, 1e-9)}
         return min(1.0, sum(entry.share * weights.get(entry.place, 1.0) for entry in entries if entry.where in lines))
 
-    def lines_near(self, line: Where | None) -> set[Where]:
+    def lines_near(self, line: Location | None) -> set[Location]:
         """A line, and those that follow it in the same function."""
         # As the samples have it: a comprehension's frame has a name of its own.
         line = next((entry.where for entry in self._whole_run_lines if entry.where == line), line)

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.profile import LineTime
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe.instruments.threads import OwnCpuTime
-from paceline.recording.profile import Place
+from paceline.storage.recording.profile import Place
 
 _PASSES = ("forward", "backward", "optimizer")
 
 
 @dataclass(frozen=True)
 class Holder:
-    lines: dict[Where, float]  # with their shares of the time, most first
+    lines: dict[Location, float]  # with their shares of the time, most first
     running: float  # the share of the time in which the training's thread runs
     lost: float
 
@@ -27,7 +27,7 @@ def holder_in(evidence: Evidence) -> Holder | None:
     readings, phases = evidence.events(OwnCpuTime), evidence.verdict.phases
     # The GIL changes hands in streaks, which can pass for a decay, whose few fast steps then hold no sample.
     entries = evidence.account.rows if evidence.worsens else evidence.steady_lines
-    busy: dict[Where, float] = {}
+    busy: dict[Location, float] = {}
     for entry in entries:
         if entry.place == Place.THREAD and entry.where:
             busy[entry.where] = busy.get(entry.where, 0.0) + entry.share

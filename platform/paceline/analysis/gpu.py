@@ -6,7 +6,7 @@ from paceline.analysis.verdict import judged_steps
 from paceline.probe.events import OnGpu
 from paceline.probe.instruments.memory import Allocator, MemoryUse
 from paceline.probe.instruments.read_backs import ReadBackCounts
-from paceline.recording.recording import Recording
+from paceline.storage.recording.recording import Recording
 
 
 @dataclass(frozen=True, kw_only=True)

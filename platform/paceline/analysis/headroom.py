@@ -10,7 +10,7 @@ from paceline.analysis.shape import Floats, Mask
 from paceline.analysis.verdict import judge, phase_seconds
 from paceline.probe.events import Inspected
 from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER
-from paceline.recording.recording import Recording
+from paceline.storage.recording.recording import Recording
 
 
 @dataclass(frozen=True, kw_only=True)

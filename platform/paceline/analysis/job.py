@@ -12,10 +12,10 @@ from paceline.analysis.kinds import Kind
 from paceline.analysis.ranks import Rank, Ranks, compare_ranks, uneven_share
 from paceline.analysis.shape import Mask
 from paceline.core.policy import POLICY
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe.instruments.collectives import BUFFERS, GRADIENTS, Collective, Replicated
 from paceline.probe.stream import COLLECTIVE
-from paceline.recording.recording import Recording
+from paceline.storage.recording.recording import Recording
 
 _LASTING_SECONDS = 60  # for so long, one core of a shared machine does not stay slower than another
 
@@ -29,8 +29,8 @@ class Extra:
     usual_ms: float
 
 
-def _by_statement(account: Account) -> Counter[Where | None]:
-    spent: Counter[Where | None] = Counter()
+def _by_statement(account: Account) -> Counter[Location | None]:
+    spent: Counter[Location | None] = Counter()
     for row in (row for row in account.rows if row.call != COLLECTIVE):
         spent[row.where] += row.ms  # type: ignore[assignment]
     return spent
@@ -122,7 +122,7 @@ class Job:
     def ranks(self) -> list[Rank]:
         return [replace(one, straggles=one.straggles and bool(self.straggler)) for one in self.compared.ranks]
 
-    def rank_at(self, statements: Collection[Where | None]) -> int | None:
+    def rank_at(self, statements: Collection[Location | None]) -> int | None:
         """The straggler, if these statements are why it is late."""
         if self.straggler is None or self._accounts is None:
             return None
@@ -133,7 +133,7 @@ class Job:
     def replicated(self) -> Replicated | None:
         return next(reversed(self.recording.events(Replicated)), None)
 
-    def statement_of(self, collective: Collective | None) -> Where | None:
+    def statement_of(self, collective: Collective | None) -> Location | None:
         if collective is None or collective.operation in (GRADIENTS, BUFFERS):
             return self.replicated.site if collective and self.replicated else None
         return next(reversed(collective.lines), None)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from paceline.analysis.names import CHORE, EVALUATES, FEEDS, IN_DATASET, IN_MODEL, UPDATES, WAITS, names_in
 from paceline.analysis.names import Kind as Kind
 from paceline.analysis.owners import Owners, is_backward, is_update
-from paceline.core.values import Where
-from paceline.probe.frameworks import Part
+from paceline.core.values import Location
+from paceline.probe.frameworks import FrameworkPart
 from paceline.probe.stream import BACKWARD, COLLECTIVE, DATA, EVALUATION, FORWARD, OPTIMIZER, UNPLACED
-from paceline.recording.profile import Place, Stack
-from paceline.recording.recording import Recording
+from paceline.storage.recording.profile import Place, Stack
+from paceline.storage.recording.recording import Recording
 
 CONVERSIONS = ("tensor", "as_tensor", "item", "tolist", "numpy", "__array__", "__float__", "__int__", "__bool__")
 
@@ -21,7 +21,7 @@ CONVERSIONS = ("tensor", "as_tensor", "item", "tolist", "numpy", "__array__", "_
 @dataclass(frozen=True)
 class Purpose:
     kind: Kind
-    path: tuple[Where, ...]  # from the statement in the training loop to the one that takes the time
+    path: tuple[Location, ...]  # from the statement in the training loop to the one that takes the time
     evaluates: bool = False
     loading: bool = False  # inside a DataLoader or a dataset
     plain: bool = False  # its names, or a framework, say what it is for
@@ -39,7 +39,7 @@ class Purposes:
         ]
         for where in (where for chain in (owners.trained.chain, *chains) for where in chain):
             self.training[where.file, where.function].add(where.line)
-        self._evaluations: set[Where] = set()
+        self._evaluations: set[Location] = set()
         self._inspected = bool(owners.work)
         self._in_graph = {one.where for one in owners.work if one.nodes}
         self._arithmetic = {one.where for one in owners.work if one.operation not in CONVERSIONS}
@@ -49,7 +49,7 @@ class Purposes:
     def training_lines(self, file: str) -> tuple[int, ...]:
         return tuple(sorted(line for key, lines in self.training.items() if key[0] == file for line in lines))
 
-    def _path(self, lines: tuple[Where, ...]) -> tuple[tuple[Where, ...], bool]:
+    def _path(self, lines: tuple[Location, ...]) -> tuple[tuple[Location, ...], bool]:
         """The calls from the training loop on, and whether they come after the update in it."""
         for at, where in reversed(list(enumerate(lines))):
             if known := self.training.get((where.file, where.function)):
@@ -62,8 +62,10 @@ class Purposes:
             return Purpose(Kind.WAITING, ())
         path, after = self._path(stack.lines)
         if stack.via is not None:
-            kind = {Part.LOOP: Kind.DISPATCH, Part.RECOMPUTING: Kind.MODEL}.get(stack.via.part, Kind.UPKEEP)
-            return Purpose(kind, path, stack.via.part == Part.EVALUATION, plain=True)
+            kind = {FrameworkPart.LOOP: Kind.DISPATCH, FrameworkPart.RECOMPUTING: Kind.MODEL}.get(
+                stack.via.part, Kind.UPKEEP
+            )
+            return Purpose(kind, path, stack.via.part == FrameworkPart.EVALUATION, plain=True)
         names, where = names_in(path, stack.call), path[-1] if path else None
         in_dataset = any(one.function in IN_DATASET for one in stack.lines)
         fed = stack.phase == DATA or stack.place == Place.WORKER or in_dataset
@@ -92,7 +94,7 @@ class Purposes:
             return Purpose(Kind.UPKEEP, path, plain=True)
         return Purpose(self._by_place(stack, path, after, names), path)
 
-    def _by_place(self, stack: Stack, path: tuple[Where, ...], after: bool, names: str) -> Kind:
+    def _by_place(self, stack: Stack, path: tuple[Location, ...], after: bool, names: str) -> Kind:
         where, by_torch = path[-1], (stack.call or "torch").startswith(("torch", "transformers.models"))
         in_model = stack.phase in (FORWARD, BACKWARD, OPTIMIZER) or any(one.function in IN_MODEL for one in path)
         if in_model or not (self._recording.has_module or after):

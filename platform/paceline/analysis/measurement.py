@@ -14,17 +14,17 @@ from paceline.analysis.statistics import loss_difference
 from paceline.analysis.verdict import after_warm_up, judge
 from paceline.core.change import Change
 from paceline.core.policy import POLICY
-from paceline.core.values import Word
+from paceline.core.values import StrEnum
 from paceline.probe.events import Ended
 from paceline.probe.instruments.loaders import TrainingLoader
 from paceline.probe.stream import PHASES
-from paceline.recording.info import RunInfo
-from paceline.recording.recording import Recording
+from paceline.storage.recording.info import RunInfo
+from paceline.storage.recording.recording import Recording
 
 _POINTS = 400
 
 
-class Basis(Word):
+class Basis(StrEnum):
     """The unit of work by which two runs are compared."""
 
     SAMPLES = "samples"

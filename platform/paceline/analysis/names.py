@@ -2,10 +2,10 @@
 
 import re
 
-from paceline.core.values import Where, Word
+from paceline.core.values import Location, StrEnum
 
 
-class Kind(Word):
+class Kind(StrEnum):
     MODEL = "model"
     DISPATCH = "dispatch"
     INPUT = "input"
@@ -91,7 +91,7 @@ IN_DATASET = ("__getitem__", "__getitems__", "__iter__", "__next__")
 IN_MODEL = ("forward", "training_step", "compute_loss", "backward")
 
 
-def names_in(path: tuple[Where, ...], call: str | None) -> str:
+def names_in(path: tuple[Location, ...], call: str | None) -> str:
     """What it calls. Not its variables: `val` and `log_var` can be anything."""
     called = [
         name for one in path for name in re.findall(r"([\w.]+)\(", _ARITHMETIC_LOG.sub("", one.text.partition("#")[0]))

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from paceline.analysis.names import Kind
 from paceline.analysis.outside_stacks import Doing, Reader, Share, in_worker, is_blocked, phase_of
 from paceline.core.policy import POLICY
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe.stream import BACKWARD, DATA, OPTIMIZER
-from paceline.recording.glimpse import Frames, Glimpse, Seen, Thread
+from paceline.storage.recording.snapshot import Frames, Seen, Snapshot, Thread
 
 FEWEST_SAMPLES = 20
 _STRAGGLING_SHARE = 0.25
@@ -28,7 +28,7 @@ class Trainer:
     rows: Sequence[Share]  # most time first
     trains: bool  # a backward pass or an update was seen
     workers_busy: float | None
-    gil_holder: Where | None  # in another thread, which runs while this one does not
+    gil_holder: Location | None  # in another thread, which runs while this one does not
 
     def share_of(self, *doings: Doing) -> float:
         return sum(row.share for row in self.rows if row.doing in doings)
@@ -133,16 +133,16 @@ def _trainer(process: Seen, workers: Sequence[Seen], root: str, on_gpu: bool) ->
     )
 
 
-def trainers_in(glimpse: Glimpse, *, on_gpu: bool) -> list[Trainer]:
+def trainers_in(snapshot: Snapshot, *, on_gpu: bool) -> list[Trainer]:
     """The ranks in order, or the one process. A launcher is none."""
     workers = [
         one
-        for one in glimpse.processes
+        for one in snapshot.processes
         if one.is_worker or any(in_worker(stack) for thread in one.threads for stack in thread.samples[:3])
     ]
     found = [
-        _trainer(one, [worker for worker in workers if worker.parent == one.pid], glimpse.root, on_gpu)
-        for one in glimpse.processes
+        _trainer(one, [worker for worker in workers if worker.parent == one.pid], snapshot.root, on_gpu)
+        for one in snapshot.processes
         if one.threads and not any(one is worker for worker in workers)
     ]
     found = [one for one in found if one.samples >= FEWEST_SAMPLES]

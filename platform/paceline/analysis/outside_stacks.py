@@ -21,11 +21,11 @@ from paceline.analysis.names import (
     Kind,
     names_in,
 )
-from paceline.core.values import Where, Word
+from paceline.core.values import Location, StrEnum
 from paceline.probe import frames, frameworks, source
-from paceline.probe.frameworks import Part
+from paceline.probe.frameworks import FrameworkPart
 from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER
-from paceline.recording.glimpse import Frame, Frames
+from paceline.storage.recording.snapshot import Frame, Frames
 
 _LIBRARY = re.compile(r"[/\\](lib|lib64)[/\\]python3\.\d+t?[/\\]|[/\\]paceline[/\\](probe|bootstrap|core|settings)")
 _COLLECTIVES = ("distributed_c10d.py", "_functional_collectives.py", "fsdp", "parallel/distributed.py")
@@ -33,7 +33,7 @@ _BLOCKED = ("wait", "select", "poll", "_recv", "_wait_for_tstate_lock", "acquire
 _TORN_SHARE = 0.1  # of a line's samples
 
 
-class Doing(Word):
+class Doing(StrEnum):
     """Where a row's line is unknown, or is not the whole story."""
 
     BACKWARD = "backward"
@@ -52,10 +52,10 @@ class Doing(Word):
 
 @dataclass(frozen=True)
 class Share:
-    where: Where | None
+    where: Location | None
     kind: Kind
     doing: Doing | None = None
-    caller: Where | None = field(default=None, compare=False)  # the statement in the training loop
+    caller: Location | None = field(default=None, compare=False)  # the statement in the training loop
     share: float = field(default=0.0, compare=False)
     visits: int = field(default=0, compare=False)  # the times that the samples came back to it
 
@@ -89,7 +89,7 @@ class Reader:
         self._files = sorted({frame[0] for stack in samples for frame in stack if _is_own(frame)})
         self._training: dict[tuple[str, str], set[int]] = defaultdict(set)
         self._forward: dict[tuple[str, str], set[int]] = defaultdict(set)
-        seen: Counter[tuple[tuple[Where, ...], int | None]] = Counter()
+        seen: Counter[tuple[tuple[Location, ...], int | None]] = Counter()
         for stack, count in Counter(samples).items():
             seen[self._lines(stack), phase_of(stack)] += count
         under = Counter(lines[: at + 1] for lines, _ in seen.elements() for at in range(len(lines)))
@@ -101,14 +101,14 @@ class Reader:
         # Without any, the model is plain tensor code, and may begin anywhere before the backward pass.
         self._has_modules = bool(self._forward or self._find(r"\bnn\.[A-Z]"))
 
-    def _statement(self, file: str, line: int, function: str) -> Where:
+    def _statement(self, file: str, line: int, function: str) -> Location:
         where = source.statement(self._root + file, line, function)
         return replace(where, file=file, name="")
 
-    def _lines(self, stack: Frames) -> tuple[Where, ...]:
+    def _lines(self, stack: Frames) -> tuple[Location, ...]:
         return tuple(where for where, _ in itertools.groupby(self._statement(*one) for one in stack if _is_own(one)))
 
-    def _find(self, *patterns: str) -> Where | None:
+    def _find(self, *patterns: str) -> Location | None:
         found = source.find([self._root + file for file in self._files], *patterns)
         return found and replace(found, file=found.file.removeprefix(self._root), name="")
 
@@ -156,16 +156,18 @@ class Reader:
             if frame[0].removesuffix(".py").replace(os.sep, ".").endswith(one.module)
         ]
         for one, innermost in known:
-            if one.part == Part.EVALUATION or (innermost and one.part in (Part.SAVING, Part.LOGGING, Part.PROGRESS)):
-                doing = Doing.EVALUATION if one.part == Part.EVALUATION else None
+            if one.part == FrameworkPart.EVALUATION or (
+                innermost and one.part in (FrameworkPart.SAVING, FrameworkPart.LOGGING, FrameworkPart.PROGRESS)
+            ):
+                doing = Doing.EVALUATION if one.part == FrameworkPart.EVALUATION else None
                 return Share(self._find(*one.arguments), Kind.UPKEEP, doing)
-        if not any(innermost and one.part == Part.LOOP for one, innermost in known):
+        if not any(innermost and one.part == FrameworkPart.LOOP for one, innermost in known):
             return None
         if phase == DATA:
             return Share(self._find(r"DataLoader\("), Kind.INPUT, _loading(below))
         return Share(None, Kind.MODEL if phase == FORWARD else Kind.DISPATCH, Doing.FRAMEWORK)
 
-    def _path(self, lines: tuple[Where, ...]) -> tuple[tuple[Where, ...], int]:
+    def _path(self, lines: tuple[Location, ...]) -> tuple[tuple[Location, ...], int]:
         """The calls from the training loop on; and whether that is before the model's call (-1), after the update (1)
         or between the two (0).
         """
@@ -177,12 +179,12 @@ class Reader:
                 return lines[min(at + (where.line in known), len(lines) - 1) :], place
         return lines, -1
 
-    def _makes_the_loss(self, where: Where, training: set[int]) -> bool:
+    def _makes_the_loss(self, where: Location, training: set[int]) -> bool:
         """A small model's own call may be in no sample."""
         texts = " ".join(self._statement(where.file, line, where.function).text for line in training)
         return any(re.match(rf"{name}\s*\+?=", where.text) for name in re.findall(r"(\w+)\)?\.backward\(", texts))
 
-    def _loops_around(self, path: tuple[Where, ...]) -> int:
+    def _loops_around(self, path: tuple[Location, ...]) -> int:
         """Within the functions that the training loop calls."""
         count = 0
         for where in path[1:]:

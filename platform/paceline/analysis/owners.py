@@ -8,15 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from paceline.analysis.shape import Mask
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe.events import Inspected, Work
-from paceline.probe.frameworks import WHOLE, Part
+from paceline.probe.frameworks import WHOLE, FrameworkPart
 from paceline.probe.instruments.graph import GraphSize
 from paceline.probe.instruments.loaders import TrainingLoader
 from paceline.probe.instruments.weights import Trained
 from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER, OTHER
-from paceline.recording.profile import Stack
-from paceline.recording.recording import Recording
+from paceline.storage.recording.profile import Stack
+from paceline.storage.recording.recording import Recording
 
 _BACKWARD_CALL = re.compile(r"backward$|\.grad$|^torch\.(autograd|_tensor|overrides|_functorch)")
 _ENTRIES = ("torch._tensor.Tensor.backward", "torch._tensor.backward", "torch.autograd.backward")
@@ -27,8 +27,10 @@ _TRAINER = ("lightning", "pytorch_lightning", "transformers.trainer", "accelerat
 def is_update(stack: Stack) -> bool:
     """Whether it is inside the optimizer's own code."""
     if stack.via is not None:
-        in_optimizer = stack.via.part == Part.LOOP and (stack.leaf or "").startswith(("torch.optim", "torch.nn.utils"))
-        return in_optimizer or stack.via.part == Part.CLEARING
+        in_optimizer = stack.via.part == FrameworkPart.LOOP and (stack.leaf or "").startswith(
+            ("torch.optim", "torch.nn.utils")
+        )
+        return in_optimizer or stack.via.part == FrameworkPart.CLEARING
     if stack.phase == OTHER and stack.lines:  # on its way in, or out
         return bool(re.match(r"[\w.]*opt\w*\.step\(\)", stack.lines[-1].text))
     return stack.phase == OPTIMIZER and bool(_UPDATE_CALL.search(stack.call or ""))
@@ -38,7 +40,7 @@ def is_backward(stack: Stack) -> bool:
     """Whether it is inside autograd's engine, and not in a hook or a function of the user's."""
     if stack.phase != BACKWARD and stack.call in _ENTRIES:  # on its way in, or out
         return True
-    if stack.phase != BACKWARD or (stack.via is not None and stack.via.part != Part.LOOP):
+    if stack.phase != BACKWARD or (stack.via is not None and stack.via.part != FrameworkPart.LOOP):
         return False
     return stack.via is not None or bool(_BACKWARD_CALL.search(stack.call or ""))
 
@@ -60,15 +62,15 @@ class Owners:
     def __init__(self, recording: Recording, among: Mask) -> None:
         self._recording, self._among = recording, among
         self.trained = (recording.events(Trained) or [Trained()])[-1]
-        loops = [one for one in recording.profile[1] if one.lines and one.via and one.via.part == Part.LOOP]
+        loops = [one for one in recording.profile[1] if one.lines and one.via and one.via.part == FrameworkPart.LOOP]
         self._trainers = {one.lines[-1]: one.via.control for one in loops if one.via}
 
-    def named(self, where: Where | None) -> Where | None:
+    def named(self, where: Location | None) -> Location | None:
         """In place of the call that starts a trainer, the statement that made it."""
         return self._trainers.get(where) or where if where else None
 
     @cached_property
-    def _model(self) -> Where | None:
+    def _model(self) -> Location | None:
         return self.named(self.trained.model_site or next(iter(self._trainers), None))
 
     @cached_property
@@ -92,8 +94,8 @@ class Owners:
         return [mean(seen) for seen in parts.values()]
 
     @cached_property
-    def _backward_shares(self) -> dict[Where | None, float]:
-        seconds: Counter[Where | None] = Counter()
+    def _backward_shares(self) -> dict[Location | None, float]:
+        seconds: Counter[Location | None] = Counter()
         for work in self.work:
             seconds[work.where] += work.backward_seconds  # type: ignore[assignment]
         return {where: part / seconds.total() for where, part in seconds.items() if part}
@@ -101,7 +103,7 @@ class Owners:
     def of(self, stack: Stack) -> list[tuple[Stack, float]]:
         """The stack as its owners would have it, each with a share. With no lines if no statement is known."""
 
-        def at(where: Where | None, phase: int = stack.phase) -> Stack:
+        def at(where: Location | None, phase: int = stack.phase) -> Stack:
             return replace(stack, lines=(where,) if where else (), call=None, leaf=None, phase=phase, via=None)
 
         if is_backward(stack):
@@ -114,7 +116,7 @@ class Owners:
             return [(at(self._model), 1.0)]
         if (via := stack.via) is None:
             return [(stack, 1.0)]
-        if via.part != Part.LOOP:
+        if via.part != FrameworkPart.LOOP:
             call, lines = (
                 f"{via.module.partition('.')[0]}.{via.function.lstrip('_')}",
                 (via.control,) if via.control else stack.lines,

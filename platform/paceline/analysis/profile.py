@@ -12,10 +12,10 @@ from paceline.analysis.device_profile import is_on_device_clock, spent_on_device
 from paceline.analysis.owners import Owners
 from paceline.analysis.shape import Floats, Mask
 from paceline.analysis.tracing import misplaced
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe.stream import BACKWARD, EVALUATION, PHASES, UNPLACED
-from paceline.recording.profile import Place, Stack
-from paceline.recording.recording import Recording
+from paceline.storage.recording.profile import Place, Stack
+from paceline.storage.recording.recording import Recording
 
 _ORDINARY = 3  # times the median step, at most
 
@@ -24,12 +24,12 @@ _ORDINARY = 3  # times the median step, at most
 class LineTime:
     """Time per step at one line. A worker's or thread's time runs beside the training's own."""
 
-    where: Where
+    where: Location
     place: Place
     phase: str | None
     call: str | None
     leaf: str | None
-    callers: tuple[Where, ...]
+    callers: tuple[Location, ...]
     fast_ms: float
     slow_ms: float
     samples: int
@@ -82,7 +82,7 @@ def spent_by_stack(recording: Recording, seconds: Floats, among: Mask, *, with_e
         ]
 
     # Traced steps speak only for ordinary ones. A rare statement is missing from them, and yet is no mistake.
-    sampled: Counter[Where] = Counter()
+    sampled: Counter[Location] = Counter()
     ordinary = among & (seconds <= _ORDINARY * np.median(seconds[among]))
     for one in (one for one in within(ordinary) if one.stack.lines and one.stack.place == Place.MAIN):
         sampled[one.stack.lines[-1]] += one.ms  # type: ignore[assignment]
@@ -102,7 +102,7 @@ def line_times(recording: Recording, seconds: Floats, slow: Mask, fast: Mask | N
     sides = []
     for mask in (slow, np.zeros_like(slow) if fast is None else fast):
         spent, owners = spent_by_stack(recording, seconds, mask) if mask.any() else [], Owners(recording, mask)
-        by_line: dict[tuple[Where, Place], list[tuple[Stack, float, float]]] = defaultdict(list)
+        by_line: dict[tuple[Location, Place], list[tuple[Stack, float, float]]] = defaultdict(list)
         for one in spent:
             for stack, share in owners.of(one.stack):
                 if stack.lines:

@@ -16,8 +16,8 @@ from paceline.analysis.verdict import judged_steps
 from paceline.core.policy import POLICY
 from paceline.probe.instruments.collectives import GRADIENTS, Collective
 from paceline.probe.stream import BACKWARD, FORWARD, OTHER, PHASES
-from paceline.recording.recording import Recording
-from paceline.recording.steps import Indices
+from paceline.storage.recording.recording import Recording
+from paceline.storage.recording.steps import Indices
 
 Table = NDArray[np.float32]  # by rank and step; NaN where a rank has no part
 _MOST_CELLS, _MOST_COLLECTIVES = 12_000_000, 6

@@ -11,8 +11,8 @@ from paceline.analysis.shape import Floats, Shape
 from paceline.analysis.statistics import mean_interval, t_quantile
 from paceline.analysis.verdict import judged_steps, phase_seconds
 from paceline.core.policy import POLICY
-from paceline.core.values import Ratio
-from paceline.recording.recording import Recording
+from paceline.core.values import Interval
+from paceline.storage.recording.recording import Recording
 
 FEWEST_RETRAININGS = 3
 _BATCHES = 5
@@ -23,7 +23,7 @@ class Trend:
     shape: Shape
     slowdown: float | None
     onset: int | None
-    percent_per_100: Ratio | None  # of the first retraining's time per step
+    percent_per_100: Interval | None  # of the first retraining's time per step
 
 
 def by_retraining(recording: Recording) -> pd.DataFrame:
@@ -47,7 +47,7 @@ def _line(x: Floats, y: Floats) -> tuple[float, float]:
     return max(float(level), float(y[: max(1, len(y) // 5)].min()) * 0.8), float(slope)
 
 
-def _growth(series: Sequence[Floats]) -> Ratio | None:
+def _growth(series: Sequence[Floats]) -> Interval | None:
     if len(series) > 1:
         lines = [_line(np.arange(len(one), dtype=float), one) for one in series]
         return mean_interval([slope / level for level, slope in lines])
@@ -59,7 +59,7 @@ def _growth(series: Sequence[Floats]) -> Ratio | None:
     residuals = y - y.mean() - slope * (x - x.mean())
     error = math.sqrt((residuals**2).sum() / (len(x) - 2) / ((x - x.mean()) ** 2).sum())
     half = t_quantile(len(x) - 2) * error
-    return Ratio(slope / level, (slope - half) / level, (slope + half) / level)
+    return Interval(slope / level, (slope - half) / level, (slope + half) / level)
 
 
 def trend(series: Sequence[Floats], *, own: bool = False, cycle: int = 1) -> Trend:
@@ -109,7 +109,7 @@ def trend(series: Sequence[Floats], *, own: bool = False, cycle: int = 1) -> Tre
         if slow.sum() >= 2 and 1 - typical[~slow].mean() / typical.mean() >= POLICY.costly_share:
             shape, onset = Shape.INTERMITTENT, int(slow.argmax())
             slowdown = float(typical[slow].mean() / typical[~slow].mean())
-    percent = Ratio(*(1e4 * bound / cycle for bound in (growth.value, growth.low, growth.high)))
+    percent = Interval(*(1e4 * bound / cycle for bound in (growth.value, growth.low, growth.high)))
     return Trend(shape=shape, slowdown=slowdown, onset=onset, percent_per_100=percent)
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from paceline.analysis.measurement import Measurement
-from paceline.core.values import Ratio, Word
+from paceline.core.values import Interval, StrEnum
 
 
-class Work(Word):
+class RankWork(StrEnum):
     SPLIT = "split"
     MULTIPLIED = "multiplied"
 
@@ -19,14 +19,14 @@ class Scaling:
     """The three shares are of what perfect scaling would give. With the efficiency they sum to 1, if it is below."""
 
     ranks: int
-    efficiency: Ratio
+    efficiency: Interval
     communication_share: float | None
     waiting_share: float | None
     slower_share: float | None  # of each rank's own work: shared cores and memory, or smaller batches
-    work: Work | None
+    work: RankWork | None
 
 
-def _work(before: Measurement, after: Measurement) -> Work | None:
+def _work(before: Measurement, after: Measurement) -> RankWork | None:
     """By the work in all: to the script's end, or else in a pass over its loader, or else in a step."""
     if before.counted and after.counted:
         more = after.mean_work / before.mean_work
@@ -40,7 +40,7 @@ def _work(before: Measurement, after: Measurement) -> Work | None:
         more *= after.batches / before.batches
     elif abs(np.log(more)) > abs(np.log(after.ranks / before.ranks)) / 2:
         return None  # its steps grow, and how many there would be is not known
-    return Work.MULTIPLIED if np.log(more) / np.log(after.ranks / before.ranks) > 0.5 else Work.SPLIT
+    return RankWork.MULTIPLIED if np.log(more) / np.log(after.ranks / before.ranks) > 0.5 else RankWork.SPLIT
 
 
 def _mean(shares: Sequence[float | None], ranks: int) -> float | None:
@@ -48,10 +48,10 @@ def _mean(shares: Sequence[float | None], ranks: int) -> float | None:
     return float(np.mean(known)) if known else 0.0 if ranks == 1 else None
 
 
-def scaling_of(before: Sequence[Measurement], after: Sequence[Measurement], speedup: Ratio) -> Scaling:
+def scaling_of(before: Sequence[Measurement], after: Sequence[Measurement], speedup: Interval) -> Scaling:
     """`speedup` is for the same work."""
     more = after[0].ranks / before[0].ranks
-    efficiency = Ratio(speedup.value / more, speedup.low / more, speedup.high / more)
+    efficiency = Interval(speedup.value / more, speedup.low / more, speedup.high / more)
     parts: list[float | None] = []
     for name in ("communication_share", "waiting_share"):
         was, now = (_mean([getattr(one, name) for one in side], side[0].ranks) for side in (before, after))

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from paceline.core.policy import POLICY
-from paceline.core.values import Word
+from paceline.core.values import StrEnum
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -22,7 +22,7 @@ _SHORTEST_STRETCH_SECONDS = 0.25
 _SCHEDULER_SECONDS = 0.03
 
 
-class Shape(Word):
+class Shape(StrEnum):
     STEADY = "steady"
     DECAY = "decay"
     CLIFF = "cliff"

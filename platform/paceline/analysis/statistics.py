@@ -9,7 +9,7 @@ import pandas as pd
 from paceline.analysis.shape import Floats
 from paceline.core.change import Value
 from paceline.core.policy import POLICY
-from paceline.core.values import Ratio
+from paceline.core.values import Interval
 
 _LOSS_WINDOWS = 8
 
@@ -24,22 +24,22 @@ def geometric_mean(values: Sequence[float]) -> float:
     return float(np.exp(np.log(values).mean()))
 
 
-def mean_interval(values: Sequence[float] | Floats, alpha: float = POLICY.error) -> Ratio | None:
+def mean_interval(values: Sequence[float] | Floats, alpha: float = POLICY.error) -> Interval | None:
     if len(values) < 2:
         return None
     mean = float(np.mean(values))
     half = t_quantile(len(values) - 1, alpha) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
-    return Ratio(mean, mean - half, mean + half)
+    return Interval(mean, mean - half, mean + half)
 
 
 def speedup(
     baseline_seconds: Sequence[float] | Floats, variant_seconds: Sequence[float] | Floats, alpha: float = POLICY.error
-) -> Ratio | None:
+) -> Interval | None:
     """From paired times, on their log ratios. Above 1 the variant is faster."""
     logs = mean_interval(np.log(np.asarray(baseline_seconds) / np.asarray(variant_seconds)), alpha)
     if logs is None:
         return None
-    return Ratio(*(math.exp(min(bound, 50)) for bound in (logs.value, logs.low, logs.high)))
+    return Interval(*(math.exp(min(bound, 50)) for bound in (logs.value, logs.low, logs.high)))
 
 
 def pairs_at_last_look(pairs: int, looks: Sequence[int] = POLICY.looks) -> int:
@@ -56,7 +56,7 @@ def sequential_speedup(
     variant_seconds: Sequence[float],
     family: int = 1,
     looks: Sequence[int] = POLICY.looks,
-) -> Ratio | None:
+) -> Interval | None:
     """An interval that holds however the test came to stop, and for all `family` tests at once.
 
     Pairs beyond the last whole look are left out: with them the stopping rule could bias it.
@@ -65,12 +65,12 @@ def sequential_speedup(
     return speedup(baseline_seconds[:count], variant_seconds[:count], POLICY.error / len(looks) / family)
 
 
-def proportion(hits: int, total: int) -> Ratio:
+def proportion(hits: int, total: int) -> Interval:
     """Wilson's interval, which stays honest at none and at all."""
     share, spread = hits / total, 1.96**2 / total
     middle = (share + spread / 2) / (1 + spread)
     half = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
-    return Ratio(share, max(0.0, middle - half), min(1.0, middle + half))
+    return Interval(share, max(0.0, middle - half), min(1.0, middle + half))
 
 
 def importance(points: Sequence[Mapping[str, Value]], results: Sequence[float]) -> dict[str, float]:

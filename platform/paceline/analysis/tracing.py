@@ -10,14 +10,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from paceline.analysis.shape import Mask
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe.events import Inspected
-from paceline.recording.recording import Recording
+from paceline.storage.recording.recording import Recording
 
 _FEWEST_STEPS = 2
 
 
-def _traced_ms(recording: Recording, among: Mask) -> dict[Where, float]:
+def _traced_ms(recording: Recording, among: Mask) -> dict[Location, float]:
     """Each line's median time in the traced steps that lie among these."""
     ends, steps = recording.steps["end"].to_numpy(), []
     for event in recording.events(Inspected):
@@ -28,9 +28,9 @@ def _traced_ms(recording: Recording, among: Mask) -> dict[Where, float]:
     return {line: float(np.median([step.get(line, 0.0) for step in steps])) for line in seen}
 
 
-def misplaced(recording: Recording, among: Mask, sampled: Mapping[Where, float]) -> dict[Where, Where]:
+def misplaced(recording: Recording, among: Mask, sampled: Mapping[Location, float]) -> dict[Location, Location]:
     """The statements whose samples belong to another, each with that one."""
-    moves: dict[Where, Where] = {}
+    moves: dict[Location, Location] = {}
     traced = _traced_ms(recording, among)
     unseen = {line: ms - sampled.get(line, 0.0) for line, ms in traced.items() if sampled.get(line, 0.0) < ms / 3}
     for line, ms in sorted(sampled.items(), key=lambda pair: -pair[1]):

@@ -10,8 +10,8 @@ from paceline.analysis.shape import Floats, Mask, Pattern, Shape, classify
 from paceline.analysis.steal import stolen_seconds
 from paceline.core.policy import POLICY
 from paceline.probe.stream import PHASES
-from paceline.recording.recording import Recording
-from paceline.recording.steps import Indices
+from paceline.storage.recording.recording import Recording
+from paceline.storage.recording.steps import Indices
 
 _WARM_UP_STEPS = 10
 

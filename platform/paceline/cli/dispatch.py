@@ -33,10 +33,10 @@ class _Answer(Protocol):
 
 
 def _study(given: argparse.Namespace) -> Result:
-    from paceline.bootstrap import exit_report
-    from paceline.engine import parsing
-    from paceline.workload import conditions
-    from paceline.workload.program import PLACEHOLDER
+    from paceline.core.workload import conditions
+    from paceline.core.workload.program import PLACEHOLDER
+    from paceline.probe.launch import exit_report
+    from paceline.rules import parsing
 
     for option in arguments.misplaced(given) if given.command != "run" else ():  # which starts as python would
         print(f"paceline: {option} goes to the script. If it is meant for Paceline, put it first.", file=sys.stderr)
@@ -52,7 +52,7 @@ def _study(given: argparse.Namespace) -> Result:
     shared = {"args": given.script_args, "python": given.python, "conditions": conditions.parse_pairs(given.impose)}
     workloads = [paceline.Workload(**{"module" if given.module else "script": one}, **shared) for one in scripts]
     if given.command == "run" and exit_report.is_possible():
-        from paceline.commands.run import run_in_place
+        from paceline.commands.run.command import run_in_place
 
         sys.stdout.flush()
         options |= {"settings": chosen, "quiet": given.markdown}
@@ -68,7 +68,8 @@ def _study(given: argparse.Namespace) -> Result:
 
 def _result(given: argparse.Namespace) -> _Answer:
     if given.command == "report":
-        from paceline.commands import load, traces
+        from paceline.commands import load
+        from paceline.commands.traces import command as traces
 
         out = None if given.markdown else sys.stdout
         if traces.are_traces(given.names, given.home):
@@ -79,7 +80,9 @@ def _result(given: argparse.Namespace) -> _Answer:
         atexit.register(gc.freeze)
     if given.command in ("attach", "status"):
         asked = (given.pid, given.seconds) if given.command == "attach" else (given.home,)
-        answer: _Answer = getattr(importlib.import_module(f"paceline.commands.{given.command}"), given.command)(*asked)
+        answer: _Answer = getattr(importlib.import_module(f"paceline.commands.{given.command}.command"), given.command)(
+            *asked
+        )
         if not given.markdown:
             say(str(answer), sys.stdout)
         return answer
@@ -101,10 +104,12 @@ def _deliver(given: argparse.Namespace, result: _Answer) -> None:
 def _dispatch(words: list[str]) -> int:
     given = arguments.parse(words)
     if given.command in ("init", "gpu-check"):
-        return int(importlib.import_module(f"paceline.commands.{given.command.replace('-', '_')}").main(given.folder))
+        return int(
+            importlib.import_module(f"paceline.commands.{given.command.replace('-', '_')}.command").main(given.folder)
+        )
     if given.command == "ui":
-        from paceline.store.study import DEFAULT_HOME, Study
-        from paceline.tracking import ui
+        from paceline.report.tracking import ui
+        from paceline.storage.study import DEFAULT_HOME, Study
 
         study = Study.find(given.home or DEFAULT_HOME, given.study)
         ui.serve(study, given.port, optuna=given.optuna, storage=given.storage, browser=not given.no_browser)

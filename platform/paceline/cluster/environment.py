@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from paceline.cluster.runner.request import Request
 from paceline.core.redaction import redact
 from paceline.core.variables import NO_GPUS, OF_ONE_MACHINE, SHAPES_SPEED
 from paceline.probe.spec import THREAD_VARIABLES
-from paceline.runner.request import Request
 from paceline.sandbox import choice
 
 # The nodes of one cluster may call their network cards by unlike names. So a node's own value holds, if it has one.

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from paceline.cluster import needs
 from paceline.cluster.nodes import Node
+from paceline.cluster.runner.fork_server import ForkServer
+from paceline.cluster.runner.gpus import Gpus
+from paceline.cluster.runner.request import Request, Resources
+from paceline.cluster.runner.trial import run_trial
 from paceline.core.cgroups import usable_cpus
-from paceline.runner.gpus import Gpus
-from paceline.runner.request import Request, Resources
-from paceline.runner.trial import run_trial
-from paceline.runner.warm import Template
-from paceline.workload.program import Program
+from paceline.core.workload.program import Program
 
 Block = list[tuple[Request, str]]  # each run, and the folder for its recording
 WITHOUT_RAY = "without-ray"
@@ -54,7 +54,7 @@ class LocalExecutor(Executor):
     def __init__(self, programs: Sequence[Program], stack: contextlib.ExitStack) -> None:
         # `gpu-check` has asked torch, which also knows of a GPU that NVML cannot see.
         super().__init__([Node("here", socket.gethostname(), usable_cpus(), gpus=max(1, len(Gpus().describe())))])
-        self._warm = stack.enter_context(contextlib.closing(Template(programs[0], os.environ))).ready()
+        self._warm = stack.enter_context(contextlib.closing(ForkServer(programs[0], os.environ))).ready()
 
     def run(self, blocks: Sequence[Block], on_tick: Callable[[], float]) -> Iterator[int]:
         for index, block in enumerate(blocks):

@@ -7,9 +7,9 @@ from typing import Any
 
 from paceline.cluster import autoscaling, needs, nodes, shipping, tasks
 from paceline.cluster.nodes import Node
+from paceline.cluster.runner.request import Resources
 from paceline.core.errors import PacelineError, UsageError
-from paceline.runner.request import Resources
-from paceline.workload.program import Program
+from paceline.core.workload.program import Program
 
 _SURVEY_SECONDS, _STARTING_SECONDS, _GROWING_SECONDS = 180, 600, 1200
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from paceline.cluster.nodes import Node, gpus_for, with_one_kind_of_gpu
+from paceline.cluster.runner.request import Request, Resources
 from paceline.core.errors import UsageError
-from paceline.runner.request import Request, Resources
-from paceline.store.study import Options
-from paceline.workload.launchers import Launch, Tool
+from paceline.core.workload.launchers import Launch, Tool
+from paceline.storage.study import Options
 
 
 def resources_for(request: Request, options: Options, nodes: Sequence[Node]) -> Resources:

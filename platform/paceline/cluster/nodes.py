@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from paceline.cluster.runner.gpus import Card
 from paceline.core.change import Value
 from paceline.core.errors import UsageError
-from paceline.runner.gpus import Card
 
 
 @dataclass(frozen=True)

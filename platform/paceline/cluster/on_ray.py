@@ -18,14 +18,14 @@ from paceline.cluster.environment import travelling
 from paceline.cluster.executor import Block, Executor
 from paceline.cluster.members import Members, last_line, pinned_to
 from paceline.cluster.nodes import Node
+from paceline.cluster.runner.fork_server import ForkServer
+from paceline.cluster.runner.gpus import visible_cards
+from paceline.cluster.runner.request import Resources
+from paceline.cluster.runner.run_file import RunFile
 from paceline.core.errors import PacelineError
 from paceline.core.files import remove_scratch
-from paceline.recording.info import Start, Status
-from paceline.runner.gpus import visible_cards
-from paceline.runner.request import Resources
-from paceline.runner.run_file import RunFile
-from paceline.runner.warm import Template
-from paceline.workload.program import Program
+from paceline.core.workload.program import Program
+from paceline.storage.recording.info import Start, Status
 
 MOST_ATTEMPTS = 3
 _PENDING_SECONDS = 3  # after which a block that has not begun is taken to lack room
@@ -62,10 +62,10 @@ class RayExecutor(Executor):
     ) -> None:
         """Everything that is started here ends with `stack`."""
         self._environment = dict(os.environ)
-        self._template: Template | None = None
+        self._template: ForkServer | None = None
         self._members: Members | None = None  # of a cluster that is not the study's own
         if private := connection.is_private(address):
-            self._template = Template(programs[0], self._environment)  # warms up while Ray starts
+            self._template = ForkServer(programs[0], self._environment)  # warms up while Ray starts
             stack.callback(self._template.close)
         self._running: dict[Any, _Placed] = {}
         self._pending: dict[Any, float] = {}  # tasks that are not known to have begun, and since when
@@ -119,7 +119,7 @@ class RayExecutor(Executor):
             task, placed = self._submit_spanning(block, placed, gpus, members)
         else:
             agent = members.agent_on(node) if members else None
-            site = agent.ready.remote() if agent else tasks.Site(self._template.ready() if self._template else None)
+            site = agent.ready.remote() if agent else tasks.NodeSite(self._template.ready() if self._template else None)
             runs = [(replace(one, labels=replace(one.labels, node=node.name)), folder) for one, folder in block]
             cpus = int(1000 * self._cpus.get(node.id, node.cpus) / placed.part[1]) / 1000
             options = {
@@ -148,7 +148,7 @@ class RayExecutor(Executor):
         for number, node in enumerate(placed.nodes):
             strategy = util.scheduling_strategies.PlacementGroupSchedulingStrategy(group, number)
             options = {"num_cpus": cpus[number], "num_gpus": gpus, "scheduling_strategy": strategy}
-            parts.append(spanning.Part(node, members.agent_on(node), options))
+            parts.append(spanning.NodeShare(node, members.agent_on(node), options))
         lead = self._run_spanning.options(num_cpus=0, scheduling_strategy=pinned_to(self._ray, placed.nodes[0]))
         return lead.remote(block, parts, self._environment), replace(placed, group=group)
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from paceline.workload import sources
-from paceline.workload.program import Kind, Program
+from paceline.core.workload import sources
+from paceline.core.workload.program import Program, ProgramKind
 
 LARGEST_DATA_BYTES = 32 << 20
 _MOST_FILES = 5000
@@ -85,7 +85,7 @@ def relocated(program: Program, prefix: str) -> Program:
     python = sys.executable if program.own_python else program.python
     if not prefix:
         return dataclasses.replace(program, python=python)
-    by_path = program.kind == Kind.SCRIPT and os.path.isabs(program.target)
+    by_path = program.kind == ProgramKind.SCRIPT and os.path.isabs(program.target)
     return dataclasses.replace(
         program,
         python=python,
@@ -95,6 +95,6 @@ def relocated(program: Program, prefix: str) -> Program:
         cwd=prefix + program.cwd,
         target=prefix + program.target if by_path else program.target,
         # A function keeps the name of the file that it was defined in.
-        source=prefix + program.source if program.source and program.kind == Kind.SCRIPT else program.source,
+        source=prefix + program.source if program.source and program.kind == ProgramKind.SCRIPT else program.source,
         import_paths=tuple(prefix + path for path in program.import_paths if os.path.isdir(prefix + path)),
     )

@@ -13,18 +13,18 @@ from typing import Any
 from paceline.cluster import tasks
 from paceline.cluster.executor import Block
 from paceline.cluster.nodes import Node
+from paceline.cluster.runner import lost
+from paceline.cluster.runner.request import Request
 from paceline.core import files
-from paceline.recording.info import RunInfo, Status
-from paceline.recording.layout import NODE_PREFIX
-from paceline.runner import lost
-from paceline.runner.request import Request
-from paceline.workload.launchers import Peer, Seat
+from paceline.core.workload.launchers import Peer, Rendezvous
+from paceline.storage.recording.info import RunInfo, Status
+from paceline.storage.recording.layout import NODE_PREFIX
 
 _GRACE_SECONDS = 3  # in which a failure on one node shows on the others by itself
 
 
 @dataclass(frozen=True)
-class Part:
+class NodeShare:
     """One bundle of the block's placement group."""
 
     node: Node
@@ -47,18 +47,20 @@ def _peers_of(number: int, nodes: Sequence[Peer], master_address: str, port: int
     return (*peers, Peer(addresses=(master_address,), first_port=port, last_port=port, taken_ports=()))
 
 
-def _attempt(request: Request, name: str, parts: Sequence[Part], environment: dict[str, str], into: Path) -> list[Path]:
+def _attempt(
+    request: Request, name: str, parts: Sequence[NodeShare], environment: dict[str, str], into: Path
+) -> list[Path]:
     """The nodes' recordings, in the order of their ranks. Once one fails the rest are ended, and may be lacking."""
     ray, running, ended = sys.modules["ray"], {}, {}
     run_part, port = ray.remote(max_retries=0, max_calls=0)(tasks.run_block), ray.get(parts[0].agent.port.remote())
     sites = ray.get([part.agent.ready.remote() for part in parts])  # so that no node waits for another's template
     nodes = ray.get([part.agent.as_peer.remote() for part in parts])
     for number, (part, site) in enumerate(zip(parts, sites, strict=True)):
-        seat = Seat(
+        rendezvous = Rendezvous(
             port=port, address=parts[0].node.address, node=number, nodes=len(parts), ranks=request.resources.ranks
         )
-        seat = replace(seat, peers=_peers_of(number, nodes, seat.address, port))
-        own = replace(request, seat=seat, labels=replace(request.labels, node=part.node.name))
+        rendezvous = replace(rendezvous, peers=_peers_of(number, nodes, rendezvous.address, port))
+        own = replace(request, rendezvous=rendezvous, labels=replace(request.labels, node=part.node.name))
         running[run_part.options(**part.options).remote([(own, name)], environment, site, part.agent)] = number
     deadline = None
     try:
@@ -77,7 +79,7 @@ def _attempt(request: Request, name: str, parts: Sequence[Part], environment: di
     return [ended[number] for number in sorted(ended)]
 
 
-def _run(request: Request, name: str, parts: Sequence[Part], environment: dict[str, str], scratch: Path) -> Path:
+def _run(request: Request, name: str, parts: Sequence[NodeShare], environment: dict[str, str], scratch: Path) -> Path:
     for losses in range(lost.MOST_ATTEMPTS):  # noqa: B007
         folders = _attempt(request, name, parts, environment, Path(tempfile.mkdtemp(dir=scratch)))
         failed = [one for one in folders if _info(one).status != Status.FINISHED]
@@ -92,7 +94,7 @@ def _run(request: Request, name: str, parts: Sequence[Part], environment: dict[s
     return top
 
 
-def run_block(runs: Block, parts: Sequence[Part], environment: dict[str, str]) -> bytes:
+def run_block(runs: Block, parts: Sequence[NodeShare], environment: dict[str, str]) -> bytes:
     """The recordings go back as an archive. The death of a node ends the whole block."""
     sys.modules["ray"].get(parts[0].options["scheduling_strategy"].placement_group.ready())
     parts[0].agent.begin.remote(runs[0][1])

@@ -21,18 +21,18 @@ import psutil
 
 from paceline.cluster import nodes, shipping
 from paceline.cluster.environment import on_this_node, with_gpus
+from paceline.cluster.runner.fork_server import ForkServer, ForkServerAddress
+from paceline.cluster.runner.gpus import Card, visible_cards
+from paceline.cluster.runner.request import Request, free_port
+from paceline.cluster.runner.trial import run_trial
 from paceline.core.cgroups import read_text
 from paceline.core.files import short_temporary_folder
-from paceline.network import support
-from paceline.network.addresses import parse_ip
-from paceline.runner.gpus import Card, visible_cards
-from paceline.runner.request import Request, free_port
-from paceline.runner.trial import run_trial
-from paceline.runner.warm import Template, Warm
+from paceline.core.workload.launchers import Peer
+from paceline.core.workload.program import Program
 from paceline.sandbox import choice
+from paceline.sandbox.network import support
+from paceline.sandbox.network.addresses import parse_ip
 from paceline.sandbox.plan import Method
-from paceline.workload.launchers import Peer
-from paceline.workload.program import Program
 
 _LEAST_SECONDS = 2.0  # for a run whose partner has used the time up: it shows whose fault that was
 _TOGETHER_SECONDS = 30
@@ -41,15 +41,15 @@ _VERSIONS += "; print(m.version('torch').split('+')[0])"
 
 
 @dataclass(frozen=True)
-class Site:
+class NodeSite:
     """A node that is ready for runs."""
 
-    warm: Warm | None
+    warm: ForkServerAddress | None
     prefix: str | None = None  # of the driver's paths there; None on the driver's own private Ray
 
 
 @dataclass(frozen=True, kw_only=True)
-class Survey:
+class NodeSurvey:
     """What a node of a joined cluster has."""
 
     versions: Mapping[str, str | None]
@@ -83,11 +83,11 @@ class NodeAgent:
         self._program, self._needed = shipping.relocated(program, self._prefix), parcel.needed
         self._environment, self._begun = on_this_node(environment), collections.deque[str](maxlen=1024)
         self._versions = versions_of(self._program.python)
-        self._template = Template(self._program if self._versions["torch"] else None, self._environment, folder)
+        self._template = ForkServer(self._program if self._versions["torch"] else None, self._environment, folder)
 
-    def survey(self) -> Survey:
+    def survey(self) -> NodeSurvey:
         overlay = choice.choose(self._environment, self._program) == Method.OVERLAY
-        return Survey(
+        return NodeSurvey(
             versions=self._versions,
             missing=[path for path in self._needed if not os.path.exists(path)],
             sandbox=None if overlay else choice.announce(self._environment, self._program),
@@ -96,8 +96,8 @@ class NodeAgent:
             open_network=support.objection(self._program.allowed_hosts),
         )
 
-    def ready(self) -> Site:
-        return Site(self._template.ready(), self._prefix)
+    def ready(self) -> NodeSite:
+        return NodeSite(self._template.ready(), self._prefix)
 
     def begin(self, block: str) -> None:
         self._begun.append(block)
@@ -156,7 +156,7 @@ def _start_together(word: str, part: tuple[int, int], folder: Path) -> None:
 
 
 def run_beside(
-    runs: list[tuple[Request, str]], part: tuple[int, int], environment: dict[str, str], site: Site, agent: Any
+    runs: list[tuple[Request, str]], part: tuple[int, int], environment: dict[str, str], site: NodeSite, agent: Any
 ) -> bytes | None:
     """`run_block` on one of so many parts of the node."""
     cores = cores_of_part(*part)
@@ -169,7 +169,7 @@ def run_beside(
         return run_block(confined, environment, site, agent)
 
 
-def run_block(runs: list[tuple[Request, str]], environment: dict[str, str], site: Site, agent: Any) -> bytes | None:
+def run_block(runs: list[tuple[Request, str]], environment: dict[str, str], site: NodeSite, agent: Any) -> bytes | None:
     """Run one after another. On a joined cluster the recordings go back as an archive."""
     if site.prefix is not None:
         agent.begin.remote(runs[0][1])

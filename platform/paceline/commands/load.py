@@ -2,25 +2,24 @@
 
 import importlib
 import os
-import pkgutil
 import traceback
 from typing import TextIO
 
+from paceline.commands import conclusion
 from paceline.core.errors import PacelineError
 from paceline.core.saying import say
-from paceline.engine import conclusion
-from paceline.engine.command import Command
-from paceline.recording.info import Status
 from paceline.report.result import Result
-from paceline.store.study import DEFAULT_HOME, Study
-from paceline.tracking.writer import Writer
+from paceline.report.tracking.writer import Writer
+from paceline.storage.recording.info import Status
+from paceline.storage.study import DEFAULT_HOME, Study
+from paceline.study.engine.command import Command
 
 
 def command_of(study: Study) -> type[Command]:
-    """It is in the module of its name."""
-    for module in pkgutil.iter_modules([os.path.dirname(__file__)]):
-        if module.name.partition("_")[0] == study.plan.command:
-            importlib.import_module(f"{__package__}.{module.name}")
+    """The class that reads the study, from the folder of its command's name."""
+    name = study.plan.command
+    if name.isidentifier() and os.path.isdir(os.path.join(os.path.dirname(__file__), name)):
+        importlib.import_module(f"{__package__}.{name}.{'result' if name == 'run' else 'command'}")
     for command in Command.__subclasses__():
         if command.name == study.plan.command:
             return command

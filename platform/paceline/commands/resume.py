@@ -4,16 +4,16 @@ import os
 import sys
 from collections.abc import Sequence
 
+from paceline.commands import options as shared
+from paceline.commands.lifecycle import require_closed_network, run_study
 from paceline.commands.load import command_of, report
 from paceline.core.errors import UsageError, check_count
-from paceline.engine import options as shared
-from paceline.engine.lifecycle import carry_on, require_closed_network
-from paceline.network import allowed
-from paceline.recording.info import Status
 from paceline.report.result import Result
-from paceline.store import programs
-from paceline.store.study import DEFAULT_HOME, Study, Unwritable
-from paceline.tracking.stores import optuna_url
+from paceline.report.tracking.stores import optuna_url
+from paceline.sandbox.network import allowed
+from paceline.storage import programs
+from paceline.storage.recording.info import Status
+from paceline.storage.study import DEFAULT_HOME, Study, Unwritable
 
 
 def resume(
@@ -61,4 +61,4 @@ def resume(
             found.take_over(**changes, address=given.stored.address, allow_hosts=hosts)
         except OSError as error:
             raise Unwritable(found.home, error) from None
-        return carry_on(kind(found), restored, given)
+        return run_study(kind(found), restored, given)

@@ -11,8 +11,8 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from paceline.core.change import Change, Edit, Splice
-from paceline.core.values import Where, Word
+from paceline.core.change import Change, Edit, TextEdit
+from paceline.core.values import Location, StrEnum
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -31,10 +31,10 @@ def fields_of(value: Any) -> Json:
 
 def _simpler(value: Any) -> Any:
     if isinstance(value, Change):
-        return dict(value) | {key: one for key, one in ((_EDITS, value.edits), (_SPLICES, value.splices)) if one}
+        return dict(value) | {key: one for key, one in ((_EDITS, value.edits), (_SPLICES, value.text_edits)) if one}
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, Where):  # a list, since a recording holds thousands
+    if isinstance(value, Location):  # a list, since a recording holds thousands
         return list(fields_of(value).values())
     if dataclasses.is_dataclass(value):
         return fields_of(value)
@@ -68,16 +68,16 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
         return lambda data: (list if origin is list else tuple)(map(parts[0], _checked(list, data)))
     if origin in (dict, Mapping):
         return lambda data: {key: parts[1](item) for key, item in _checked(dict, data).items()}
-    if issubclass(origin, Word):
+    if issubclass(origin, StrEnum):
         return kind  # type: ignore[no-any-return]
     if origin is Change:
-        edits, splices = _reader(tuple[Edit, ...]), _reader(tuple[Splice, ...])
+        edits, text_edits = _reader(tuple[Edit, ...]), _reader(tuple[TextEdit, ...])
         return lambda data: Change(
             Change(_checked(dict, data)).without(_EDITS, _SPLICES).settings,
             edits(data.get(_EDITS, [])),
-            splices(data.get(_SPLICES, [])),
+            text_edits(data.get(_SPLICES, [])),
         )
-    if origin is Where or issubclass(origin, tuple):  # fields that were added later have defaults
+    if origin is Location or issubclass(origin, tuple):  # fields that were added later have defaults
         parts = [_reader(one) for one in typing.get_type_hints(kind).values()]
         return lambda data: kind(*(read(item) for read, item in zip(parts, _checked(list, data), strict=False)))
     if dataclasses.is_dataclass(origin):

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 
 
-class Word(str, enum.Enum):
+class StrEnum(str, enum.Enum):
     """An enum that is stored and shown as its text. StrEnum needs Python 3.11, and the probe runs on 3.10."""
 
     def __str__(self) -> str:
@@ -13,7 +13,7 @@ class Word(str, enum.Enum):
 
 
 @dataclass(frozen=True)
-class Ratio:
+class Interval:
     """A speed-up or a share, with its 95% interval."""
 
     value: float
@@ -22,7 +22,7 @@ class Ratio:
 
 
 @dataclass(frozen=True)
-class Where:
+class Location:
     """A statement of the user's, or one line of it, as it read when it ran."""
 
     file: str

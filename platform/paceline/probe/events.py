@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from paceline.core.change import Change
 from paceline.core.serial import STORED_AS
-from paceline.core.values import Where, Word
-from paceline.probe.frameworks import Part
+from paceline.core.values import Location, StrEnum
+from paceline.probe.frameworks import FrameworkPart
 
 STEPS = "steps"  # the instrument that all others need
 TRACE_FILE, STATEMENT_SPAN = "trace.json.gz", "paceline:"
@@ -72,16 +72,16 @@ class Losses(Event):
 class Via(NamedTuple):
     """The library's function that a stack passes through, if Paceline knows what that is for."""
 
-    part: Part
+    part: FrameworkPart
     module: str
     function: str
-    control: Where | None  # the user's argument that governs it
+    control: Location | None  # the user's argument that governs it
 
 
 @dataclass(frozen=True, kw_only=True)
 class NewStack:
     id: int
-    lines: tuple[Where, ...]
+    lines: tuple[Location, ...]
     call: str | None
     leaf: str | None
     phase: int
@@ -100,7 +100,7 @@ class Stacks(Event):
 class Work(NamedTuple):
     """The calls of one torch operation by one statement and layer, in an inspected step."""
 
-    where: Where | None  # None for nodes that an earlier step made
+    where: Location | None  # None for nodes that an earlier step made
     layer: str
     operation: str
     phase: int
@@ -115,7 +115,7 @@ class Work(NamedTuple):
 class Launches(NamedTuple):
     """A statement of an inspected step, in which the host waits for the GPU after each."""
 
-    where: Where
+    where: Location
     phase: int
     host_seconds: float
     device_seconds: float  # for which its kernels went on after it
@@ -127,8 +127,8 @@ class Inspected(Event):
 
     kind = "inspected"
     start: float
-    lines: tuple[tuple[Where, float], ...] | None = None
-    repeats: tuple[tuple[Where, int], ...] = ()  # the statements that ran most often
+    lines: tuple[tuple[Location, float], ...] | None = None
+    repeats: tuple[tuple[Location, int], ...] = ()  # the statements that ran most often
     work: tuple[Work, ...] = ()
     arithmetic: Mapping[str, float] | None = None  # seconds by phase
     launches: tuple[Launches, ...] = ()  # on a GPU, beside `lines`
@@ -139,7 +139,7 @@ class Traced(Event):
     """The profiler's trace has been written."""
 
     kind = "traced"
-    statements: Mapping[str, Where]  # by the names of their spans
+    statements: Mapping[str, Location]  # by the names of their spans
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +163,7 @@ class Round(Event):
     number: int
 
 
-class Limit(Word):
+class Limit(StrEnum):
     STEPS = "steps"
     TIME = "time"
     SEEN = "seen"  # a toggle test has shown enough
@@ -190,7 +190,7 @@ class ModelCall(Event):
 
     kind = "model_call"
     number: int
-    lines: tuple[Where, ...]  # the user's calls that lead to it
+    lines: tuple[Location, ...]  # the user's calls that lead to it
 
 
 @dataclass(frozen=True, kw_only=True)

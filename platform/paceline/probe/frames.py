@@ -8,7 +8,7 @@ import sysconfig
 from collections.abc import Iterable
 from types import CodeType, FrameType, ModuleType
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frameworks, source
 from paceline.probe.stacks import Walk
 from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER
@@ -130,17 +130,17 @@ def user_frames() -> list[FrameType]:
     return found
 
 
-def with_source(place: Place | None) -> Where | None:
+def with_source(place: Place | None) -> Location | None:
     return place and source.statement(*place)
 
 
-def statements(places: tuple[Place, ...]) -> tuple[Where, ...]:
+def statements(places: tuple[Place, ...]) -> tuple[Location, ...]:
     """A comprehension or a lambda has a frame of its own, but is no statement of its own."""
     return tuple(where for where, _ in itertools.groupby(source.statement(*place) for place in places))
 
 
 @functools.lru_cache(maxsize=64)
-def find(*patterns: str) -> Where | None:
+def find(*patterns: str) -> Location | None:
     """In the user's own files that are loaded."""
     modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
     files = [*list(owners), *(vars(module).get("__file__") for module in modules)]

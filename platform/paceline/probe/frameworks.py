@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from paceline.core.values import Word
+from paceline.core.values import StrEnum
 
 
-class Part(Word):
+class FrameworkPart(StrEnum):
     EVALUATION = "evaluation"
     SAVING = "saving"
     LOGGING = "logging"
@@ -18,7 +18,7 @@ class Part(Word):
 class Known(NamedTuple):
     module: str  # the end of its name
     function: str
-    part: Part
+    part: FrameworkPart
     arguments: tuple[str, ...] = ()  # patterns, the likeliest first
 
 
@@ -31,45 +31,55 @@ _KNOWN = (
     Known(
         "loops.evaluation_loop",
         "_EvaluationLoop.run",
-        Part.EVALUATION,
+        FrameworkPart.EVALUATION,
         _keywords("val_check_interval", "check_val_every_n_epoch", "limit_val_batches"),
     ),
     Known(
         "trainer.trainer",
         "Trainer.save_checkpoint",
-        Part.SAVING,
+        FrameworkPart.SAVING,
         _keywords("every_n_train_steps", "every_n_epochs", "enable_checkpointing"),
     ),
-    Known("logger_connector", "_LoggerConnector.log_metrics", Part.LOGGING, _keywords("log_every_n_steps", "logger")),
+    Known(
+        "logger_connector",
+        "_LoggerConnector.log_metrics",
+        FrameworkPart.LOGGING,
+        _keywords("log_every_n_steps", "logger"),
+    ),
     Known(
         "tqdm_progress",
         "TQDMProgressBar.on_train_batch_end",
-        Part.PROGRESS,
+        FrameworkPart.PROGRESS,
         _keywords("refresh_rate", "enable_progress_bar"),
     ),
     Known(
         "rich_progress",
         "RichProgressBar.on_train_batch_end",
-        Part.PROGRESS,
+        FrameworkPart.PROGRESS,
         _keywords("refresh_rate", "enable_progress_bar"),
     ),
-    Known("trainer.trainer", "Trainer.fit", Part.LOOP, (r"Trainer\(",)),
+    Known("trainer.trainer", "Trainer.fit", FrameworkPart.LOOP, (r"Trainer\(",)),
     Known(
         "transformers.trainer",
         "Trainer.evaluate",
-        Part.EVALUATION,
+        FrameworkPart.EVALUATION,
         _keywords("eval_steps", "eval_strategy", "evaluation_strategy"),
     ),
-    Known("transformers.trainer", "Trainer._save_checkpoint", Part.SAVING, _keywords("save_steps", "save_strategy")),
-    Known("transformers.trainer", "Trainer.log", Part.LOGGING, _keywords("logging_steps", "logging_strategy")),
-    Known("transformers.trainer", "Trainer.train", Part.LOOP, (r"Trainer\(",)),
-    Known("torch.utils.checkpoint", "recompute_fn", Part.RECOMPUTING, _CHECKPOINTING),
-    Known("torch.utils.checkpoint", "CheckpointFunction.backward", Part.RECOMPUTING, _CHECKPOINTING),
-    Known("torch.optim.optimizer", "Optimizer.zero_grad", Part.CLEARING),
+    Known(
+        "transformers.trainer",
+        "Trainer._save_checkpoint",
+        FrameworkPart.SAVING,
+        _keywords("save_steps", "save_strategy"),
+    ),
+    Known("transformers.trainer", "Trainer.log", FrameworkPart.LOGGING, _keywords("logging_steps", "logging_strategy")),
+    Known("transformers.trainer", "Trainer.train", FrameworkPart.LOOP, (r"Trainer\(",)),
+    Known("torch.utils.checkpoint", "recompute_fn", FrameworkPart.RECOMPUTING, _CHECKPOINTING),
+    Known("torch.utils.checkpoint", "CheckpointFunction.backward", FrameworkPart.RECOMPUTING, _CHECKPOINTING),
+    Known("torch.optim.optimizer", "Optimizer.zero_grad", FrameworkPart.CLEARING),
 )
 BY_NAME = {
     name: [one for one in _KNOWN if one.function.rpartition(".")[2] == name]
     for name in {one.function.rpartition(".")[2] for one in _KNOWN}
 }
 # These are one piece of work, even where they call back into the user's code.
-WHOLE = (Part.EVALUATION, Part.RECOMPUTING)
+WHOLE = (FrameworkPart.EVALUATION, FrameworkPart.RECOMPUTING)

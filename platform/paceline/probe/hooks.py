@@ -14,8 +14,8 @@ from torch.utils.data._utils import fetch
 
 from paceline.core.patching import uncompiled, wrap
 from paceline.probe import frames
-from paceline.probe.resting import Switch
-from paceline.probe.shield import Shield
+from paceline.probe.error_guard import ErrorGuard
+from paceline.probe.sampling_mode import Switch
 from paceline.probe.stream import FORWARD, OTHER
 from paceline.probe.tracker import NAN, Feed, Tracker
 from paceline.probe.unseen import first_shape
@@ -28,7 +28,7 @@ class Hooked(Protocol):
     """What the hooks tell."""
 
     tracker: Tracker
-    shield: Shield
+    error_guard: ErrorGuard
     autocast: Any
     autocast_site: frames.Place | None
     optimizer_sites: weakref.WeakKeyDictionary[Any, frames.Place | None]
@@ -61,9 +61,9 @@ def install(probe: Hooked, *, bare: bool = False) -> Callable[[Any], list[Switch
 
 def _watch_modules(probe: Hooked) -> None:
     tracker = probe.tracker
-    begin = probe.shield(tracker.begin_call)
-    end, again = probe.shield(tracker.end_evaluation), probe.shield(tracker.add_input)
-    begin_later_call, end_call = probe.shield(tracker.begin_later_call), probe.shield(tracker.end_call)
+    begin = probe.error_guard(tracker.begin_call)
+    end, again = probe.error_guard(tracker.end_evaluation), probe.error_guard(tracker.add_input)
+    begin_later_call, end_call = probe.error_guard(tracker.begin_later_call), probe.error_guard(tracker.end_call)
 
     # Global module hooks would take every module off torch's fast path, and a wrapper would add a
     # frame to each call. This stands in for torch's own three-line dispatcher instead. It stays during a rest, as
@@ -93,7 +93,7 @@ def _watch_modules(probe: Hooked) -> None:
             try:
                 evaluates = tracker.begin_call(self, args, kwargs)
             except Exception as error:
-                probe.shield.absorb(error)
+                probe.error_guard.absorb(error)
             try:
                 return run(*args, **kwargs)
             finally:
@@ -147,7 +147,7 @@ def _watch_backward(probe: Hooked) -> None:
             try:
                 outermost = not _compiling() and _is_a_pass(args, kwargs) and tracker.begin_backward()
             except Exception as error:
-                probe.shield.absorb(error)
+                probe.error_guard.absorb(error)
             if not outermost:
                 return original(*args, **kwargs)
             try:
@@ -158,7 +158,7 @@ def _watch_backward(probe: Hooked) -> None:
             try:
                 tracker.end_backward(args[0][0] if len(args[0]) == 1 else None)
             except Exception as error:
-                probe.shield.absorb(error)
+                probe.error_guard.absorb(error)
             return result
 
         return run_backward
@@ -186,19 +186,19 @@ def _watch_optimizers(probe: Hooked) -> list[tuple[Any, int, Any]]:
         try:
             tracker.begin_update(sys._getframe(1))
         except Exception as error:
-            probe.shield.absorb(error)
+            probe.error_guard.absorb(error)
 
     @uncompiled
     def after(optimizer: Any, args: Any, kwargs: Any) -> None:
         try:
             tracker.end_update(optimizer, sys._getframe(1))
         except Exception as error:
-            probe.shield.absorb(error)
+            probe.error_guard.absorb(error)
 
     first = optimizers.register_optimizer_step_pre_hook(before)
     last = optimizers.register_optimizer_step_post_hook(after)
 
-    @probe.shield
+    @probe.error_guard
     def note(optimizer: Any) -> None:
         tracker.note_optimizer(optimizer)
         probe.optimizer_sites[optimizer] = frames.caller()
@@ -220,7 +220,7 @@ def _watch_scaler(probe: Hooked) -> None:
     def seen() -> tuple[bool, int, int]:
         return tracker.resting, len(tracker.stamps), tracker.other_updates
 
-    @probe.shield
+    @probe.error_guard
     def skip(optimizer: Any) -> None:
         tracker.wake(OTHER)
         tracker.end_update(optimizer, None)
@@ -251,7 +251,7 @@ def _watch_autocast(probe: Hooked) -> None:
         if region.fast_dtype in (torch.float16, torch.bfloat16):
             probe.autocast, probe.autocast_site = region.fast_dtype, probe.autocast_site or frames.caller()
 
-    note = probe.shield(notice, "dtype")
+    note = probe.error_guard(notice, "dtype")
 
     @wrap(torch.autocast, "__init__")
     def _(original: Any) -> Any:
@@ -274,8 +274,8 @@ def _is_on_gpu(batch: Any) -> bool:
 
 def _watch_loaders(probe: Hooked) -> None:
     tracker = probe.tracker
-    begin, end = probe.shield(tracker.begin_fetch), probe.shield(tracker.end_fetch)
-    begin_epoch = probe.shield(tracker.begin_epoch)
+    begin, end = probe.error_guard(tracker.begin_fetch), probe.error_guard(tracker.end_fetch)
+    begin_epoch = probe.error_guard(tracker.begin_epoch)
 
     feeds: weakref.WeakKeyDictionary[Any, Feed] = weakref.WeakKeyDictionary()
 
@@ -285,12 +285,12 @@ def _watch_loaders(probe: Hooked) -> None:
             feed = feeds[iterator] = Feed(iterator._num_workers, size, bool(iterator._pin_memory))
         return feed
 
-    @probe.shield
+    @probe.error_guard
     def note_order(iterator: Any, rows: Any) -> None:
         if type(rows) in (list, tuple, range):
             feed_of(iterator).ordered.append(len(rows))
 
-    @probe.shield
+    @probe.error_guard
     def end_with(iterator: Any, batch: Any) -> None:
         feed = feed_of(iterator)
         if feed.on_gpu is None:
@@ -321,7 +321,7 @@ def _watch_loaders(probe: Hooked) -> None:
 
         return reset
 
-    @probe.shield
+    @probe.error_guard
     def note(loader: Any) -> None:
         probe.loader_sites[loader] = frames.caller()
 
@@ -360,7 +360,7 @@ def _watch_loaders(probe: Hooked) -> None:
 
         return next_batch
 
-    serve = probe.shield(probe.serve_batch)
+    serve = probe.error_guard(probe.serve_batch)
 
     def in_worker(original: Any) -> Any:
         def fetch_batch(self: Any, index: Any) -> Any:

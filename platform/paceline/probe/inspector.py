@@ -14,12 +14,12 @@ from typing import Any
 
 import torch
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames, source
+from paceline.probe.error_guard import ErrorGuard
 from paceline.probe.events import Inspected, Launches, clock
 from paceline.probe.lines import LineFollower
 from paceline.probe.operations import Operations
-from paceline.probe.shield import Shield
 from paceline.probe.stream import EVALUATION, Stream
 from paceline.probe.tracker import Tracker
 
@@ -43,7 +43,7 @@ class _LineClock(LineFollower):
             return
         host_seconds, device_seconds = clock() - self._since, 0.0
         if self._tracker.device_clock is not None:
-            device_seconds = self._tracker.shield(self._tracker.device_clock.drain, "inspection")() or 0.0
+            device_seconds = self._tracker.error_guard(self._tracker.device_clock.drain, "inspection")() or 0.0
             self._note_launches(self.line, host_seconds, device_seconds)
         self.spent[self.line] += host_seconds + device_seconds  # type: ignore[assignment]
         self.repeats[self.line] += event == "line"
@@ -66,19 +66,19 @@ class _LineClock(LineFollower):
         self._since = clock()
 
 
-def _by_statement(by_line: Counter[frames.Place]) -> tuple[tuple[Where, Any], ...]:
-    totals: Counter[Where] = Counter()
+def _by_statement(by_line: Counter[frames.Place]) -> tuple[tuple[Location, Any], ...]:
+    totals: Counter[Location] = Counter()
     for place, amount in by_line.most_common(32):
         totals[source.statement(*place)] += amount
     return tuple(totals.most_common(8))
 
 
 class Inspector:
-    def __init__(self, stream: Stream, tracker: Tracker, shield: Shield, *, enabled: bool) -> None:
+    def __init__(self, stream: Stream, tracker: Tracker, error_guard: ErrorGuard, *, enabled: bool) -> None:
         self._stream, self._tracker = stream, tracker
         self._enabled = enabled
         self.operation_watchers: list[Callable[[str, Any, Any], None]] = []
-        self._watch = shield(self._tell_watchers, "inspection")
+        self._watch = error_guard(self._tell_watchers, "inspection")
         self._lines: _LineClock | None = None
         self._operations: Operations | None = None
         self._count = 0

@@ -33,7 +33,7 @@ class PeriodicBranch:
 
 
 @dataclass(frozen=True)
-class Outline:
+class LoopOutline:
     """Those of one file."""
 
     loops: tuple[Loop, ...]
@@ -54,7 +54,7 @@ def _periodic_branch(node: ast.AST) -> PeriodicBranch | None:
 
 
 @functools.lru_cache(maxsize=256)
-def outline_of(file: str) -> Outline:
+def outline_of(file: str) -> LoopOutline:
     loops, branches = [], {}
     with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python has given them already
@@ -65,7 +65,7 @@ def outline_of(file: str) -> Outline:
                 loops.append(Loop(header, body, node.iter if isinstance(node, ast.For) else None))
             elif branch := _periodic_branch(node):
                 branches[branch.line] = branch
-    return Outline(tuple(loops), branches)
+    return LoopOutline(tuple(loops), branches)
 
 
 def loops_around(frame: FrameType) -> list[Loop]:

@@ -44,7 +44,7 @@ class Operations(torch.overrides.TorchFunctionMode):
     def __init__(self, tracker: Tracker, watch: Callable[..., None]) -> None:
         super().__init__()
         self._tracker, self._watch = tracker, watch
-        self._describe, self._hook = (tracker.shield(one, "inspection") for one in (self._key, self._time_nodes))
+        self._describe, self._hook = (tracker.error_guard(one, "inspection") for one in (self._key, self._time_nodes))
         self._sums: dict[Key, _Sum] = defaultdict(_Sum)
         self._numbers, self._makers = [0], [_EARLIER]
         self._layers: dict[int, str] = {}

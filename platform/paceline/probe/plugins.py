@@ -14,17 +14,15 @@ if TYPE_CHECKING:
 
 
 class Plugin:
+    name: ClassVar[str]
+
     def __init__(self, probe: "Probe") -> None:
         self.probe = probe
         self.torch: Any = sys.modules["torch"]
 
-    @classmethod
-    def name(cls) -> str:
-        return cls.__module__.rpartition(".")[2]
-
-    def shielded(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """For whatever runs in the script's own calls: if it fails, this file's work alone ends."""
-        return self.probe.shield(function, self.name())
+        return self.probe.error_guard(function, self.name)
 
 
 class Instrument(Plugin):

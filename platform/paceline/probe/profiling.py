@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames, source
 from paceline.probe.events import STATEMENT_SPAN, TRACE_FILE, Traced
 from paceline.probe.lines import LineFollower
@@ -36,7 +36,7 @@ class _Span:
 class _Statements(LineFollower):
     def __init__(self) -> None:
         super().__init__()
-        self.seen: dict[str, Where] = {}
+        self.seen: dict[str, Location] = {}
         self._names: dict[frames.Place | None, str | None] = {None: None}
         self._span, self._name = _Span(), self._names[None]
 

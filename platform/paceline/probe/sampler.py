@@ -14,13 +14,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from paceline.probe import frames, stacks
+from paceline.probe.error_guard import ErrorGuard
 from paceline.probe.events import NewStack, Stacks, Via, clock
-from paceline.probe.shield import Shield
 from paceline.probe.spec import Spec
 from paceline.probe.stream import COLLECTIVE, FORWARD, UNPLACED, Stream
 
 if TYPE_CHECKING:
-    from paceline.probe.resting import Rests
+    from paceline.probe.sampling_mode import SamplingMode
 if sys.platform == "linux":
     import resource
 
@@ -52,7 +52,7 @@ class Sampler:
         self._hertz = (_INSPECTED_HERTZ,) * 2 if spec.inspect else usual
         self._early = _EARLY_TRIAL_SECONDS if spec.trial else _EARLY_SECONDS
         self._began = clock()
-        self.rests: Rests | None = None
+        self.rests: SamplingMode | None = None
         self._phases: dict[Any, int] = {}  # of the lines that were sampled in steps with detail
         self._duty = _INSPECTED_DUTY if spec.inspect else _DUTY
         self._may_hurry = spec.trial  # a real training keeps its own switch interval
@@ -65,9 +65,9 @@ class Sampler:
         self._stopped = False
         self._alone = False  # no other thread ran the user's code at the last sample
 
-    def start(self, shield: Shield) -> None:
+    def start(self, error_guard: ErrorGuard) -> None:
         # Not threading.Thread: the script's own thread counts and joins stay as they were.
-        _start_thread(shield(self._loop), (shield(self._sample, "stacks"),))
+        _start_thread(error_guard(self._loop), (error_guard(self._sample, "stacks"),))
 
     def hurry(self) -> None:
         """The pace has changed, so take the next samples as quickly as the first."""
@@ -140,7 +140,9 @@ class Sampler:
                 _set_switch_interval(_PYTHON_SWITCH_SECONDS)
             self._alone = self._may_hurry and not others
 
-    def _phase(self, now: float, known: int | None, stack: frames.Stack, walk: stacks.Walk, rests: "Rests") -> int:
+    def _phase(
+        self, now: float, known: int | None, stack: frames.Stack, walk: stacks.Walk, rests: "SamplingMode"
+    ) -> int:
         if known is not None:
             if len(self._phases) < _MOST_STACKS:
                 self._phases[stack[:2]] = known

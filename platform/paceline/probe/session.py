@@ -17,22 +17,22 @@ from typing import Any, TypeVar, cast
 import torch
 
 from paceline.core.change import NO_CHANGE
-from paceline.probe import facts, frames, hooks, imposing, unseen
-from paceline.probe.agreement import Agreement
+from paceline.probe import facts, fault_injection, frames, hooks, unseen
+from paceline.probe.ab_switching import ToggleTests
 from paceline.probe.epochs import EpochSearch
 from paceline.probe.events import Ended, Limit, Round, Source, Stopped, clock
-from paceline.probe.gauges import Gauges
 from paceline.probe.gpu import GpuFollower
 from paceline.probe.inspector import Inspector
 from paceline.probe.instruments.loaders import Loaders
+from paceline.probe.metrics import Metrics
 from paceline.probe.plugins import Instrument, Override
 from paceline.probe.profiling import Profiling
-from paceline.probe.resting import Rests
+from paceline.probe.rank_sync import RankSync
 from paceline.probe.sampler import Sampler, Target
+from paceline.probe.sampling_mode import SamplingMode
 from paceline.probe.spec import Spec
 from paceline.probe.start import STOPPED_FILE, Enough
 from paceline.probe.stream import DATA, Stream
-from paceline.probe.toggling import ToggleTests
 from paceline.probe.tracker import Tracker
 
 _CHORE_SECONDS, _INSPECTED_CHORE_SECONDS = 0.5, 0.1
@@ -46,18 +46,18 @@ class Probe:
         self.spec = spec
         self.stream = Stream(spec.folder)
         self.tracker = Tracker(self.stream, self._between_steps, self._on_source)
-        self.shield = self.tracker.shield
-        self.manual_step = self.shield(self.tracker.manual_step)
+        self.error_guard = self.tracker.error_guard
+        self.manual_step = self.error_guard(self.tracker.manual_step)
         self.autocast: Any = None
         self.autocast_site: frames.Place | None = None
         # The user's line that made each.
         self.optimizer_sites: weakref.WeakKeyDictionary[Any, frames.Place | None] = weakref.WeakKeyDictionary()
         self.loader_sites: weakref.WeakKeyDictionary[Any, frames.Place | None] = weakref.WeakKeyDictionary()
-        self.inspector = Inspector(self.stream, self.tracker, self.shield, enabled=spec.inspect)
+        self.inspector = Inspector(self.stream, self.tracker, self.error_guard, enabled=spec.inspect)
         self._instruments: dict[str, Instrument] = {}
         self._settings: list[Override] = []
         self.at_first_step: list[Callable[[], None]] = []
-        self.every_step = imposing.after_each_step(spec.conditions, self.tracker)
+        self.every_step = fault_injection.after_each_step(spec.conditions, self.tracker)
         self.training = False  # a step has ended
         self.compiles = False
         self._reset()
@@ -70,9 +70,9 @@ class Probe:
         self._fetching: int | None = None
         self._next_chores = 0.0
         self.busy = False  # with the probe's own chores, which no gauge may count
-        self._gauges = Gauges(self.stream, self._instruments, inspected=self.spec.inspect)
+        self._gauges = Metrics(self.stream, self._instruments, inspected=self.spec.inspect)
         self._toggling: ToggleTests | None = None
-        self._agreement: Agreement | None = None
+        self._agreement: RankSync | None = None
         self._epoch_search: EpochSearch | None = None
         self.in_job = False  # of several ranks
         self._profiling: Profiling | None = None
@@ -86,20 +86,20 @@ class Probe:
         if self.spec.source:
             frames.claim(self.spec.source)
         self._settings = [setting(self) for setting in settings.values() if not self.spec.bare]
-        chosen = [(one, self.spec.change[one.name()]) for one in self._settings if one.name() in self.spec.change]
+        chosen = [(one, self.spec.change[one.name]) for one in self._settings if one.name in self.spec.change]
         chosen = [(one, value) for one, value in chosen if one.acts_on(value)]
         for setting, value in chosen:
-            setting.shielded(setting.apply_under_hooks)(value)
+            setting.guarded(setting.apply_under_hooks)(value)
         self._switches = hooks.install(self, bare=self.spec.bare)
         for name, instrument in instruments.items():
             if not self.spec.bare or instrument.read_at_limit is not Instrument.read_at_limit:
                 one = self._instruments[name] = instrument(self)
-                one.shielded(one.install)()
+                one.guarded(one.install)()
         for setting, value in chosen:
-            setting.shielded(setting.apply)(value)
+            setting.guarded(setting.apply)(value)
         atexit.register(self.close)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.shield(self._after_fork))
+            os.register_at_fork(after_in_child=self.error_guard(self._after_fork))
 
     @property
     def gpu(self) -> Any:
@@ -107,7 +107,7 @@ class Probe:
         return self._gpu.device
 
     def instrument(self, kind: type[T]) -> T:
-        return cast(T, self._instruments[kind.name()])
+        return cast(T, self._instruments[kind.name])
 
     def weights(self) -> list[Any]:
         """Those that are being trained."""
@@ -119,9 +119,9 @@ class Probe:
 
     def close(self) -> None:
         self.tracker.after_step = None
-        self.shield(self.tracker.wake)()
+        self.error_guard(self.tracker.wake)()
         if self.tracker.row_count or self.stream.in_worker:
-            self.shield(self._last_chores)()
+            self.error_guard(self._last_chores)()
         if self.sampler is not None:
             self.sampler.stop()
             self.sampler = None
@@ -151,7 +151,7 @@ class Probe:
 
     def _start_sampler(self, target: Target) -> None:
         self.sampler = Sampler(self.stream, self.spec, target)
-        self.sampler.start(self.shield)
+        self.sampler.start(self.error_guard)
         # A forked multiprocessing child ends without running atexit.
         multiprocessing.util.Finalize(None, self.close, exitpriority=0)
 
@@ -166,13 +166,13 @@ class Probe:
         self.tracker.reset()
         self._reset()
         for instrument in self._instruments.values():
-            instrument.shielded(instrument.after_fork)()
+            instrument.guarded(instrument.after_fork)()
 
     def _on_source(self, serial: int, source: Any) -> None:
         if torch.cuda.is_initialized():  # a new training may be on another device
             self._gpu.due = self.tracker.due = 0.0
         with unseen.without_overrides():
-            self.shield(self._describe_source, "model sizes")(serial, source)
+            self.error_guard(self._describe_source, "model sizes")(serial, source)
 
     def _describe_source(self, serial: int, source: Any) -> None:
         weights = facts.parameters_of(source)
@@ -186,17 +186,15 @@ class Probe:
     def _introduce(self) -> None:
         self._introduced = self.training = True
         self._began = clock()
-        if process := self.shield(facts.of_process, "versions")(self.spec):
+        if process := self.error_guard(facts.of_process, "versions")(self.spec):
             self.stream.emit(process)
         if self.spec.seconds is not None:
             self._deadline = clock() + self.spec.seconds
         self.in_job = (facts.ranks() or 1) > 1
         if self.in_job and (self.spec.seconds is not None or self.spec.inspect):
-            self._agreement = Agreement()
+            self._agreement = RankSync()
         if self.spec.toggles is not None and not self.in_job:  # each rank would toggle by its own clock
-            idle = [
-                one for one in self._settings if one.is_reversible() and self.spec.change.get(one.name()) is not True
-            ]
+            idle = [one for one in self._settings if one.is_reversible() and self.spec.change.get(one.name) is not True]
             self._toggling = ToggleTests(self.stream, idle, self.spec.toggles)
         if self.spec.epoch_seconds is not None:
             self._epoch_search = EpochSearch(self.stream, self.tracker, self.instrument(Loaders))
@@ -211,10 +209,10 @@ class Probe:
 
     def _allow_rests(self) -> None:
         assert self.sampler is not None
-        rests = self.sampler.rests = Rests(self.tracker, self._look_closer)
+        rests = self.sampler.rests = SamplingMode(self.tracker, self._look_closer)
         rests.switch(self._switches(rests.stamp))
         self.tracker.wake = rests.wake
-        self.tracker.after_step = self.shield(lambda: rests.consider() if self._may_rest() else None)
+        self.tracker.after_step = self.error_guard(lambda: rests.consider() if self._may_rest() else None)
 
     def _look_closer(self) -> None:
         """The pace has changed. The gauges tell why, and may not be due for minutes."""
@@ -239,7 +237,7 @@ class Probe:
             if not (self.spec.trial or self.in_job):
                 self._allow_rests()
         if self._epoch_search is not None:
-            self.shield(self._epoch_search.on_step, "epochs")()
+            self.error_guard(self._epoch_search.on_step, "epochs")()
         now = clock()
         chores, late, inspect = (
             now >= self._next_chores,
@@ -260,7 +258,7 @@ class Probe:
         self.busy = False
         if self._profiling is not None:
             self.tracker.device_clock = None  # its events would be in the trace
-            self.shield(self._profiling.on_step, "trace")(self.tracker.steps, self.gpu, self.compiles)
+            self.error_guard(self._profiling.on_step, "trace")(self.tracker.steps, self.gpu, self.compiles)
         for action in self.every_step:
             action()
         each = self.step_limit < math.inf or self.spec.check_step or self.spec.inspect or self.every_step
@@ -268,7 +266,7 @@ class Probe:
         self.tracker.due = 0.0 if each else min(self._next_chores, self._gpu.due, self._deadline)
         if self.tracker.steps >= self.step_limit or self.tracker.steps == self.spec.check_step:
             for one in self._instruments.values() if self.spec.trial else ():
-                if reading := one.shielded(one.read_at_limit)():
+                if reading := one.guarded(one.read_at_limit)():
                     self.stream.emit(reading)
         if self.tracker.steps >= self.step_limit:
             self.stop(Limit.STEPS)
@@ -304,11 +302,11 @@ class Probe:
         raise Enough(reason)
 
     def _chores(self) -> None:
-        self.shield(self.tracker.late.collect, "loss")()
+        self.error_guard(self.tracker.late.collect, "loss")()
         if self._toggling is not None and self._toggling.active:
             return  # a reading taken with a setting on would not be the script's
         self._gauges.read(self.tracker.steps)
-        seen = {one.name(): value for one in self._settings if (value := one.shielded(one.in_effect)()) is not None}
+        seen = {one.name: value for one in self._settings if (value := one.guarded(one.in_effect)()) is not None}
         if (effect := self._effect | seen) != self._effect:
             self._effect = effect
             self.stream.emit(effect)
@@ -319,7 +317,7 @@ class Probe:
         if not self._introduced and not self.stream.in_worker:
             self._introduce()
         self._gpu.finish()
-        self.shield(functools.partial(self.tracker.late.collect, wait=True), "loss")()
+        self.error_guard(functools.partial(self.tracker.late.collect, wait=True), "loss")()
         if not self.stream.in_worker:
             self.stream.emit(Ended(rss_bytes=facts.peak_rss_bytes(), used_gpus=facts.used_gpus()))
         if self._toggling is None or not self._toggling.active:

@@ -10,7 +10,7 @@ import tokenize
 from collections.abc import Iterable
 
 from paceline.core.redaction import redact_source
-from paceline.core.values import Where
+from paceline.core.values import Location
 
 _LONGEST_TEXT = 200
 roots: list[str] = []  # the working folder at the start
@@ -38,13 +38,15 @@ def _read(file: str) -> tuple[dict[int, range], list[str]]:
     return spans, lines
 
 
-def _where(file: str, line: int, function: str, text: str) -> Where:
+def _where(file: str, line: int, function: str, text: str) -> Location:
     tops = (os.path.join(top, "") for top in (*roots, *sys.path[:1]) if os.path.dirname(top) != top)
     name = next((file.removeprefix(top) for top in tops if file.startswith(top)), "")
-    return Where(file, line, function, text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "...", name)
+    return Location(
+        file, line, function, text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "...", name
+    )
 
 
-def statement(file: str, line: int, function: str) -> Where:
+def statement(file: str, line: int, function: str) -> Location:
     spans, lines = _read(file)
     if len(span := spans.get(line, range(0))) < 2:
         return _where(file, line, function, "".join(_shown_lines(file)[line - 1 : line]).strip())
@@ -52,7 +54,7 @@ def statement(file: str, line: int, function: str) -> Where:
     return _where(file, span.start, function, re.sub(r"(?<=[(\[{]) |,? (?=[)\]}])", "", text))
 
 
-def find(files: Iterable[str], *patterns: str) -> Where | None:
+def find(files: Iterable[str], *patterns: str) -> Location | None:
     """The first line of code, imports aside, to match the earliest of the patterns that any line does."""
     code = [(file, at, text) for file in files for at, text in enumerate(_read(file)[1], 1) if at in _read(file)[0]]
     for pattern in patterns:

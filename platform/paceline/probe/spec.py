@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from paceline.core import serial
 from paceline.core.change import NO_CHANGE, Change
+from paceline.core.workload.conditions import NO_CONDITIONS, Conditions
+from paceline.core.workload.launchers import Launch, Rendezvous
+from paceline.core.workload.program import ProgramKind
 from paceline.sandbox.plan import Sandbox
-from paceline.workload.conditions import NO_CONDITIONS, Conditions
-from paceline.workload.launchers import Launch, Seat
-from paceline.workload.program import Kind
 
 ENVIRONMENT_KEY = "PACELINE_SPEC"
 SPEC_FILE, FUNCTION_FILE = "spec.json", "function.pickle"
@@ -48,7 +48,7 @@ class TracePlan:
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     folder: str
-    kind: Kind
+    kind: ProgramKind
     target: str
     cwd: str = ""
     args: tuple[str, ...] = ()
@@ -68,7 +68,7 @@ class Spec:
     sandbox: Sandbox | None = None
     network_is_closed: bool = False
     launch: Launch | None = None  # for a trial's first process, which then starts the ranks
-    seat: Seat | None = None
+    rendezvous: Rendezvous | None = None
     # Under `paceline run`: the training's own process, and the socket of its watcher.
     pid: int | None = None
     watcher: str | None = None
@@ -88,7 +88,7 @@ class Spec:
         """What every process of the run needs. The rest is large, or may hold a password."""
         sandbox = self.sandbox and replace(self.sandbox, files={})
         light = replace(self, args=(), keywords=NO_CHANGE, cells={}, import_paths=(), launch=None)
-        light = replace(light, seat=self.seat and replace(self.seat, peers=()))
+        light = replace(light, rendezvous=self.rendezvous and replace(self.rendezvous, peers=()))
         return serial.dumps(replace(light, sandbox=sandbox))
 
 

@@ -16,9 +16,9 @@ import torch
 
 from paceline.probe import unseen
 from paceline.probe.cuda import DeviceClock
+from paceline.probe.error_guard import ErrorGuard
 from paceline.probe.events import clock
 from paceline.probe.losses import LateLosses
-from paceline.probe.shield import Shield
 from paceline.probe.stream import (
     BACKWARD,
     DATA,
@@ -61,8 +61,8 @@ class Feed:
 class Tracker:
     def __init__(self, stream: Stream, on_step: Callable[[], None], on_source: Callable[[int, Any], None]) -> None:
         self.stream = stream
-        self.shield = Shield(stream, self.halt)
-        self._note_loss = self.shield(self._read_loss, "loss")
+        self.error_guard = ErrorGuard(stream, self.halt)
+        self._note_loss = self.error_guard(self._read_loss, "loss")
         self.on_step = on_step
         self.on_source = on_source
         # Each live optimizer, and the step at which it was made.

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from paceline.analysis.account import Account, Row
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
-from paceline.causes import all_causes, public_name
 from paceline.core.policy import POLICY
 from paceline.core.units import ms, number
-from paceline.core.values import Where
-from paceline.probe.frameworks import Part
+from paceline.core.values import Location
+from paceline.probe.frameworks import FrameworkPart
 from paceline.probe.stream import COLLECTIVE, UNPLACED
-from paceline.recording.profile import Place
 from paceline.report.plain import aligned
 from paceline.report.words import counted, cut, printable
+from paceline.rules.cause import all_causes, public_name
+from paceline.storage.recording.profile import Place
 
 _MOST_ROWS, _LEAST_SHARE = 8, 0.03
 _PLACES = {Place.WORKER: "in a loader worker", Place.THREAD: "in another thread"}
@@ -28,9 +28,11 @@ def detail(row: Row) -> str:
             "communication" if row.call == COLLECTIVE else "for other ranks" + ", while they are here" * bool(row.where)
         )
     parts = ["evaluation"] if row.purpose and row.purpose.evaluates else []
-    if row.via is not None and row.via.part in (Part.LOOP, Part.RECOMPUTING):
+    if row.via is not None and row.via.part in (FrameworkPart.LOOP, FrameworkPart.RECOMPUTING):
         parts = [
-            "the framework's own loop" if row.via.part == Part.LOOP else "gradient checkpointing's second forward pass"
+            "the framework's own loop"
+            if row.via.part == FrameworkPart.LOOP
+            else "gradient checkpointing's second forward pass"
         ]
     elif row.passes:
         passes = [(name, row.passes.get(name, 0)) for name in ("forward", "backward", "optimizer")]
@@ -84,9 +86,9 @@ def so_far(evidence: Evidence) -> str:
     return printable("\n".join([f"Its first {evidence.verdict.steps:,} steps:", *lines(evidence.account), ""]))
 
 
-def by_statement(account: Account) -> dict[str, dict[Where, float]]:
+def by_statement(account: Account) -> dict[str, dict[Location, float]]:
     """Shares, by file."""
-    files: dict[str, dict[Where, float]] = defaultdict(dict)
+    files: dict[str, dict[Location, float]] = defaultdict(dict)
     for row in account.rows:
         if row.where is not None:
             files[row.where.file][row.where] = files[row.where.file].get(row.where, 0.0) + row.share

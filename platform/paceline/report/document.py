@@ -6,16 +6,18 @@ from paceline.analysis.account import Account, Row
 from paceline.analysis.differences import Moved
 from paceline.analysis.gpu import gpu_use
 from paceline.analysis.profile import LineTime
+from paceline.commands.diagnose import sections as diagnosing
+from paceline.commands.fix import sections as fixing
+from paceline.commands.fix.rounds import Tested
+from paceline.commands.tune.sections import reason_for
+from paceline.commands.tune.trials import Trial
 from paceline.core import serial
 from paceline.core.serial import Json
-from paceline.findings.arm import Arm
-from paceline.findings.finding import Finding
-from paceline.findings.fixing import Tested
-from paceline.findings.trials import Trial
-from paceline.report import accounting, diagnosing, fixing, gpu, terminal
+from paceline.report import accounting, gpu, terminal
 from paceline.report.outcome import Outcome
 from paceline.report.plain import SCHEMA, place, rounded
-from paceline.report.tuning import reason_for
+from paceline.rules.finding import Finding
+from paceline.study.arm import Arm
 
 
 def _some(value: object, *names: str) -> Json:
@@ -104,12 +106,12 @@ def _row(row: Row) -> Json:
 def _finding(finding: Finding) -> Json:
     return {
         **_some(finding, "cause", "status"),
-        "where": place(finding.suspicion.where),
+        "where": place(finding.hypothesis.where),
         **_some(finding.proof if finding.proof and finding.proof.counts else None, "speedup", "same_result"),
         "evidence": diagnosing.evidence_of(finding),
         **_some(finding, "fix", "lost_share", "small_gain", "ceiling"),
-        "settings": finding.remedy.settings if finding.remedy else {},
-        "rank": finding.suspicion.rank,
+        "settings": finding.intervention.settings if finding.intervention else {},
+        "rank": finding.hypothesis.rank,
     }
 
 

@@ -5,43 +5,43 @@ from collections import Counter
 from paceline.analysis.account import Account
 from paceline.analysis.gpu import gpu_use
 from paceline.analysis.trace.evidence import TraceRow
-from paceline.analysis.trace.host import Doing
+from paceline.analysis.trace.host import HostActivity
 from paceline.core.policy import POLICY
 from paceline.core.units import number
-from paceline.recording.timeline import Activity
 from paceline.report.outcome import Outcome
 from paceline.report.words import cut
+from paceline.storage.recording.timeline import Activity
 
 _WORDS = {
     Activity.COMPUTE: "kernels",
     Activity.COPY: "copies",
     Activity.COMMUNICATION: "communication",
-    Doing.LOADING: "waiting for the DataLoader",
-    Doing.SAVING: "saving",
-    Doing.UPLOADING: "preparing copies to the GPU",
-    Doing.SYNCHRONISING: "synchronising",
-    Doing.ALLOCATING: "allocating and freeing memory",
-    Doing.DRIVER: "in a long call of the driver",
-    Doing.COMMUNICATING: "in a collective",
-    Doing.COMPUTING: "in a long operator on the CPU",
-    Doing.UNSEEN: "outside any operator",
-    Doing.DISPATCHING: "dispatching",
+    HostActivity.LOADING: "waiting for the DataLoader",
+    HostActivity.SAVING: "saving",
+    HostActivity.UPLOADING: "preparing copies to the GPU",
+    HostActivity.SYNCHRONISING: "synchronising",
+    HostActivity.ALLOCATING: "allocating and freeing memory",
+    HostActivity.DRIVER: "in a long call of the driver",
+    HostActivity.COMMUNICATING: "in a collective",
+    HostActivity.COMPUTING: "in a long operator on the CPU",
+    HostActivity.UNSEEN: "outside any operator",
+    HostActivity.DISPATCHING: "dispatching",
 }
 
 
 def detail(row: TraceRow, *, on_device: bool = True) -> str:
     passes = sorted(row.passes.items(), key=lambda pair: -pair[1])
-    what = "GPU idle: " * (isinstance(row.what, Doing) and on_device) + _WORDS[row.what]
-    if row.what == Doing.LOADING:
+    what = "GPU idle: " * (isinstance(row.what, HostActivity) and on_device) + _WORDS[row.what]
+    if row.what == HostActivity.LOADING:
         return what
     split = ", ".join(f"{name} {number(part)}" for name, part in passes if part >= row.ms / 50)
     where = f" ({split})" if len(passes) > 1 and ", " in split else f" ({passes[0][0]})"
-    named = row.call and row.what != Doing.DISPATCHING
+    named = row.call and row.what != HostActivity.DISPATCHING
     return what + (f", {'most ' * bool(row.where)}in {cut(str(row.call), 60)}" if named else "") + where
 
 
 def idle_rows(account: Account) -> list[TraceRow]:
-    return [row for row in account.rows if isinstance(row, TraceRow) and isinstance(row.what, Doing)]
+    return [row for row in account.rows if isinstance(row, TraceRow) and isinstance(row.what, HostActivity)]
 
 
 def lines(outcome: Outcome) -> list[str]:

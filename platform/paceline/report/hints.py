@@ -6,10 +6,10 @@ import shlex
 import sys
 
 from paceline.core.redaction import MARK
-from paceline.store.study import DEFAULT_HOME, Study
-from paceline.workload.conditions import NO_CONDITIONS
-from paceline.workload.program import Kind
-from paceline.workload.splicing import Diff
+from paceline.core.workload.conditions import NO_CONDITIONS
+from paceline.core.workload.program import ProgramKind
+from paceline.core.workload.text_edits import Diff
+from paceline.storage.study import DEFAULT_HOME, Study
 
 
 def _working_folder() -> str:
@@ -55,7 +55,7 @@ def _is_this_python(path: str) -> bool:
 def on_workload(command: str, study: Study, *options: str) -> str | None:
     """None for a function, which has no command line. Paths among the options are absolute."""
     workload = study.plan.workloads[0]
-    if workload.kind == Kind.FUNCTION:
+    if workload.kind == ProgramKind.FUNCTION:
         return None
     folder = workload.cwd
     words = ["paceline", command, *_home(study, folder), *(shown(option, folder) for option in options)]

@@ -4,22 +4,24 @@ from collections.abc import Sequence
 
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.job import Job
-from paceline.analysis.scaling import Work
-from paceline.causes import Suspicion
+from paceline.analysis.scaling import RankWork
 from paceline.core.units import ms
-from paceline.findings.arm import Arm
 from paceline.report.words import counted, listed, phase_name
+from paceline.rules.cause import Hypothesis
+from paceline.study.arm import Arm
 
 _MOST_NAMED = 8
 _WORK = {
-    Work.SPLIT: "The work is split among the ranks.",
-    Work.MULTIPLIED: "The work is multiplied, not split: each rank does as much as before, so the job ends no sooner.",
+    RankWork.SPLIT: "The work is split among the ranks.",
+    RankWork.MULTIPLIED: (
+        "The work is multiplied, not split: each rank does as much as before, so the job ends no sooner."
+    ),
 }
 
 
-def on_rank(suspicion: Suspicion) -> str:
+def on_rank(hypothesis: Hypothesis) -> str:
     """Its evidence, with the rank that it is about."""
-    return suspicion.summary if suspicion.rank is None else f"Rank {suspicion.rank}: {suspicion.summary}"
+    return hypothesis.summary if hypothesis.rank is None else f"Rank {hypothesis.rank}: {hypothesis.summary}"
 
 
 def stragglers(job: Job | None) -> list[str]:

@@ -3,11 +3,14 @@
 import re
 
 from paceline import __version__
-from paceline.findings.finding import Standing
-from paceline.report import accounting, comparing, diagnosing, fixing, terminal
+from paceline.commands.compare import sections as comparing
+from paceline.commands.diagnose import sections as diagnosing
+from paceline.commands.fix import sections as fixing
+from paceline.report import accounting, terminal
 from paceline.report.outcome import Outcome
 from paceline.report.plain import fence_for
 from paceline.report.words import printable
+from paceline.rules.finding import FindingStatus
 
 
 def text(plain: str) -> str:
@@ -44,8 +47,8 @@ def render(outcome: Outcome) -> str:
         lines += ["", f"- **Left out:** {text(fixing.title_of(change))}: {text(why)}."]
     for finding in terminal.shown_findings(outcome):
         lines += ["", f"- **{diagnosing.label(finding).capitalize()}:** {text(diagnosing.evidence_of(finding))}"]
-        if finding.status != Standing.RULED_OUT:
-            lines += _code([f"{where}  {where.text}"], "  ") if (where := finding.suspicion.where) else []
+        if finding.status != FindingStatus.RULED_OUT:
+            lines += _code([f"{where}  {where.text}"], "  ") if (where := finding.hypothesis.where) else []
             lines.append(f"  Fix: {text(finding.fix)}")
     if outcome.tuning is not None and outcome.tuning.code and not outcome.patch:
         lines += ["", *_code(list(outcome.tuning.code))]

@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from paceline.network import blocked
-from paceline.network.allowed import OPTION, hub_host
-from paceline.network.blocked import Attempt
-from paceline.recording.layout import NODE_PREFIX
-from paceline.recording.recording import Recording
+from paceline.sandbox.network import blocked
+from paceline.sandbox.network.allowed import OPTION, hub_host
+from paceline.sandbox.network.blocked import Attempt
+from paceline.storage.recording.layout import NODE_PREFIX
+from paceline.storage.recording.recording import Recording
 
 _MOST_SHOWN = 5
 _HUB_IS_OFFLINE = re.compile(r"OfflineModeIsEnabled|LocalEntryNotFoundError|HF_HUB_OFFLINE|offline[- ]mode", re.I)

@@ -6,12 +6,12 @@ from pathlib import Path
 from paceline.analysis.verdict import Verdict
 from paceline.core.change import Change
 from paceline.probe.events import Failure
-from paceline.recording.info import RunInfo, Status
-from paceline.recording.recording import Recording
 from paceline.report import network
 from paceline.report.words import counted, listed
-from paceline.settings import all_settings
-from paceline.store.study import Study
+from paceline.rules.setting import all_settings
+from paceline.storage.recording.info import RunInfo, Status
+from paceline.storage.recording.recording import Recording
+from paceline.storage.study import Study
 
 NO_STEPS = (
     "No training steps were seen in {}: it made no backward pass and no optimizer update. "
@@ -96,7 +96,7 @@ def on_study(study: Study) -> list[str]:
     failed: dict[str, list[Path]] = defaultdict(list)
     for folder, info in infos.items():
         # An edit is a guess, and a script that it breaks is no news.
-        guess = info.settings.edits or info.settings.splices
+        guess = info.settings.edits or info.settings.text_edits
         if info.status == Status.FAILED and study.plan.command != "run" and not guess:
             failed[info.arm].append(folder)
     for arm, folders in failed.items():

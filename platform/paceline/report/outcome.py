@@ -10,19 +10,19 @@ from paceline.analysis.job import Job
 from paceline.analysis.profile import LineTime
 from paceline.analysis.trace.evidence import TraceEvidence
 from paceline.analysis.verdict import Verdict
+from paceline.commands.compare.gate import GateVerdict
+from paceline.commands.fix.rounds import Tested
+from paceline.commands.retrain.trends import Restart
+from paceline.commands.tune.space import SearchPlan
+from paceline.commands.tune.trials import Trial
 from paceline.core.change import NO_CHANGE, Change
-from paceline.core.values import Ratio
-from paceline.findings.arm import Arm
-from paceline.findings.finding import Finding
-from paceline.findings.fixing import Tested
-from paceline.findings.gate import Check
-from paceline.findings.retraining import Restart
-from paceline.findings.space import SearchPlan
-from paceline.findings.trials import Trial
-from paceline.recording.recording import Recording
-from paceline.store.study import Notice, RunCounts
-from paceline.workload.program import Description
-from paceline.workload.splicing import Diff
+from paceline.core.values import Interval
+from paceline.core.workload.program import Description
+from paceline.core.workload.text_edits import Diff
+from paceline.rules.finding import Finding
+from paceline.storage.recording.recording import Recording
+from paceline.storage.study import Notice, RunCounts
+from paceline.study.arm import Arm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class PatchFile:
     diff: Diff
     path: str
     apply_with: str
-    speedup: Ratio
+    speedup: Interval
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class Tuning:
     search: SearchPlan
     best: Change
     candidate: Change  # what was put to the fresh runs, whether or not it won
-    speedup: Ratio | None
+    speedup: Interval | None
     pairs: int
     importance: Mapping[str, float]
     same_result: bool
@@ -88,4 +88,4 @@ class Outcome:
     tune_with: str | None = None  # the command that would tune it
     exit_code: int | None = None
     notices: Sequence[Notice] = ()
-    check: Check | None = None  # of --fail-if-slower
+    check: GateVerdict | None = None  # of --fail-if-slower

@@ -7,19 +7,24 @@ from pathlib import Path
 import jinja2
 
 from paceline import __version__
-from paceline.causes import context_of
+from paceline.commands.compare import sections as comparing
+from paceline.commands.diagnose import sections as diagnosing
+from paceline.commands.fix import sections as fixing
+from paceline.commands.retrain import sections as retraining
+from paceline.commands.tune import sections as tuning
 from paceline.core import units
 from paceline.core.redaction import redact_source
-from paceline.core.values import Ratio, Where
-from paceline.report import accounting, charts, comparing, diagnosing, fixing, jobs, retraining, terminal, tuning, words
+from paceline.core.values import Interval, Location
+from paceline.report import accounting, charts, jobs, terminal, words
 from paceline.report.markdown import describe_environment
 from paceline.report.outcome import Outcome
+from paceline.rules.cause import context_of
 
 _AROUND = 3
 _MOST_TRIAL_ROWS = 200
 
 
-def _source(shares: Mapping[Where, float], around: int = _AROUND) -> list[tuple[int | None, str, float]]:
+def _source(shares: Mapping[Location, float], around: int = _AROUND) -> list[tuple[int | None, str, float]]:
     """Statements of one file with their shares; and with their neighbours, if the file still reads as it did."""
     try:
         lines = redact_source(Path(next(iter(shares)).file).read_text(errors="replace")).split("\n")
@@ -47,10 +52,12 @@ def _annotated(outcome: Outcome) -> list[tuple[str, list[tuple[int | None, str, 
 
 def _gains(outcome: Outcome) -> dict[str, object] | None:
     """Intervals on one logarithmic scale, as percentages of its width."""
-    named: list[tuple[str, Ratio]] = [
+    named: list[tuple[str, Interval]] = [
         (arm.name, arm.speedup) for arm in outcome.arms if arm.speedup and arm.speedup.low > 0
     ]
-    named += [(str(one.remedy.change), one.proof.speedup) for one in outcome.findings if one.remedy and one.proof]
+    named += [
+        (str(one.intervention.change), one.proof.speedup) for one in outcome.findings if one.intervention and one.proof
+    ]
     named += [
         (one.patch.summary, one.speedup) for one in (outcome.fixed.changes if outcome.fixed else ()) if one.speedup
     ]

@@ -10,7 +10,7 @@ from pathlib import Path
 from paceline.core import serial
 from paceline.core.errors import UsageError
 from paceline.core.serial import Json
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.report.words import table
 
 SCHEMA = 1
@@ -49,7 +49,7 @@ def _rounded(text: str) -> float | None:
     return None if not math.isfinite(number) else number if number > 1e9 else float(f"{number:.6g}")  # a time of day
 
 
-def place(line: Where | None) -> Json | None:
+def place(line: Location | None) -> Json | None:
     return {"file": line.file, "line": line.line, "text": line.text} if line else None
 
 

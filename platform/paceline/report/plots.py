@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from paceline.findings.arm import Arm
 from paceline.report.outcome import Outcome
+from paceline.study.arm import Arm
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,10 +6,10 @@ import sys
 import time
 from pathlib import Path
 
+from paceline.cluster.runner.request import Request
 from paceline.core import files
 from paceline.core.units import duration
-from paceline.recording.info import RunInfo, Status
-from paceline.runner.request import Request
+from paceline.storage.recording.info import RunInfo, Status
 
 _LOG_EVERY_SECONDS = 10
 

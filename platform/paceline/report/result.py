@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from paceline.core.serial import Json
-from paceline.recording.recording import Recording
 from paceline.report import document, markdown, page, plain, terminal
 from paceline.report.outcome import Outcome
-from paceline.store.study import Study
+from paceline.storage.recording.recording import Recording
+from paceline.storage.study import Study
 
 _ARM_INTERVALS = ("speedup", "trend_percent_per_100", "slow_runs", "slow_steps")
 _RATIO = ("value", "low", "high")

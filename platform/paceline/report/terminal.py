@@ -6,15 +6,20 @@ from paceline.analysis.account import Account
 from paceline.analysis.profile import LineTime
 from paceline.analysis.shape import Shape
 from paceline.analysis.verdict import MoreWork, Verdict
-from paceline.causes import Suspicion
+from paceline.commands.compare import sections as comparing
+from paceline.commands.diagnose import sections as diagnosing
+from paceline.commands.fix import sections as fixing
+from paceline.commands.retrain import sections as retraining
+from paceline.commands.tune import sections as tuning
 from paceline.core.policy import POLICY
 from paceline.core.units import ms, number
-from paceline.findings.finding import Finding, Standing
-from paceline.recording.profile import Place
-from paceline.report import accounting, comparing, diagnosing, fixing, gpu, jobs, plain, retraining, tuning
+from paceline.report import accounting, gpu, jobs, plain
 from paceline.report.notes import NO_STEPS
 from paceline.report.outcome import Fixed, Outcome, PatchFile
 from paceline.report.words import counted, cut, listed, phase_name, printable, span, table
+from paceline.rules.cause import Hypothesis
+from paceline.rules.finding import Finding, FindingStatus
+from paceline.storage.recording.profile import Place
 
 _INDENT, _DIFF_LINES = 11, 80
 _PLACES = {Place.MAIN: "", Place.WORKER: " (in a loader worker)", Place.THREAD: " (in another thread)"}
@@ -120,17 +125,17 @@ def _findings(outcome: Outcome) -> list[str]:
     lines = []
     for finding in shown_findings(outcome):
         label = diagnosing.label(finding)
-        if finding.status == Standing.RULED_OUT and finding.proof is not None:
+        if finding.status == FindingStatus.RULED_OUT and finding.proof is not None:
             title = f"{diagnosing.titles([finding.cause])[0]} ({span(finding.proof.speedup)})"
             lines += ["", f"{label.upper():<{_INDENT}}{title}"]
         else:
-            lines += finding_lines(label, finding.suspicion, diagnosing.test_of(finding), finding.fix)
+            lines += finding_lines(label, finding.hypothesis, diagnosing.test_of(finding), finding.fix)
     return lines
 
 
-def finding_lines(label: str, suspicion: Suspicion, test: str, fix: str) -> list[str]:
-    lines = wrapped(jobs.on_rank(suspicion), _INDENT)
-    if (where := suspicion.where) is not None:
+def finding_lines(label: str, hypothesis: Hypothesis, test: str, fix: str) -> list[str]:
+    lines = wrapped(jobs.on_rank(hypothesis), _INDENT)
+    if (where := hypothesis.where) is not None:
         lines.append(cut(f"{' ' * _INDENT}{where}  {where.text}", plain.WIDTH))
     lines += [*wrapped(test, _INDENT), *wrapped(f"Fix: {fix}", _INDENT)]
     return ["", f"{label.upper():<{_INDENT}}{lines[0].lstrip()}", *lines[1:]]
@@ -164,7 +169,7 @@ def headline(outcome: Outcome) -> list[str]:
 
 
 def _is_clear(outcome: Outcome) -> bool:
-    return all(finding.status == Standing.RULED_OUT for finding in outcome.findings)
+    return all(finding.status == FindingStatus.RULED_OUT for finding in outcome.findings)
 
 
 def grown_lines(outcome: Outcome) -> list[LineTime]:

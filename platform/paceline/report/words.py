@@ -5,17 +5,17 @@ import re
 from collections.abc import Sequence
 
 from paceline.core.units import number
-from paceline.core.values import Ratio
+from paceline.core.values import Interval
 
 _ABSURD = 100
 
 
-def is_absurd(interval: Ratio) -> bool:
+def is_absurd(interval: Interval) -> bool:
     """Two or three runs that disagree give bounds that mean nothing."""
     return interval.high > _ABSURD * interval.low
 
 
-def span(interval: Ratio, unit: str = "x") -> str:
+def span(interval: Interval, unit: str = "x") -> str:
     if not is_absurd(interval):
         return f"{number(interval.low)}-{number(interval.high)}{unit}"
     if interval.low > 1:
@@ -23,7 +23,7 @@ def span(interval: Ratio, unit: str = "x") -> str:
     return f"under {number(interval.high)}{unit}" if interval.high < 1 else "undecided"
 
 
-def ratio(interval: Ratio) -> str:
+def ratio(interval: Interval) -> str:
     if math.isnan(interval.low):
         return f"{number(interval.value)}x (one run of each)"
     bounds = span(interval, "")

@@ -30,8 +30,8 @@ def fuse(project: Project) -> Iterator[Patch]:
             name = re.match(r"(?:0\.5\*)?(\w*)", code)[1]  # type: ignore[index]
             formula = re.sub(rf"(?<![\w.]){name}\b", "X", code)
             for function, approximate in (fused for one, fused in _FORMULAS.items() if re.fullmatch(one, formula)):
-                functional, splices = imports.functional(source)
+                functional, text_edits = imports.functional(source)
                 option = f", approximate={source.quoted(approximate)}" if approximate else ""
-                splices += source.replace(node, f"{functional}.{function}({name}{option})")
-                splices += imports.without_unused(source, "math", [node])
-                yield Patch(f"call torch's {function}", splices, site.where, Tier.NUMERICS)
+                text_edits += source.replace(node, f"{functional}.{function}({name}{option})")
+                text_edits += imports.without_unused(source, "math", [node])
+                yield Patch(f"call torch's {function}", text_edits, site.where, Tier.NUMERICS)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.rewriting import Patch, Tier
 from paceline.rewriting.project import Project
-from paceline.rewriting.source import Node, Source, Splices
+from paceline.rewriting.source import Node, SourceFile, TextEdits
 
 
 def given(call: cst.Call, name: str, position: int | None = None) -> cst.Arg | None:
@@ -17,11 +17,11 @@ def given(call: cst.Call, name: str, position: int | None = None) -> cst.Arg | N
     return next(named, plain[position] if position is not None and position < len(plain) else None)
 
 
-def is_literal(source: Source, node: Node) -> bool:
+def is_literal(source: SourceFile, node: Node) -> bool:
     return isinstance(node, (cst.BaseNumber, cst.SimpleString)) or source.code(node) in ("True", "False", "None")
 
 
-def literal_behind(project: Project, source: Source, value: Node) -> Node | None:
+def literal_behind(project: Project, source: SourceFile, value: Node) -> Node | None:
     """The literal that gives a value, if nothing else depends on that."""
     if is_literal(source, value):
         return value
@@ -43,8 +43,8 @@ def literal_behind(project: Project, source: Source, value: Node) -> Node | None
 
 
 def assign(
-    project: Project, source: Source, call: cst.Call, name: str, text: str, position: int | None = None
-) -> Splices:
+    project: Project, source: SourceFile, call: cst.Call, name: str, text: str, position: int | None = None
+) -> TextEdits:
     if (own := given(call, name, position)) is not None:
         target = literal_behind(project, source, own.value) or own.value
         return () if source.code(target) == text else source.replace(target, text)
@@ -60,20 +60,20 @@ def assign(
     return source.wrap(last.value.rpar[-1] if last.value.rpar else last.value, "", f", {name}={text}")
 
 
-def drop(source: Source, call: cst.Call, name: str) -> Splices:
+def drop(source: SourceFile, call: cst.Call, name: str) -> TextEdits:
     own = given(call, name)
     at = call.args.index(own) if own else 0
     return source.cut(call.args[at - 1].value, own.value) if own and at else ()
 
 
 def set_at(
-    project: Project, where: Where | None, pattern: str, name: str, text: str, allowed: Tier, differs: str = ""
+    project: Project, where: Location | None, pattern: str, name: str, text: str, allowed: Tier, differs: str = ""
 ) -> Iterator[Patch]:
     """In the call of that name in the statement."""
     for site in project.at(where):
         for call in site.calls(pattern)[:1]:
-            if splices := assign(project, site.source, call, name, text):
-                yield Patch(f"pass {name}={text}", splices, site.where, allowed, differs)
+            if text_edits := assign(project, site.source, call, name, text):
+                yield Patch(f"pass {name}={text}", text_edits, site.where, allowed, differs)
 
 
 def change_everywhere(

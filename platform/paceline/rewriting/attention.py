@@ -8,7 +8,7 @@ import libcst as cst
 
 from paceline.rewriting import Patch, Tier, flow, imports
 from paceline.rewriting.project import Project
-from paceline.rewriting.source import Node, Source
+from paceline.rewriting.source import Node, SourceFile
 
 _WIDTH = 100
 _TRANSPOSED = re.compile(r"(.+)\.(?:transpose\(-[12], ?-[12]\)|mT)", re.DOTALL)
@@ -28,12 +28,12 @@ class _Scores:
     statements: tuple[Node, ...] = ()  # that did it
 
 
-def _grouped(source: Source, node: Node) -> str:
+def _grouped(source: SourceFile, node: Node) -> str:
     plain = isinstance(node, (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.BaseNumber))
     return source.code(node) if plain else f"({source.code(node)})"
 
 
-def _operands(source: Source, node: Node, pattern: str) -> list[Node]:
+def _operands(source: SourceFile, node: Node, pattern: str) -> list[Node]:
     """Of a call, whether as a function of torch's or as a method."""
     if not isinstance(node, cst.Call) or node not in source.calls(node, pattern):
         return []
@@ -41,13 +41,13 @@ def _operands(source: Source, node: Node, pattern: str) -> list[Node]:
     return [*([node.func.value] if method else []), *(one.value for one in node.args)]  # type: ignore[attr-defined]
 
 
-def _factors(source: Source, node: Node) -> list[Node]:
+def _factors(source: SourceFile, node: Node) -> list[Node]:
     if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.MatrixMultiply):
         return [node.left, node.right]
     return _operands(source, node, "matmul|bmm")
 
 
-def _kept(source: Source, hidden: Node) -> str:
+def _kept(source: SourceFile, hidden: Node) -> str:
     """The fused call's mask is true where attention is allowed."""
     if isinstance(hidden, cst.UnaryOperation) and isinstance(hidden.operator, cst.BitInvert):
         return _grouped(source, hidden.expression)
@@ -56,7 +56,7 @@ def _kept(source: Source, hidden: Node) -> str:
     return f"~{_grouped(source, hidden)}"
 
 
-def _follow(source: Source, node: Node, known: dict[str, _Scores]) -> _Scores | None:
+def _follow(source: SourceFile, node: Node, known: dict[str, _Scores]) -> _Scores | None:
     if isinstance(node, cst.Name):
         return known.get(node.value)
     if len(factors := _factors(source, node)) == 2:
@@ -79,7 +79,7 @@ def _follow(source: Source, node: Node, known: dict[str, _Scores]) -> _Scores | 
     return None
 
 
-def _step(source: Source, statement: Node, known: dict[str, _Scores]) -> tuple[str, _Scores] | None:
+def _step(source: SourceFile, statement: Node, known: dict[str, _Scores]) -> tuple[str, _Scores] | None:
     """The variable that this statement takes one step further."""
     lines = flow.steps_in(source, statement)
     if len(lines) != 1 or not isinstance(line := lines[0], cst.Assign):
@@ -94,7 +94,7 @@ def _step(source: Source, statement: Node, known: dict[str, _Scores]) -> tuple[s
     return name, replace(found, statements=(*found.statements, statement))
 
 
-def _fused(source: Source, product: Node, scores: _Scores, value: Node) -> Patch | None:
+def _fused(source: SourceFile, product: Node, scores: _Scores, value: Node) -> Patch | None:
     last, scope = source.statement_of(product), source.function(product) or source.module
     names = {name for one in scores.statements for name in flow.assigned(source, one)}
     inside = (*scores.statements, product)
@@ -120,14 +120,16 @@ def _fused(source: Source, product: Node, scores: _Scores, value: Node) -> Patch
         source.code(value),
         *(f"{name}={text}" for name, text in options.items() if text),
     ]
-    functional, splices = imports.functional(source)
+    functional, text_edits = imports.functional(source)
     call = f"{functional}.scaled_dot_product_attention("
     text = call + ", ".join(given) + ")"
     if len(source.where(last).text) - len(source.code(product)) + len(text) > _WIDTH:
         text = source.block(call, *(f"{one}," for one in given)) + "\n)"
-    splices += source.replace(product, text) + tuple(one for line in scores.statements for one in source.remove(line))
+    text_edits += source.replace(product, text) + tuple(
+        one for line in scores.statements for one in source.remove(line)
+    )
     tier, differs = (Tier.BEHAVIOUR, "dropout draws other random numbers") if scores.dropout else (Tier.NUMERICS, "")
-    return Patch("call scaled_dot_product_attention", splices, source.where(last), tier, differs, may_round=True)
+    return Patch("call scaled_dot_product_attention", text_edits, source.where(last), tier, differs, may_round=True)
 
 
 def fuse(project: Project) -> Iterator[Patch]:

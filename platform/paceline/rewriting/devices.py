@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.rewriting import Patch, Tier, arguments, flow, imports, model, process
 from paceline.rewriting.project import Project, Site
-from paceline.rewriting.source import Node, Source, Splices
+from paceline.rewriting.source import Node, SourceFile, TextEdits
 
 
-def _assignments(project: Project, word: str, pattern: str) -> list[tuple[Source, cst.Assign]]:
+def _assignments(project: Project, word: str, pattern: str) -> list[tuple[SourceFile, cst.Assign]]:
     lines = [(one, line) for one in project.holding(word) for line in one.within(one.module, cst.Assign)]
     return [(one, line) for one, line in lines if re.search(pattern, one.code(line.targets[0].target))]
 
@@ -32,45 +32,45 @@ def autotune(project: Project, on: bool) -> Iterator[Patch]:
     if not own and not on:
         yield from arguments.change_everywhere(project, "benchmark", "True", "False", Tier.NUMERICS)
     for source in project.main() if on and not own else ():
-        torch, splices = imports.imported(source, "torch")
-        splices += imports.after_imports(source, f"{torch}.backends.cudnn.benchmark = True")
-        yield Patch(summary, splices, None, Tier.NUMERICS)
+        torch, text_edits = imports.imported(source, "torch")
+        text_edits += imports.after_imports(source, f"{torch}.backends.cudnn.benchmark = True")
+        yield Patch(summary, text_edits, None, Tier.NUMERICS)
 
 
 def is_alone(site: Site, call: cst.Call) -> bool:
     return site.source.code(site.statement) == site.source.code(call)
 
 
-def keep_cache(project: Project, where: Where | None) -> Iterator[Patch]:
+def keep_cache(project: Project, where: Location | None) -> Iterator[Patch]:
     for site in project.at(where):
         if any(is_alone(site, call) for call in site.calls("empty_cache")):
             yield Patch("remove empty_cache()", site.source.remove(site.statement), site.where)
 
 
-def unset_variable(project: Project, where: Where | None, names: Sequence[str]) -> Iterator[Patch]:
+def unset_variable(project: Project, where: Location | None, names: Sequence[str]) -> Iterator[Patch]:
     for site in project.at(where):
         source, statement = site.source, site.statement
         found = re.fullmatch(
             rf"(os\.)?(environ(\[|\.setdefault\()|putenv\().({'|'.join(names)})[^;]*", source.code(statement)
         )
         if found:
-            splices = source.remove(statement) + imports.without_unused(source, "os", [statement])
-            yield Patch(f"leave {found[4]} unset", splices, site.where)
+            text_edits = source.remove(statement) + imports.without_unused(source, "os", [statement])
+            yield Patch(f"leave {found[4]} unset", text_edits, site.where)
 
 
 def channels_last(project: Project) -> Iterator[Patch]:
     """The input can stay as it is: a convolution's output takes the layout of its weight."""
     for site, name in model.models(project):
-        torch, splices = imports.imported(site.source, "torch")
-        splices += site.source.before(site.statement, f"{name}.to(memory_format={torch}.channels_last)")
+        torch, text_edits = imports.imported(site.source, "torch")
+        text_edits += site.source.before(site.statement, f"{name}.to(memory_format={torch}.channels_last)")
         # Flattening with view() fails in that layout.
         for source in project.holding(".view("):
             for call in source.calls(source.module, "view"):
                 flattens = len(call.args) == 2 and "-1" in [source.code(one.value) for one in call.args]
                 in_model = (function := source.function(call)) and "forward" in function.name.value
                 if flattens and in_model and isinstance(call.func, cst.Attribute):
-                    splices += source.replace(call.func.attr, "reshape")
-        yield Patch("put the channels last", splices, site.where, Tier.NUMERICS)
+                    text_edits += source.replace(call.func.attr, "reshape")
+        yield Patch("put the channels last", text_edits, site.where, Tier.NUMERICS)
 
 
 def _uploads(site: Site) -> list[tuple[cst.Call, Node]]:
@@ -84,16 +84,16 @@ def _uploads(site: Site) -> list[tuple[cst.Call, Node]]:
     return found  # type: ignore[return-value]
 
 
-def _pinned_once(site: Site, sent: Node) -> Splices:
+def _pinned_once(site: Site, sent: Node) -> TextEdits:
     """For a tensor that the loop only takes slices of. Other indexing makes a pageable copy."""
     source, loops = site.source, site.source.loops(site.statement)
     if isinstance(sent, cst.Subscript) and all(isinstance(one.slice, cst.Slice) for one in sent.slice):
         sent = sent.value
     if not isinstance(sent, cst.Name) or not loops or sent.value in flow.changed(source, loops[-1]):
         return ()
-    torch, splices = imports.imported(source, "torch")
+    torch, text_edits = imports.imported(source, "torch")
     lines = source.block(f"if {torch}.cuda.is_available():", f"{sent.value} = {sent.value}.pin_memory()")
-    return splices + source.before(loops[-1], lines)
+    return text_edits + source.before(loops[-1], lines)
 
 
 def pin_batches(project: Project, on: bool) -> Iterator[Patch]:
@@ -101,7 +101,7 @@ def pin_batches(project: Project, on: bool) -> Iterator[Patch]:
     return arguments.set_at(project, site, r"\w*DataLoader", "pin_memory", str(on), Tier.EXACT)
 
 
-def pin(project: Project, where: Where | None) -> Iterator[Patch]:
+def pin(project: Project, where: Location | None) -> Iterator[Patch]:
     """Only a copy from page-locked memory lets the host go on."""
     for site in project.at(where):
         uploads = _uploads(site)
@@ -109,9 +109,9 @@ def pin(project: Project, where: Where | None) -> Iterator[Patch]:
             one for call, _ in uploads for one in arguments.assign(project, site.source, call, "non_blocking", "True")
         )
         held = tuple(dict.fromkeys(one for _, sent in uploads for one in _pinned_once(site, sent)))
-        if splices := held or next((one.splices for one in pin_batches(project, True)), ()):
+        if text_edits := held or next((one.text_edits for one in pin_batches(project, True)), ()):
             yield Patch(
-                "pin the batches" + ", and copy without waiting" * bool(unblocked), splices + unblocked, site.where
+                "pin the batches" + ", and copy without waiting" * bool(unblocked), text_edits + unblocked, site.where
             )
         elif unblocked:
             yield Patch("copy without waiting", unblocked, site.where)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import libcst as cst
 
-from paceline.rewriting.source import Node, Source
+from paceline.rewriting.source import Node, SourceFile
 
 MUTATES = re.compile(
     r"(?!__)\w*[a-z]_|append|extend|insert|add|update|pop\w*|remove|discard|clear|sort|reverse|shuffle|fill|put|step"
@@ -28,7 +28,7 @@ def dotted(node: Node) -> str | None:
     return dotted(node.value) if isinstance(node, (cst.Attribute, cst.Subscript, cst.StarredElement)) else None
 
 
-def mentions(source: Source, node: Node) -> list[tuple[str, Node]]:
+def mentions(source: SourceFile, node: Node) -> list[tuple[str, Node]]:
     """Each variable in it, with its node. Attributes and keywords are none."""
     found: list[tuple[str, Node]] = []
     for name in source.within(node, cst.Name):
@@ -39,7 +39,7 @@ def mentions(source: Source, node: Node) -> list[tuple[str, Node]]:
     return found
 
 
-def reads(source: Source, node: Node) -> set[str]:
+def reads(source: SourceFile, node: Node) -> set[str]:
     own = [one.target for one in source.within(node, cst.CompFor)]
     own += [one.name for function in source.within(node, cst.Lambda) for one in function.params.params]
     names = {name for name, _ in mentions(source, node)} - {name for one in own for name in _targets(one)}
@@ -52,7 +52,7 @@ def _targets(node: Node) -> list[str]:
     return [name] if (name := dotted(node)) else []
 
 
-def assigned(source: Source, node: Node) -> list[str]:
+def assigned(source: SourceFile, node: Node) -> list[str]:
     """Once for each assignment, whether to the variable or to a part of it."""
     kinds = (cst.AssignTarget, cst.AugAssign, cst.AnnAssign, cst.For, cst.NamedExpr, cst.Del)
     parts = source.within(node, Node)  # type: ignore[type-abstract]
@@ -61,33 +61,33 @@ def assigned(source: Source, node: Node) -> list[str]:
     return [name for one in targets for name in _targets(one)]
 
 
-def mutated(source: Source, node: Node) -> set[str]:
+def mutated(source: SourceFile, node: Node) -> set[str]:
     """In place, by a method."""
     methods = [one.func for one in source.within(node, cst.Call) if isinstance(one.func, cst.Attribute)]
     return {name for one in methods if MUTATES.fullmatch(one.attr.value) and (name := dotted(one.value))}
 
 
-def changed(source: Source, node: Node) -> set[str]:
+def changed(source: SourceFile, node: Node) -> set[str]:
     return {*assigned(source, node), *mutated(source, node)}
 
 
-def written_into(source: Source, node: Node) -> set[str]:
+def written_into(source: SourceFile, node: Node) -> set[str]:
     """Changed so that other holders of the same object see it, unlike by `name = ...`."""
     targets = [one.target for one in source.within(node, cst.AssignTarget) if not isinstance(one.target, cst.Name)]
     targets += [one.target for one in source.within(node, cst.AugAssign)]
     return {name for one in targets for name in _targets(one)} | mutated(source, node)
 
 
-def steps_in(source: Source, node: Node) -> list[cst.BaseSmallStatement]:
+def steps_in(source: SourceFile, node: Node) -> list[cst.BaseSmallStatement]:
     """Its simple statements, also those that follow an `if` on the same line."""
     return source.within(node, cst.BaseSmallStatement)  # type: ignore[type-abstract]
 
 
-def definitions(source: Source, name: str) -> list[cst.FunctionDef]:
+def definitions(source: SourceFile, name: str) -> list[cst.FunctionDef]:
     return [one for one in source.within(source.module, cst.FunctionDef) if one.name.value == name.rpartition(".")[2]]
 
 
-def with_callees(source: Source, node: Node) -> list[Node]:
+def with_callees(source: SourceFile, node: Node) -> list[Node]:
     """It, and the functions of this file that it may call."""
     found = [node]
     for one in found:
@@ -98,13 +98,13 @@ def with_callees(source: Source, node: Node) -> list[Node]:
     return found
 
 
-def is_unsteady(source: Source, node: Node) -> bool:
+def is_unsteady(source: SourceFile, node: Node) -> bool:
     """Whether it may draw a number, read a clock or advance an iterator."""
     calls = [call for one in with_callees(source, node) for call in source.within(one, cst.Call)]
     return any(_UNSTEADY.search(source.name(call.func)) for call in calls)
 
 
-def dependents(source: Source, names: Iterable[str], scope: Node) -> set[str]:
+def dependents(source: SourceFile, names: Iterable[str], scope: Node) -> set[str]:
     """Those names, and all that are assigned from them."""
     found = set(names)
     for _ in range(4):  # no script hands a value on more often
@@ -119,5 +119,5 @@ def conjuncts(test: Node) -> list[Node]:
     return [*conjuncts(test.left), *conjuncts(test.right)] if joined else [test]  # type: ignore[attr-defined]
 
 
-def picks_a_rank(source: Source, test: Node) -> bool:
+def picks_a_rank(source: SourceFile, test: Node) -> bool:
     return bool(re.search(r"rank|master|main|chief|leader|global_zero|process_index", source.code(test), re.IGNORECASE))

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.rewriting import Patch, Tier, flow
 from paceline.rewriting.project import Project
-from paceline.rewriting.source import Node, Source, Splices
+from paceline.rewriting.source import Node, SourceFile, TextEdits
 
 _REGISTERS = r"register_\w*hook\w*"
 _RUNS_NO_MODULE = "item|float|int|len|sum|mean|min|max|tolist|detach|cpu|numpy"
 _ONCE = "the hook runs once in each step, not once for each earlier step too"
 
 
-def _hoisted(source: Source, statement: Node) -> Splices:
+def _hoisted(source: SourceFile, statement: Node) -> TextEdits:
     """Out of as many loops as leave what it registers, and on what, the same."""
     unit = statement
     while (
@@ -41,7 +41,7 @@ def _hoisted(source: Source, statement: Node) -> Splices:
     return source.before(same[-1], text) + tuple(one for node in moved for one in source.remove(node))
 
 
-def _removed_after_use(source: Source, statement: Node, call: cst.Call) -> Splices:
+def _removed_after_use(source: SourceFile, statement: Node, call: cst.Call) -> TextEdits:
     block = source.siblings(statement)
     rest = block[block.index(statement) + 1 :]
     returns = [one for node in rest for one in source.within(node, cst.Return)]
@@ -60,20 +60,20 @@ def _removed_after_use(source: Source, statement: Node, call: cst.Call) -> Splic
     return named + source.after(used[-1], f"{handle}.remove()") if isinstance(line, cst.Expr) else ()
 
 
-def register_once(project: Project, where: Where | None) -> Iterator[Patch]:
+def register_once(project: Project, where: Location | None) -> Iterator[Patch]:
     for site in project.at(where):
         source, statement, function = site.source, site.statement, site.source.function(site.statement)
         callers = source.calls(source.module, function.name.value) if function else []
         only_hooks = function and not project.trains(source, function) and not source.within(function, cst.Return)
         for call in site.calls(_REGISTERS)[:1]:
-            if splices := _hoisted(source, statement):
+            if text_edits := _hoisted(source, statement):
                 summary = "register the hook once, before the loop"
-            elif splices := _removed_after_use(source, statement, call):
+            elif text_edits := _removed_after_use(source, statement, call):
                 summary = "remove the hook after use"
             elif len(callers) == 1 and only_hooks:
-                summary, splices = (
+                summary, text_edits = (
                     "set the hooks up once, before the loop",
                     _hoisted(source, source.statement_of(callers[0])),
                 )
-            if splices:
-                yield Patch(summary, splices, site.where, Tier.BEHAVIOUR, _ONCE)
+            if text_edits:
+                yield Patch(summary, text_edits, site.where, Tier.BEHAVIOUR, _ONCE)

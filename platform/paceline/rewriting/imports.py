@@ -4,12 +4,12 @@ import sys
 
 import libcst as cst
 
-from paceline.rewriting.source import Node, Source, Splices
+from paceline.rewriting.source import Node, SourceFile, TextEdits
 
 _USUAL_NAMES = {"numpy": "np"}
 
 
-def _module_of(source: Source, statement: Node) -> str | None:
+def _module_of(source: SourceFile, statement: Node) -> str | None:
     first = statement.body[0] if isinstance(statement, cst.SimpleStatementLine) else None
     if isinstance(first, cst.Import):
         return source.code(first.names[0].name)
@@ -18,7 +18,7 @@ def _module_of(source: Source, statement: Node) -> str | None:
     return None
 
 
-def leading(source: Source) -> list[tuple[Node, str]]:
+def leading(source: SourceFile) -> list[tuple[Node, str]]:
     """The imports before the first definition or block, each with its module."""
     found: list[tuple[Node, str]] = []
     for statement in source.module.body:
@@ -33,13 +33,13 @@ def is_standard(module: str) -> bool:
     return module.partition(".")[0] in sys.stdlib_module_names
 
 
-def first_code(source: Source) -> Node:
+def first_code(source: SourceFile) -> Node:
     """After the docstring and any `__future__` import."""
     body = source.module.body[source.module.get_docstring() is not None :]
     return next(one for one in body if _module_of(source, one) != "__future__")
 
 
-def imported(source: Source, module: str) -> tuple[str, Splices]:
+def imported(source: SourceFile, module: str) -> tuple[str, TextEdits]:
     """The name that it goes by, and the splices that make it so."""
     known = [(one, name) for one, name in leading(source) if name != "__future__"]
     for alias in (alias for one, _ in known for line in source.within(one, cst.Import) for alias in line.names):
@@ -58,22 +58,22 @@ def imported(source: Source, module: str) -> tuple[str, Splices]:
     return name, source.before(known[0][0] if known else first_code(source), f"{text}\n")
 
 
-def functional(source: Source) -> tuple[str, Splices]:
+def functional(source: SourceFile) -> tuple[str, TextEdits]:
     """The same for torch.nn.functional."""
     for line, module in leading(source):
         for alias in source.within(line, cst.ImportAlias):
             if "torch.nn.functional" in (alias.evaluated_name, f"{module}.{alias.evaluated_name}"):
                 return alias.evaluated_alias or alias.evaluated_name, ()
-    torch, splices = imported(source, "torch")
-    return f"{torch}.nn.functional", splices
+    torch, text_edits = imported(source, "torch")
+    return f"{torch}.nn.functional", text_edits
 
 
-def after_imports(source: Source, text: str) -> Splices:
+def after_imports(source: SourceFile, text: str) -> TextEdits:
     known = leading(source)
     return source.after(known[-1][0], f"\n{text}") if known else source.before(first_code(source), f"{text}\n")
 
 
-def without_unused(source: Source, name: str, removed: list[Node]) -> Splices:
+def without_unused(source: SourceFile, name: str, removed: list[Node]) -> TextEdits:
     """Drop the import of a name, if only the removed nodes used it."""
     for line in (one for one in source.module.body if _module_of(source, one)):
         aliases = source.within(line, cst.ImportAlias)
@@ -85,7 +85,7 @@ def without_unused(source: Source, name: str, removed: list[Node]) -> Splices:
     return ()
 
 
-def define(source: Source, user: Node, definition: str) -> Splices:
+def define(source: SourceFile, user: Node, definition: str) -> TextEdits:
     """Put a function or a class above the top-level statement that holds its user."""
     top = [user, *source.around(user)][-2]
     body = source.module.body

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.rewriting import Patch, Tier, arguments, flow, imports
 from paceline.rewriting.project import Project, Site
-from paceline.rewriting.source import Source
+from paceline.rewriting.source import SourceFile
 
 _OTHER_ORDER = "the data comes in another random order"
 _POSITIONS = {"batch_size": 1, "shuffle": 2, "num_workers": 5}
@@ -24,17 +24,17 @@ def _loader(project: Project) -> Iterator[tuple[Site, cst.Call]]:
 
 def with_argument(project: Project, name: str, value: object) -> Iterator[Patch]:
     for site, call in _loader(project):
-        splices = arguments.assign(project, site.source, call, name, str(value), _POSITIONS.get(name))
-        for other in _NEED_WORKERS if splices and (name, value) == ("num_workers", 0) else ():
-            splices += arguments.drop(site.source, call, other)
-        if splices:
+        text_edits = arguments.assign(project, site.source, call, name, str(value), _POSITIONS.get(name))
+        for other in _NEED_WORKERS if text_edits and (name, value) == ("num_workers", 0) else ():
+            text_edits += arguments.drop(site.source, call, other)
+        if text_edits:
             differs = (
                 "the batches are of another size" if name == "batch_size" else "the loader draws other random numbers"
             )
-            yield Patch(f"pass {name}={value}", splices, site.where, Tier.BEHAVIOUR, differs)
+            yield Patch(f"pass {name}={value}", text_edits, site.where, Tier.BEHAVIOUR, differs)
 
 
-def _batches_class(source: Source, name: str, torch: str) -> str:
+def _batches_class(source: SourceFile, name: str, torch: str) -> str:
     block = source.block
     fields = "self.dataset, self.batch_size, self.shuffle = dataset, batch_size, shuffle"
     size = "self.size = len(dataset) - (len(dataset) % batch_size if drop_last else 0)"
@@ -56,20 +56,20 @@ def whole_batches(project: Project) -> Iterator[Patch]:
         source = site.source
         if any(one.star or (one.keyword and one.keyword.value not in _OF_THE_FEED) for one in call.args):
             continue
-        (torch, splices), name = imports.imported(source, "torch"), source.fresh("TensorBatches")
+        (torch, text_edits), name = imports.imported(source, "torch"), source.fresh("TensorBatches")
         kept = [source.code(one) for one in call.args if not one.keyword or one.keyword.value in _OF_THE_FEED[:4]]
-        splices += imports.define(source, call, _batches_class(source, name, torch))
+        text_edits += imports.define(source, call, _batches_class(source, name, torch))
         # With no workers to drop, only the name changes, and the arguments stay free for other edits.
-        splices += (
+        text_edits += (
             source.replace(call.func, name)
             if len(kept) == len(call.args)
             else source.replace(call, f"{name}({', '.join(kept)})")
         )
-        splices += imports.without_unused(source, source.code(call.func), [call.func])
-        yield Patch("index the tensors once for each batch", splices, site.where, Tier.BEHAVIOUR, _OTHER_ORDER)
+        text_edits += imports.without_unused(source, source.code(call.func), [call.func])
+        yield Patch("index the tensors once for each batch", text_edits, site.where, Tier.BEHAVIOUR, _OTHER_ORDER)
 
 
-def keep_iterator(project: Project, where: Where | None) -> Iterator[Patch]:
+def keep_iterator(project: Project, where: Location | None) -> Iterator[Patch]:
     shuffles = [arguments.given(call, "shuffle", 2) or arguments.given(call, "sampler") for _, call in _loader(project)]
     for site in project.at(where) if all(shuffles) else ():  # or it trains on its first batch, perhaps on purpose
         source = site.source
@@ -88,12 +88,12 @@ def keep_iterator(project: Project, where: Where | None) -> Iterator[Patch]:
             loops = [one for one in source.loops(call) if loader not in flow.assigned(source, one)]
             line = f"{name} = {endless}({loader})"
             if loops:
-                first, splices = loops[-1], source.before(loops[-1], line)
+                first, text_edits = loops[-1], source.before(loops[-1], line)
             elif len(made) == 1 and (owner or source.function(made[0]) is None):
-                first, splices = made[0], source.after(source.statement_of(made[0]), line)  # type: ignore[assignment]
+                first, text_edits = made[0], source.after(source.statement_of(made[0]), line)  # type: ignore[assignment]
             else:
                 continue
             helper = source.block(f"def {endless}(loader):", source.block("while True:", "yield from loader"))
-            splices = imports.define(source, first, helper) + splices + source.replace(call, name)
+            text_edits = imports.define(source, first, helper) + text_edits + source.replace(call, name)
             differs = "batches come from whole passes over the data, not each from a new shuffle"
-            yield Patch("keep one iterator", splices, site.where, Tier.BEHAVIOUR, differs)
+            yield Patch("keep one iterator", text_edits, site.where, Tier.BEHAVIOUR, differs)

@@ -5,30 +5,30 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.rewriting import Patch, Tier, arguments, flow, imports
-from paceline.rewriting.carried import method_on
+from paceline.rewriting.loop_carried import method_on
 from paceline.rewriting.project import Project, Site
-from paceline.rewriting.source import Node, Source, Splices
+from paceline.rewriting.source import Node, SourceFile, TextEdits
 
 _OTHER_TYPES = r"torch\.(float16|bfloat16|float64|half|double)"
 
 
-def _in_float32(project: Project, source: Source) -> Splices:
+def _in_float32(project: Project, source: SourceFile) -> TextEdits:
     casts = source.calls(source.module, "autocast")
-    splices = tuple(one for call in casts for one in arguments.assign(project, source, call, "enabled", "False"))
+    text_edits = tuple(one for call in casts for one in arguments.assign(project, source, call, "enabled", "False"))
     for node in source.within(source.module, cst.Attribute):
         call = source.parent(node)
         if isinstance(call, cst.Call) and call.func is node and node.attr.value in ("half", "bfloat16", "double"):
-            splices += source.replace(node.attr, "float")
+            text_edits += source.replace(node.attr, "float")
         elif re.fullmatch(_OTHER_TYPES, source.name(node)) and not any(one in casts for one in source.around(node)):
-            splices += source.replace(node.attr, "float32")
-    return splices
+            text_edits += source.replace(node.attr, "float32")
+    return text_edits
 
 
-def in_float32(project: Project, where: Where | None) -> Iterator[Patch]:
-    if splices := tuple(one for source in project.holding("torch") for one in _in_float32(project, source)):
-        yield Patch("compute in float32", splices, where and project.original(where), Tier.NUMERICS)
+def in_float32(project: Project, where: Location | None) -> Iterator[Patch]:
+    if text_edits := tuple(one for source in project.holding("torch") for one in _in_float32(project, source)):
+        yield Patch("compute in float32", text_edits, where and project.original(where), Tier.NUMERICS)
     yield from arguments.change_everywhere(project, "precision", r'"?(bf)?(16|64).*', "32", Tier.NUMERICS)
     for flag in ("fp16", "bf16"):
         yield from arguments.change_everywhere(project, flag, "True", "False", Tier.NUMERICS)
@@ -64,23 +64,23 @@ def in_bfloat16(project: Project, device: str) -> Iterator[Patch]:
             for at, one in enumerate(block[:backward])
             if needed & set(flow.assigned(source, one)) and source.calls(one, r"\w*(model|net)\w*")
         ]
-        torch, splices = imports.imported(source, "torch")
+        torch, text_edits = imports.imported(source, "torch")
         header = f"with {torch}.autocast({source.quoted(device)}, dtype={torch}.bfloat16):"
         first = min(*own, *makers, *calls, makers[-1])
-        splices += source.nest(block[first : makers[-1] + 1], header)
-        yield Patch("compute the forward pass in bfloat16", splices, source.where(block[first]), Tier.NUMERICS)
+        text_edits += source.nest(block[first : makers[-1] + 1], header)
+        yield Patch("compute the forward pass in bfloat16", text_edits, source.where(block[first]), Tier.NUMERICS)
 
 
-def clamp_exp(project: Project, where: Where | None, floor: float) -> Iterator[Patch]:
+def clamp_exp(project: Project, where: Location | None, floor: float) -> Iterator[Patch]:
     for site in project.at(where):
-        source, splices = site.source, ()
+        source, text_edits = site.source, ()
         for call in site.calls("exp"):
             method = isinstance(call.func, cst.Attribute) and not call.args
             if method or source.name(call.func) == "torch.exp":
                 argument = call.func.value if isinstance(call.func, cst.Attribute) and method else call.args[0].value
-                splices += method_on(source, argument, f"clamp(min={floor:.0f})")  # type: ignore[assignment]
-        if splices:
-            yield Patch("clamp the argument of exp", splices, site.where, Tier.NUMERICS)
+                text_edits += method_on(source, argument, f"clamp(min={floor:.0f})")  # type: ignore[assignment]
+        if text_edits:
+            yield Patch("clamp the argument of exp", text_edits, site.where, Tier.NUMERICS)
 
 
 def floor_state(project: Project, name: str, floor: float) -> Iterator[Patch]:
@@ -96,7 +96,7 @@ def floor_state(project: Project, name: str, floor: float) -> Iterator[Patch]:
             )
 
 
-def _minds_gradients(source: Source, node: Node) -> bool:
+def _minds_gradients(source: SourceFile, node: Node) -> bool:
     own = [node, *getattr(node, "decorators", ())]
     return any(re.search(r"no_grad|inference_mode|grad_enabled|backward\(|\.grad\b", source.code(one)) for one in own)
 
@@ -124,13 +124,13 @@ def evaluate_without_gradients(project: Project, least_share: float) -> Iterator
             ]
             if sum(inside) < least_share:
                 continue
-            torch, splices = imports.imported(source, "torch")
-            splices += (
+            torch, text_edits = imports.imported(source, "torch")
+            text_edits += (
                 source.decorate(function, f"@{torch}.no_grad()")
                 if function and whole
                 else source.nest(rest, f"with {torch}.no_grad():")
             )
-            yield Patch("evaluate under no_grad", splices, source.where(call))
+            yield Patch("evaluate under no_grad", text_edits, source.where(call))
 
 
 def fuse_update(project: Project) -> Iterator[Patch]:
@@ -157,28 +157,28 @@ def compile_model(project: Project, mode: str | None = None) -> Iterator[Patch]:
     """In place, so that checkpoints keep their keys. That does nothing for torch's own Sequential, which is wrapped."""
     for site, model in models(project):
         source, argument = site.source, f"mode={site.source.quoted(mode)}" if mode else ""
-        splices = source.before(site.statement, f"{model}.compile({argument})")
+        text_edits = source.before(site.statement, f"{model}.compile({argument})")
         made = [one for one in source.within(source.module, cst.Assign) if model in flow.assigned(source, one)]
         saves = any(one for word in ("state_dict", "save") for one in project.holding(word))
         if any(source.calls(one, "Sequential") for one in made) and not saves:
-            torch, splices = imports.imported(source, "torch")
+            torch, text_edits = imports.imported(source, "torch")
             given = ", ".join(filter(None, [model, argument]))
-            splices += source.before(site.statement, f"{model} = {torch}.compile({given})")
+            text_edits += source.before(site.statement, f"{model} = {torch}.compile({given})")
         summary, differs = "compile the model" + f" with {argument}" * bool(mode), "dropout draws other random numbers"
-        yield Patch(summary, splices, site.where, Tier.BEHAVIOUR, differs, may_round=True)
+        yield Patch(summary, text_edits, site.where, Tier.BEHAVIOUR, differs, may_round=True)
 
 
 def recompile_less(project: Project, name: str) -> Iterator[Patch]:
     """`name` is the argument of torch.compile to turn on."""
     for source in project.holding("compile"):
         for call in source.calls(source.module, r"torch\.compile")[:1]:
-            if splices := arguments.assign(project, source, call, name, "True"):
-                yield Patch(f"pass {name}=True to torch.compile", splices, source.where(call), Tier.NUMERICS)
+            if text_edits := arguments.assign(project, source, call, name, "True"):
+                yield Patch(f"pass {name}=True to torch.compile", text_edits, source.where(call), Tier.NUMERICS)
 
 
 def keep_activations(project: Project) -> Iterator[Patch]:
     yield from arguments.change_everywhere(project, "gradient_checkpointing", "True", "False", Tier.NUMERICS)
     for source in project.holding("gradient_checkpointing_enable"):
         for call in source.calls(source.module, "gradient_checkpointing_enable")[:1]:
-            splices = source.remove(source.statement_of(call))
-            yield Patch("turn gradient checkpointing off", splices, source.where(call), Tier.NUMERICS)
+            text_edits = source.remove(source.statement_of(call))
+            yield Patch("turn gradient checkpointing off", text_edits, source.where(call), Tier.NUMERICS)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.rewriting import Patch, Tier, arguments, imports
 from paceline.rewriting.project import Project
 
@@ -16,9 +16,9 @@ def call_at_start(project: Project, function: str, value: object, summary: str) 
         target = arguments.literal_behind(project, source, call.args[0].value) or call.args[0].value
         yield Patch(summary, source.replace(target, str(value)), source.where(call), Tier.NUMERICS)
     for source in project.main() if not calls else ():
-        torch, splices = imports.imported(source, "torch")
-        splices += imports.after_imports(source, f"{torch}.{function}({value})")
-        yield Patch(summary, splices, None, Tier.NUMERICS)
+        torch, text_edits = imports.imported(source, "torch")
+        text_edits += imports.after_imports(source, f"{torch}.{function}({value})")
+        yield Patch(summary, text_edits, None, Tier.NUMERICS)
 
 
 def variable_at_start(project: Project, name: str, value: object, summary: str) -> Iterator[Patch]:
@@ -39,28 +39,28 @@ def variable_at_start(project: Project, name: str, value: object, summary: str) 
             yield Patch(summary, source.before(first, "import os\n\n" * (not early) + line + "\n"), None, Tier.NUMERICS)
 
 
-def quiet_collector(project: Project, where: Where | None) -> Iterator[Patch]:
+def quiet_collector(project: Project, where: Location | None) -> Iterator[Patch]:
     for site in project.at(where):
         source = site.source
         for call in site.calls(r"gc\.collect"):
             if isinstance(source.parent(call), cst.Expr) and source.code(site.statement) == source.code(call):
-                splices = source.remove(site.statement) + imports.without_unused(source, "gc", [call])
-                yield Patch("remove gc.collect()", splices, site.where)
+                text_edits = source.remove(site.statement) + imports.without_unused(source, "gc", [call])
+                yield Patch("remove gc.collect()", text_edits, site.where)
                 return
     for site in project.at(*project.evidence.owners.trained.chain[:1]):
         source = site.source
-        gc, splices = imports.imported(source, "gc")
+        gc, text_edits = imports.imported(source, "gc")
         lines = f"{gc}.freeze()  # spare the collector what the set-up has made\n{gc}.set_threshold(50_000, 20, 100)"
         loop = [site.statement, *source.loops(site.statement)][-1]
-        yield Patch("quiet the collector", splices + source.before(loop, lines), source.where(loop))
+        yield Patch("quiet the collector", text_edits + source.before(loop, lines), source.where(loop))
 
 
-def anomaly_off(project: Project, where: Where | None) -> Iterator[Patch]:
+def anomaly_off(project: Project, where: Location | None) -> Iterator[Patch]:
     for site in project.at(where):
         for _ in site.calls("(set_)?detect_anomaly|set_anomaly_enabled")[:1]:
             source, statement = site.source, site.statement
             alone = isinstance(statement, cst.With) and len(statement.items) == 1
             if alone or isinstance(statement, cst.SimpleStatementLine):
-                splices = source.unnest(statement) if isinstance(statement, cst.With) else source.remove(statement)
-                yield Patch("turn anomaly detection off", splices, site.where)
+                text_edits = source.unnest(statement) if isinstance(statement, cst.With) else source.remove(statement)
+                yield Patch("turn anomaly detection off", text_edits, site.where)
     yield from arguments.change_everywhere(project, "detect_anomaly", "True", "False", Tier.EXACT)

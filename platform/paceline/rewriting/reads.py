@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.rewriting import Patch, Tier, devices, flow
 from paceline.rewriting.project import Project, Site
-from paceline.rewriting.source import LOOPS, Node, Source, Splices
+from paceline.rewriting.source import LOOPS, Node, SourceFile, TextEdits
 
 
-def _items(source: Source, node: Node) -> list[tuple[cst.Call, cst.Attribute]]:
+def _items(source: SourceFile, node: Node) -> list[tuple[cst.Call, cst.Attribute]]:
     calls = source.calls(node, "item")
     return [(one, one.func) for one in calls if isinstance(one.func, cst.Attribute) and not one.args]
 
 
-def _unread_in(source: Source, line: Node, name: str) -> Node | None:
+def _unread_in(source: SourceFile, line: Node, name: str) -> Node | None:
     """The outermost loop around the line in which nothing else uses the variable, nor any function that it calls."""
     found = None
     for loop in source.loops(line):
@@ -29,7 +29,7 @@ def _unread_in(source: Source, line: Node, name: str) -> Node | None:
     return found
 
 
-def _sum(site: Site, line: cst.AugAssign) -> Splices:
+def _sum(site: Site, line: cst.AugAssign) -> TextEdits:
     source, items = site.source, _items(site.source, line.value)
     if not items or not isinstance(line.target, cst.Name) or not (loop := _unread_in(source, line, line.target.value)):
         return ()
@@ -41,7 +41,7 @@ def _sum(site: Site, line: cst.AugAssign) -> Splices:
     return kept + source.after(loop, f"{name} = {'int' if counts else 'float'}({name})")
 
 
-def _collected(site: Site, call: cst.Call) -> Splices:
+def _collected(site: Site, call: cst.Call) -> TextEdits:
     source, items = site.source, _items(site.source, call)
     name = source.code(call.func).removesuffix(".append")
     if len(items) != 1 or items[0][0] is not call.args[0].value or not (loop := _unread_in(source, call, name)):
@@ -56,7 +56,7 @@ def _collected(site: Site, call: cst.Call) -> Splices:
     return source.replace(items[0][1].attr, "detach().clone") + source.after(loop, after)
 
 
-def _last(site: Site, line: cst.Assign) -> Splices:
+def _last(site: Site, line: cst.Assign) -> TextEdits:
     """Only the last round's value is ever used."""
     source, target, items = site.source, line.targets[0].target, _items(site.source, line)
     if len(items) != 1 or not isinstance(target, cst.Name) or not (loop := _unread_in(source, line, target.value)):
@@ -71,7 +71,7 @@ def _last(site: Site, line: cst.Assign) -> Splices:
     return source.remove(site.statement) + source.after(loop, source.whole(site.statement))
 
 
-def _in_bulk(site: Site) -> Splices:
+def _in_bulk(site: Site) -> TextEdits:
     """A loop over the elements of tensors, which only ever takes their values."""
     source = site.source
     loop = site.statement if isinstance(site.statement, cst.For) else next(iter(source.loops(site.statement)), None)
@@ -80,28 +80,28 @@ def _in_bulk(site: Site) -> Splices:
     pairs: list[tuple[Node, Node]] = [(loop.target, loop.iter)]
     if isinstance(loop.iter, cst.Call) and source.code(loop.iter.func) == "zip" and isinstance(loop.target, cst.Tuple):
         pairs = [(one.value, other.value) for one, other in zip(loop.target.elements, loop.iter.args, strict=False)]
-    splices: Splices = ()
+    text_edits: TextEdits = ()
     for target, values in pairs:
         uses = [node for name, node in flow.mentions(source, loop.body) if name == source.code(target)]
         reads = [(call, read) for call, read in _items(source, loop.body) if read.value in uses]
         if uses and len(reads) == len(uses) and isinstance(values, (cst.Name, cst.Attribute, cst.Subscript)):
-            splices += source.wrap(values, "", ".tolist()")
-            splices += tuple(one for call, read in reads for one in source.cut(read.value, call))
-    return splices
+            text_edits += source.wrap(values, "", ".tolist()")
+            text_edits += tuple(one for call, read in reads for one in source.cut(read.value, call))
+    return text_edits
 
 
-def read_rarely(project: Project, where: Where | None) -> Iterator[Patch]:
+def read_rarely(project: Project, where: Location | None) -> Iterator[Patch]:
     for site in project.at(where):
         source = site.source
-        if splices := _in_bulk(site):
-            yield Patch("read the whole tensors back at once", splices, site.where)
+        if text_edits := _in_bulk(site):
+            yield Patch("read the whole tensors back at once", text_edits, site.where)
         if not isinstance(site.statement, cst.SimpleStatementLine) or len(site.statement.body) > 1:
             continue
         forms = [_sum(site, one) for one in source.within(site.statement, cst.AugAssign)]
         forms += [_last(site, one) for one in source.within(site.statement, cst.Assign)]
         forms += [_collected(site, one) for one in site.calls("append") if one.args]
-        for splices in filter(None, forms):
-            yield Patch("read it back once, after the loop", splices, site.where)
+        for text_edits in filter(None, forms):
+            yield Patch("read it back once, after the loop", text_edits, site.where)
         if any(devices.is_alone(site, call) for call in site.calls(r"cuda\.synchronize")):
             differs = "the script's own timings no longer wait for the GPU"
             yield Patch(

@@ -11,19 +11,19 @@ from typing import Any, TypeVar
 import libcst as cst
 from libcst import metadata
 
-from paceline.core.change import Splice
+from paceline.core.change import TextEdit
 from paceline.core.redaction import redact_source
-from paceline.core.values import Where
+from paceline.core.values import Location
 
 N = TypeVar("N", bound=cst.CSTNode)
 Node = cst.CSTNode
-Splices = tuple[Splice, ...]
+TextEdits = tuple[TextEdit, ...]
 LOOPS = (cst.For, cst.While)
 SCOPES = (cst.FunctionDef, cst.Lambda, cst.ClassDef)
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
-class Source:
+class SourceFile:
     """Text that goes in or comes out has no outer indentation, and ends its lines with a line feed."""
 
     def __init__(self, file: str, content: bytes, name: str = "") -> None:
@@ -97,11 +97,11 @@ class Source:
         text = self._text[self._offsets(node)[0] : self._offsets(last or node)[1]]
         return _LINE_END.sub("\n", text).replace("\n" + self.indent_of(node), "\n")
 
-    def where(self, node: Node) -> Where:
+    def where(self, node: Node) -> Location:
         return self.where_at(self.line(node))
 
-    def where_at(self, line: int) -> Where:
-        return Where(self.file, line, "", "".join(self._shown_lines[line - 1 : line]).strip(), self._name)
+    def where_at(self, line: int) -> Location:
+        return Location(self.file, line, "", "".join(self._shown_lines[line - 1 : line]).strip(), self._name)
 
     @cached_property
     def _shown_lines(self) -> list[str]:
@@ -124,20 +124,20 @@ class Source:
     def block(self, header: str, *body: str) -> str:
         return header + re.sub(r"\n(?=.)", "\n" + self.module.default_indent, "\n" + "\n".join(body))
 
-    def _splice(self, start: int, stop: int, text: str, indent: str = "") -> Splices:
+    def _splice(self, start: int, stop: int, text: str, indent: str = "") -> TextEdits:
         encoding = self.module.encoding
         text = re.sub(r"\n(?=.)", "\n" + indent, text).replace("\n", self.module.default_newline)
         start, stop = (len(self._text[:at].encode(encoding)) for at in (start, stop))
-        return (Splice(self.file, start, stop, text.encode(encoding.removesuffix("-sig")).decode("latin-1")),)
+        return (TextEdit(self.file, start, stop, text.encode(encoding.removesuffix("-sig")).decode("latin-1")),)
 
-    def replace(self, node: Node, text: str, last: Node | None = None) -> Splices:
+    def replace(self, node: Node, text: str, last: Node | None = None) -> TextEdits:
         return self._splice(self._offsets(node)[0], self._offsets(last or node)[1], text, self.indent_of(node))
 
-    def cut(self, after: cst.BaseExpression, through: cst.BaseExpression) -> Splices:
+    def cut(self, after: cst.BaseExpression, through: cst.BaseExpression) -> TextEdits:
         start, stop = (self._offsets([one, *one.rpar][-1])[1] for one in (after, through))
         return self._splice(start, stop, "")
 
-    def wrap(self, node: Node, before: str, after: str) -> Splices:
+    def wrap(self, node: Node, before: str, after: str) -> TextEdits:
         start, stop = self._offsets(node)
         return self._splice(start, start, before)[: bool(before)] + self._splice(stop, stop, after)[: bool(after)]
 
@@ -145,20 +145,20 @@ class Source:
         """Of its last line, with any comment and the line's end."""
         return self._starts[self._positions[statement].end.line]
 
-    def before(self, statement: Node, text: str) -> Splices:
+    def before(self, statement: Node, text: str) -> TextEdits:
         """Above its comments and decorators too."""
         first = next(iter(getattr(statement, "decorators", ())), statement)
         comments = itertools.takewhile(lambda one: one.comment, reversed(getattr(statement, "leading_lines", ())))
         at, indent = self._starts[self.line(first) - len(list(comments)) - 1], self.indent_of(statement)
         return self._splice(at, at, f"{indent}{text}\n", indent)
 
-    def after(self, statement: Node, text: str, level: Node | None = None) -> Splices:
+    def after(self, statement: Node, text: str, level: Node | None = None) -> TextEdits:
         at, indent = self._end(statement), self.indent_of(level or statement)
         lead = indent * (text[0] != "\n")
         ended = self._text[at - 1] in "\r\n"
         return self._splice(at, at, f"{lead}{text}\n" if ended else f"\n{lead}{text}", indent)
 
-    def decorate(self, function: cst.FunctionDef, decorator: str) -> Splices:
+    def decorate(self, function: cst.FunctionDef, decorator: str) -> TextEdits:
         at = self._starts[self.line(function) - 1]
         return self._splice(at, at, f"{self.indent_of(function)}{decorator}\n")
 
@@ -167,7 +167,7 @@ class Source:
         rest = self._text[self._offsets(statement)[1] : self._end(statement)]
         return self.code(statement) + rest.rstrip()
 
-    def remove(self, statement: Node) -> Splices:
+    def remove(self, statement: Node) -> TextEdits:
         """An `if` that is left empty goes too."""
         if len(self.siblings(statement)) == 1:
             outer = self.parent(self.parent(statement))
@@ -188,12 +188,12 @@ class Source:
             and not any(one in self._positions and self.line(one) < line and self.spans(one, line) for one in strings)
         ]
 
-    def nest(self, statements: Sequence[Node], header: str) -> Splices:
+    def nest(self, statements: Sequence[Node], header: str) -> TextEdits:
         unit, starts = self.module.default_indent, self._own_lines(statements[0], statements[-1])
         head = self._splice(starts[0], starts[0], f"{self.indent_of(statements[0])}{header}\n{unit}")
         return head + tuple(one for at in starts[1:] for one in self._splice(at, at, unit))
 
-    def unnest(self, block: cst.With, header: str = "") -> Splices:
+    def unnest(self, block: cst.With, header: str = "") -> TextEdits:
         """Put `header` in place of the block's own, and move its body out to that level."""
         if not isinstance(block.body, cst.IndentedBlock):
             return ()

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from paceline.core.errors import UsageError
 from paceline.core.files import remove_scratch
+from paceline.core.workload import sources
+from paceline.core.workload.program import Program
 from paceline.sandbox import caches, landlock
 from paceline.sandbox.plan import Method
-from paceline.workload import sources
-from paceline.workload.program import Program
 
 ENVIRONMENT_KEY = "PACELINE_GUARD"
 _TRY = "import sys; from paceline.sandbox.overlay import try_out; try_out(sys.argv[1])"

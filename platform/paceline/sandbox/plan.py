@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from paceline.core.values import Word
+from paceline.core.values import StrEnum
 
 # Copying a file this large for every run would fill the disk, and be most of what is measured.
 LARGEST_COPY_BYTES = 1 << 30
 
 
-class Method(Word):
+class Method(StrEnum):
     OVERLAY = "overlay"
     INTERCEPTION = "interception"
 

@@ -9,20 +9,25 @@ import pandas as pd
 
 from paceline.analysis.account import Account, Row
 from paceline.analysis.kinds import Kind
-from paceline.analysis.trace.host import Doing, Host
+from paceline.analysis.trace.host import Host, HostActivity
 from paceline.analysis.trace.spans import Spans, named, reach
 from paceline.analysis.trace.steps import steps_of
-from paceline.core.values import Where
-from paceline.recording.timeline import Activity, Device, Timeline
+from paceline.core.values import Location
+from paceline.storage.recording.timeline import Activity, Timeline, TracedDevice
 
 _PHASES = ("data", "forward", "backward", "optimizer", "other")
-_SLOWED = [one.value for one in (Doing.DISPATCHING, Doing.SYNCHRONISING, Doing.UPLOADING, Doing.DRIVER)]
+_SLOWED = [
+    one.value
+    for one in (HostActivity.DISPATCHING, HostActivity.SYNCHRONISING, HostActivity.UPLOADING, HostActivity.DRIVER)
+]
 _IDLE_KINDS = {
-    **dict.fromkeys((Doing.LOADING, Doing.UPLOADING), Kind.INPUT),
-    **dict.fromkeys((Doing.SAVING, Doing.ALLOCATING), Kind.UPKEEP),
-    **dict.fromkeys((Doing.SYNCHRONISING, Doing.DRIVER, Doing.COMMUNICATING, Doing.UNSEEN), Kind.WAITING),
-    Doing.COMPUTING: Kind.MODEL,
-    Doing.DISPATCHING: Kind.DISPATCH,
+    **dict.fromkeys((HostActivity.LOADING, HostActivity.UPLOADING), Kind.INPUT),
+    **dict.fromkeys((HostActivity.SAVING, HostActivity.ALLOCATING), Kind.UPKEEP),
+    **dict.fromkeys(
+        (HostActivity.SYNCHRONISING, HostActivity.DRIVER, HostActivity.COMMUNICATING, HostActivity.UNSEEN), Kind.WAITING
+    ),
+    HostActivity.COMPUTING: Kind.MODEL,
+    HostActivity.DISPATCHING: Kind.DISPATCH,
 }
 
 
@@ -32,7 +37,7 @@ class Cost:
 
     ms: float  # in a step
     share: float
-    where: Where | None
+    where: Location | None
     operator: str
 
 
@@ -46,7 +51,7 @@ class Shares:
 
 @dataclass(frozen=True, kw_only=True)
 class TraceRow(Row):
-    what: Activity | Doing  # on the device; or on the host, while the device is idle
+    what: Activity | HostActivity  # on the device; or on the host, while the device is idle
 
 
 class TraceEvidence:
@@ -60,7 +65,7 @@ class TraceEvidence:
         self.busy_shares = {int(n): self._share_of(own) for n, own in work.groupby("device")}
         self.number = max(self.busy_shares, key=self.busy_shares.__getitem__, default=None)
         self._all_work = work[work["device"] == self.number]
-        self.device = None if self.number is None else timeline.devices.get(self.number, Device())
+        self.device = None if self.number is None else timeline.devices.get(self.number, TracedDevice())
         self.step_count = len(self.steps.starts)
         traced_ms = self.steps.length / self.step_count / 1000
         self.step_ms = min(traced_ms, pace_ms or traced_ms)
@@ -136,13 +141,13 @@ class TraceEvidence:
     def has_stacks(self) -> bool:
         return bool(self._host.places)
 
-    def doing(self, *doings: Doing) -> pd.DataFrame:
+    def doing(self, *doings: HostActivity) -> pd.DataFrame:
         return self.pieces[self.pieces["doing"].isin([one.value for one in doings])]
 
     def kernels(self, pattern: str) -> pd.DataFrame:
         return self.work[named(self.work, pattern)]
 
-    def _where(self, place: int) -> Where | None:
+    def _where(self, place: int) -> Location | None:
         return self._host.places[place] if place >= 0 else None
 
     def cost(self, *tables: pd.DataFrame) -> Cost:
@@ -157,9 +162,12 @@ class TraceEvidence:
         ms = float(us.sum()) / self.step_count / 1000
         return Cost(ms=ms, share=ms / self.step_ms, where=self._where(place), operator=operator)
 
-    def held_back(self, doing: Doing) -> float:
+    def held_back(self, doing: HostActivity) -> float:
         """The share of the time that the device idles for dispatch which could have been done during these waits."""
-        busy, dispatch = self.waits["busy_us"], self.pieces["us"][self.pieces["doing"] == Doing.DISPATCHING.value]
+        busy, dispatch = (
+            self.waits["busy_us"],
+            self.pieces["us"][self.pieces["doing"] == HostActivity.DISPATCHING.value],
+        )
         if not (waited := busy[self.waits["doing"] == doing.value].sum()):
             return 0.0
         return float(min(busy.sum(), dispatch.sum()) * waited / busy.sum() / self.step_count / self.step_ms / 1000)
@@ -167,7 +175,7 @@ class TraceEvidence:
     @cached_property
     def waits(self) -> pd.DataFrame:
         """In which the host waits for the device. The profiler's own, after the last launch, holds nothing back."""
-        waits = self.doing(Doing.SYNCHRONISING, Doing.UPLOADING, Doing.ALLOCATING)
+        waits = self.doing(HostActivity.SYNCHRONISING, HostActivity.UPLOADING, HostActivity.ALLOCATING)
         return waits[waits["start"] < self.work["launch_end"].max()]
 
     @cached_property
@@ -204,5 +212,5 @@ class TraceEvidence:
             share=passes.total() / self.step_ms,
             passes=dict(passes),
             call=max(parts)[1] or None,
-            what=Activity(what) if what in list(Activity) else Doing(what),
+            what=Activity(what) if what in list(Activity) else HostActivity(what),
         )

@@ -8,11 +8,11 @@ import pandas as pd
 from paceline.analysis.trace import places
 from paceline.analysis.trace.spans import Innermost, Mask, Numbers, Spans, Times, named, reach
 from paceline.analysis.trace.steps import MARKER, Steps
-from paceline.core.values import Where, Word
-from paceline.recording.timeline import Timeline
+from paceline.core.values import Location, StrEnum
+from paceline.storage.recording.timeline import Timeline
 
 
-class Doing(Word):
+class HostActivity(StrEnum):
     LOADING = "loading"
     SAVING = "saving"
     UPLOADING = "uploading"
@@ -75,7 +75,7 @@ class _Thread:
 class Host:
     def __init__(self, timeline: Timeline, steps: Steps) -> None:
         self._timeline, self._steps, self._threads = timeline, steps, dict[int, _Thread]()
-        self.places: list[Where] = []
+        self.places: list[Location] = []
         self._in_functions = self._numbered(timeline.functions["name"])
         self._in_stacks = self._numbered(timeline.operators["stack"])
 
@@ -150,16 +150,16 @@ class Host:
         launches = self._holding(thread, number, "")
         moves = _is(named(operators, r"^aten::(?:to|copy_|_to_copy|pin_memory)$"), operator)
         doings = {
-            Doing.LOADING: thread.spans(_LOADS).holds(times),
-            Doing.SAVING: thread.spans(_SAVES).holds(times),
-            Doing.UPLOADING: moves & _is(self._holding(thread, number, "HtoD"), operator),
-            Doing.SYNCHRONISING: _is(named(calls, "Synchronize"), call)
+            HostActivity.LOADING: thread.spans(_LOADS).holds(times),
+            HostActivity.SAVING: thread.spans(_SAVES).holds(times),
+            HostActivity.UPLOADING: moves & _is(self._holding(thread, number, "HtoD"), operator),
+            HostActivity.SYNCHRONISING: _is(named(calls, "Synchronize"), call)
             | _is(self._holding(thread, number, r"DtoH \(Device -> (?:Pageable|Host)|Synchronize"), operator),
-            Doing.ALLOCATING: _is(named(calls, r"^(?:cuda|hip)(?:Free|Malloc|HostAlloc)"), call),
-            Doing.DRIVER: _is((calls["end"] - calls["start"] > _LONG_US).to_numpy(), call),
-            Doing.COMMUNICATING: _is(named(operators, _COLLECTIVES), scope),
-            Doing.COMPUTING: _is(self._computes & ~launches, operator),
-            Doing.UNSEEN: (operator < 0) & (lengths > _LONG_US),
+            HostActivity.ALLOCATING: _is(named(calls, r"^(?:cuda|hip)(?:Free|Malloc|HostAlloc)"), call),
+            HostActivity.DRIVER: _is((calls["end"] - calls["start"] > _LONG_US).to_numpy(), call),
+            HostActivity.COMMUNICATING: _is(named(operators, _COLLECTIVES), scope),
+            HostActivity.COMPUTING: _is(self._computes & ~launches, operator),
+            HostActivity.UNSEEN: (operator < 0) & (lengths > _LONG_US),
         }
         # Between two nodes, autograd clears up after the first.
         latest = np.append(self._nodes.index, -1)[np.searchsorted(self._nodes["start"], times, side="right") - 1]
@@ -168,7 +168,7 @@ class Host:
         telling = np.select([loader >= 0, operator >= 0], [loader, operator], scope)
         return pd.DataFrame(
             {
-                "doing": _first_of({one.value: test for one, test in doings.items()}, Doing.DISPATCHING.value),
+                "doing": _first_of({one.value: test for one, test in doings.items()}, HostActivity.DISPATCHING.value),
                 "operator": _names(operators, telling),
                 "call": _names(calls, call),
                 # `loss.backward()` is never an answer.

@@ -11,31 +11,31 @@ from paceline.analysis.kinds import Kind, Purpose
 from paceline.analysis.owners import Owners
 from paceline.analysis.shape import Mask
 from paceline.analysis.trace.evidence import TraceEvidence, TraceRow
-from paceline.analysis.trace.host import Doing
-from paceline.probe.frameworks import Part
+from paceline.analysis.trace.host import HostActivity
+from paceline.probe.frameworks import FrameworkPart
 from paceline.probe.stream import COLLECTIVE
-from paceline.recording.recording import Recording
-from paceline.recording.timeline import Activity
+from paceline.storage.recording.recording import Recording
+from paceline.storage.recording.timeline import Activity
 
 _OF_THE_MODEL = (Kind.MODEL, Kind.DISPATCH)
 
 
 def _handed_to(row: TraceRow, sampled: Sequence[Row], owners: Owners) -> list[Row]:
     """The sampled rows that see inside it: the dataset's and its workers', a hook's, or a trainer's chores."""
-    if row.what == Doing.LOADING:
+    if row.what == HostActivity.LOADING:
         return [one for one in sampled if one.loading]
-    if row.what == Doing.UNSEEN and row.passes.get("backward", 0) > row.ms / 2:
+    if row.what == HostActivity.UNSEEN and row.passes.get("backward", 0) > row.ms / 2:
         # The trace follows no statement on autograd's thread, and shows no wait for gloo's.
         return [one for one in sampled if one.in_hook or one.call == COLLECTIVE]
-    in_trainer = row.what == Doing.UNSEEN and owners.named(row.where) != row.where
-    return [one for one in sampled if in_trainer and one.via and one.via.part != Part.LOOP]
+    in_trainer = row.what == HostActivity.UNSEEN and owners.named(row.where) != row.where
+    return [one for one in sampled if in_trainer and one.via and one.via.part != FrameworkPart.LOOP]
 
 
 def _rows_for(row: TraceRow, sampled: Sequence[Row], owners: Owners) -> Iterator[Row]:
     if inside := _handed_to(row, sampled, owners):
         yield from (scaled(one, row.ms / sum(each.ms for each in inside)) for one in inside)
         return
-    if row.what in (Activity.COMMUNICATION, Doing.COMMUNICATING):
+    if row.what in (Activity.COMMUNICATION, HostActivity.COMMUNICATING):
         yield Row(where=None, kind=Kind.WAITING, ms=row.ms, call=COLLECTIVE)
         return
     passes, where = dict(row.passes), owners.named(row.where)
@@ -49,7 +49,7 @@ def _rows_for(row: TraceRow, sampled: Sequence[Row], owners: Owners) -> Iterator
     if where and ".backward(" in where.text and not any(work.nodes for work in owners.work if work.where == where):
         where = None
     own = next((one for one in sampled if where and one.where == where and one.purpose), None)
-    if own and own.kind not in _OF_THE_MODEL and row.kind != Kind.INPUT and row.what != Doing.SYNCHRONISING:
+    if own and own.kind not in _OF_THE_MODEL and row.kind != Kind.INPUT and row.what != HostActivity.SYNCHRONISING:
         yield replace(own, ms=ms, passes={})
     elif row.kind in _OF_THE_MODEL:
         yield Row(where=where, kind=row.kind, ms=ms, passes=passes, purpose=own.purpose if own else None)

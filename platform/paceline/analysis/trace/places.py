@@ -4,7 +4,7 @@ import functools
 import re
 import sys
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 
 _FRAME = re.compile(r"(?!<)(.+)\((\d{1,9})\): (.+)")
 # The profiler cuts the import path off a file's name, so a library shows only by its own.
@@ -16,16 +16,16 @@ _LIBRARIES = re.compile(
 
 
 @functools.lru_cache(maxsize=4096)
-def users_frame(frame: str) -> Where | None:
+def users_frame(frame: str) -> Location | None:
     if not (found := _FRAME.fullmatch(frame)):
         return None
     file, line, function = found.groups()
     top = re.split(r"[/\\]", file)[0].removesuffix(".py")
     if re.search(r"-packages|/lib/python\d|torchinductor_", file) or _LIBRARIES.fullmatch(top):
         return None
-    return None if top in sys.stdlib_module_names else Where(file, int(line), function, f"in {function}")
+    return None if top in sys.stdlib_module_names else Location(file, int(line), function, f"in {function}")
 
 
-def in_stack(stack: str) -> Where | None:
+def in_stack(stack: str) -> Location | None:
     """The innermost."""
     return next(filter(None, map(users_frame, stack.split(";"))), None)

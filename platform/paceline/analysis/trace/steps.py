@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from paceline.analysis.trace.spans import Times, named
-from paceline.recording.timeline import Timeline
+from paceline.storage.recording.timeline import Timeline
 
 MARKER = r"^ProfilerStep#"
 _STUB = 0.5  # a last step with under this much of the others' time and operators was cut off

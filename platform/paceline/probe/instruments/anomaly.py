@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline.core.patching import wrap
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
@@ -13,10 +13,11 @@ from paceline.probe.plugins import Instrument
 @dataclass(frozen=True, kw_only=True)
 class AnomalyOn(Reading):
     kind = "anomaly_mode"
-    site: Where | None
+    site: Location | None
 
 
 class Anomaly(Instrument):
+    name = "anomaly"
     site: frames.Place | None = None
     _seen = False
 

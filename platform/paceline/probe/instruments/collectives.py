@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline.core.patching import uncompiled, wrap
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames, stacks
 from paceline.probe.events import Event, Reading, clock
 from paceline.probe.instruments.graph import walk
@@ -32,7 +32,7 @@ class Collective(Event):
     kind = "collective"
     number: int
     operation: str
-    lines: tuple[Where, ...]  # the user's calls that lead to it
+    lines: tuple[Location, ...]  # the user's calls that lead to it
     call: str | None  # the library function that the last of them called
     between_steps: bool  # no gradient is waiting for its update
     phase: int | None = None  # in which it first ran; format version 2 has none
@@ -41,13 +41,14 @@ class Collective(Event):
 @dataclass(frozen=True, kw_only=True)
 class Replicated(Reading):
     kind = "replicated"
-    site: Where | None  # of the DistributedDataParallel
+    site: Location | None  # of the DistributedDataParallel
     exchanges: float  # of its gradients, in a step
     seeks_unused: bool
     has_unused: bool | None  # in the last backward pass that was looked at
 
 
 class Collectives(Instrument):
+    name = "collectives"
     _watching = _look = False
     _exchanges = _counted_at = _step = 0
     _has_unused: bool | None = None
@@ -58,8 +59,8 @@ class Collectives(Instrument):
         self._numbers: dict[tuple[frames.Place | None, str], int] = {}
         self._sums: dict[int, list[float]] = {}
         self._on_device: deque[tuple[float, Any, Any, int]] = deque(maxlen=_MOST_PENDING)
-        self._begin, self._end = self.shielded(self._enter), self.shielded(self._leave)
-        note = self.shielded(self._note_replica)
+        self._begin, self._end = self.guarded(self._enter), self.guarded(self._leave)
+        note = self.guarded(self._note_replica)
 
         @wrap(self.torch.nn.parallel.DistributedDataParallel, "__init__")
         def _(original: Any) -> Any:
@@ -114,7 +115,7 @@ class Collectives(Instrument):
         wrap(torch.nn.parallel.DistributedDataParallel, "_distributed_broadcast_coalesced")(
             lambda original: timing(original, BUFFERS)
         )
-        prepare = self.shielded(self._before_backward)
+        prepare = self.guarded(self._before_backward)
 
         @wrap(torch.autograd, "_engine_run_backward")
         def _(original: Any) -> Any:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from paceline.core.patching import wrap
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Reading, clock
 from paceline.probe.plugins import Instrument
@@ -22,7 +22,7 @@ _MOST_NOTES = 50_000  # nothing reads them before the first step
 
 class Pauses(NamedTuple):
     explicit: bool
-    site: Where | None
+    site: Location | None
     times: float
     seconds: float
 
@@ -44,6 +44,8 @@ class Collector(Instrument):
     So that no Ctrl-C, exit or timeout is lost, the callback holds no Python.
     """
 
+    name = "collector"
+
     paused_seconds = 0.0
     _site: frames.Place | None = None  # of the collection that is under way
 
@@ -53,7 +55,7 @@ class Collector(Instrument):
         start = _noting(self._notes, clock, gc.get_count, gc.get_threshold, gc.isenabled, state)
         phases = type("Phases", (), {"start": start, "stop": _noting(self._notes, clock)})()
         if self.probe.spec.inspect:  # a trial can take the risk
-            gc.callbacks.append(self.shielded(self._place_full_collection))
+            gc.callbacks.append(self.guarded(self._place_full_collection))
         gc.callbacks.append(functools.partial(getattr, phases))
 
         @wrap(gc, "collect")

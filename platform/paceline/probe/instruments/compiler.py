@@ -5,7 +5,7 @@ from typing import Any
 
 from paceline.core.patching import after_import, before, wrap
 from paceline.core.redaction import redact_source
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Event, clock
 from paceline.probe.plugins import Instrument
@@ -21,17 +21,18 @@ class Compiled(Event):
     kind = "compiled"
     seconds: float
     step: int
-    site: Where | None
+    site: Location | None
     reason: str | None
 
 
 class Compiler(Instrument):
+    name = "compiler"
     _site: frames.Place | None = None
     _started = 0.0
 
     def install(self) -> None:
-        before(self.torch, "compile", self.shielded(self._note))
-        after_import("torch._dynamo", self.shielded(self._listen))
+        before(self.torch, "compile", self.guarded(self._note))
+        after_import("torch._dynamo", self.guarded(self._listen))
 
     def _note(self, *_: Any) -> None:
         self._site = frames.caller() or self._site
@@ -41,7 +42,7 @@ class Compiler(Instrument):
 
     def _listen(self, dynamo: Any) -> None:
         self._dynamo = dynamo
-        begin, end = self.shielded(self._begin), self.shielded(self._end)
+        begin, end = self.guarded(self._begin), self.guarded(self._end)
 
         def subscribe() -> None:
             dynamo.callback.on_compile_start(begin)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from paceline.core.patching import before
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
@@ -13,10 +13,11 @@ from paceline.probe.plugins import Instrument
 class PoolSize(Reading):
     kind = "thread_oversubscription"
     threads: int
-    site: Where | None
+    site: Location | None
 
 
 class ComputeThreads(Instrument):
+    name = "compute_threads"
     _site: frames.Place | None = None
 
     def install(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from paceline.core.patching import before
 from paceline.core.redaction import redact
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Event
 from paceline.probe.plugins import Instrument
@@ -18,7 +18,7 @@ _ABOUT_SPEED = re.compile(r"extremely slow|PerformanceWarning|poor performance|a
 @dataclass(frozen=True, kw_only=True)
 class FromList(Event):
     kind = "from_list"
-    site: Where | None
+    site: Location | None
     items: int
     of: str  # the type of the first
     numbers: int
@@ -27,15 +27,17 @@ class FromList(Event):
 @dataclass(frozen=True, kw_only=True)
 class Warned(Event):
     kind = "warned"
-    site: Where | None
+    site: Location | None
     text: str
 
 
 class Conversions(Instrument):
+    name = "conversions"
+
     def install(self) -> None:
         self._seen: set[Any] = set()
         self.probe.inspector.operation_watchers.append(self._inspect)
-        before(warnings, "_showwarnmsg", self.shielded(self._hear))  # Python's C code looks it up each time
+        before(warnings, "_showwarnmsg", self.guarded(self._hear))  # Python's C code looks it up each time
 
     def _is_new(self, *key: Any) -> bool:
         new = key not in self._seen and len(self._seen) < 50

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
@@ -15,12 +15,13 @@ BLOCKING_VARIABLES = ("CUDA_LAUNCH_BLOCKING", "HIP_LAUNCH_BLOCKING", "AMD_SERIAL
 class Flags(Reading):
     kind = "gpu_flags"
     autotunes: bool = False
-    autotuning_site: Where | None = None
+    autotuning_site: Location | None = None
     blocking: str | None = None  # the variable that makes launches block
-    blocking_site: Where | None = None  # None if it comes from the shell
+    blocking_site: Location | None = None  # None if it comes from the shell
 
 
 class GpuFlags(Instrument):
+    name = "gpu_flags"
     _last: tuple[bool, str | None] | None = None
 
     def read(self) -> Flags | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames, variables
 from paceline.probe.events import Reading, clock
 from paceline.probe.plugins import Instrument
@@ -16,7 +16,7 @@ class GraphSize(Reading):
     kind = "graph_growth"
     nodes: int
     name: str | None = None
-    site: Where | None = None
+    site: Location | None = None
 
 
 def walk(roots: list[Any], barriers: Any = ()) -> dict[Any, None]:
@@ -33,14 +33,15 @@ def walk(roots: list[Any], barriers: Any = ()) -> dict[Any, None]:
 
 
 class Graph(Instrument):
-    _carrier: tuple[str | None, Where | None] = None, None
+    name = "graph"
+    _carrier: tuple[str | None, Location | None] = None, None
     _searches = _first = _nodes = 0
     _grown = False
     _not_before = 0.0
 
     def install(self) -> None:
         self._held: dict[Any, variables.Variable] = {}
-        self.probe.tracker.loss_watcher = self._watcher = self.shielded(self._count)
+        self.probe.tracker.loss_watcher = self._watcher = self.guarded(self._count)
 
     def read(self) -> GraphSize | None:
         if clock() < self._not_before:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline.core.patching import wrap
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
@@ -16,7 +16,7 @@ MANY_HOOKS = 10
 @dataclass(frozen=True, kw_only=True)
 class HookPiles(Reading):
     kind = "hook_leak"
-    piles: tuple[tuple[Where | None, int, str], ...]  # the line, how many, and on what
+    piles: tuple[tuple[Location | None, int, str], ...]  # the line, how many, and on what
 
 
 class _Pile:
@@ -34,11 +34,12 @@ class _Pile:
 
 
 class Hooks(Instrument):
+    name = "hooks"
     replaces_duplicates = False
 
     def install(self) -> None:
         self.piles: dict[Any, _Pile] = {}
-        note, is_compiling = self.shielded(self._note), self.torch.compiler.is_compiling
+        note, is_compiling = self.guarded(self._note), self.torch.compiler.is_compiling
 
         # Module, global, tensor and optimizer hooks all make one of these.
         @wrap(self.torch.utils.hooks.RemovableHandle, "__init__")

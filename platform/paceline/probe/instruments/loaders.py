@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from paceline.core.patching import before
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Event, Reading
 from paceline.probe.plugins import Instrument
@@ -14,19 +14,19 @@ from paceline.probe.plugins import Instrument
 @dataclass(frozen=True, kw_only=True)
 class TrainingLoader(Reading):
     kind = "data_loading"
-    site: Where | None
+    site: Location | None
     tensors: bool  # whether it reads a plain TensorDataset
     dataset: str = ""
     passes: int = 0  # begun at this line so far
     batches: int | None = None  # in a whole pass
-    asked_at: Where | None = None
+    asked_at: Location | None = None
     on_gpu: bool = False  # its batches are; a forked worker cannot touch them
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkersStarted(Event):
     kind = "workers_started"
-    site: Where | None
+    site: Location | None
     new_loader: bool
 
 
@@ -41,17 +41,18 @@ def tensors_behind(data: Any, reader: Any) -> tuple[Any, list[Any]] | None:
 
 
 class Loaders(Instrument):
+    name = "loaders"
     _latest: TrainingLoader | None = None
     # Of the loader that was started last before the first step:
-    _training_site: Where | None = None
+    _training_site: Location | None = None
     training_batches: int | None = None
     training_restarted_at = 0  # the steps that had been made when it last began
 
     def install(self) -> None:
         self._passes: dict[frames.Place | None, int] = {}
-        self._batches: dict[Where | None, int | None] = {}
+        self._batches: dict[Location | None, int | None] = {}
         self._used: weakref.WeakSet[Any] = weakref.WeakSet()
-        before(self.torch.utils.data.DataLoader, "__iter__", self.shielded(self._note))
+        before(self.torch.utils.data.DataLoader, "__iter__", self.guarded(self._note))
 
     def _note(self, loader: Any) -> None:
         if not self.torch.is_grad_enabled():

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames, variables
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
@@ -23,11 +23,13 @@ class MemoryUse(Reading):
     name: str | None = None
     length: int = 0
     type: str = ""
-    site: Where | None = None
+    site: Location | None = None
     gpu: Allocator | None = None
 
 
 class Memory(Instrument):
+    name = "memory"
+
     def install(self) -> None:
         self._lengths: dict[str, int] = {}
 

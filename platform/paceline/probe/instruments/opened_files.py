@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline.core.patching import after_import, wrap
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
@@ -18,13 +18,15 @@ _MOST_PATHS = 2000
 @dataclass(frozen=True, kw_only=True)
 class Opens(Reading):
     kind = "file_reopen"
-    opens: tuple[tuple[Where | None, str, int], ...]  # the line, the file's name, and how often
+    opens: tuple[tuple[Location | None, str, int], ...]  # the line, the file's name, and how often
 
 
 class OpenedFiles(Instrument):
+    name = "opened_files"
+
     def install(self) -> None:
         self._opens: Counter[tuple[Any, str]] = Counter()
-        note = self.shielded(self._note)
+        note = self.guarded(self._note)
 
         def watch_h5py(h5py: Any) -> None:
             @wrap(h5py.File, "__init__")
@@ -36,7 +38,7 @@ class OpenedFiles(Instrument):
 
                 return init
 
-        after_import("h5py", self.shielded(watch_h5py))  # it opens files in C, with no audit event
+        after_import("h5py", self.guarded(watch_h5py))  # it opens files in C, with no audit event
         if self.probe.spec.inspect:  # an audit hook can never be removed, and taxes every audited call
 
             def audit(event: str, arguments: Any) -> None:

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
@@ -23,10 +23,11 @@ _READS = (
 class ReadBackCounts(Reading):
     kind = "host_sync"
     steps: int
-    sites: tuple[tuple[Where | None, int], ...]
+    sites: tuple[tuple[Location | None, int], ...]
 
 
 class ReadBacks(Instrument):
+    name = "read_backs"
     seen_any = False
 
     def install(self) -> None:

@@ -4,7 +4,7 @@ import traceback
 from dataclasses import dataclass
 from typing import Any
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Event
 from paceline.probe.plugins import Instrument
@@ -19,7 +19,7 @@ class Padded(Event):
     length: int
     mean: float  # of the sequences' own lengths
     longest: int
-    site: Where | None
+    site: Location | None
     masked: bool  # whether the model is called with an attention_mask
 
 
@@ -29,6 +29,7 @@ class Packed(Event):
 
 
 class Sequences(Instrument):
+    name = "sequences"
     _step = -1
 
     def install(self) -> None:

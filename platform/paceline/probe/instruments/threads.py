@@ -6,7 +6,7 @@ import weakref
 from dataclasses import dataclass
 
 from paceline.core.patching import before
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
@@ -22,15 +22,17 @@ class OwnCpuTime(Reading):
 @dataclass(frozen=True, kw_only=True)
 class StartedThreads(Reading):
     kind = "thread_leak"
-    site: Where | None
+    site: Location | None
     count: int
     cpu_seconds: float | None
 
 
 class Threads(Instrument):
+    name = "threads"
+
     def install(self) -> None:
         self._sites: weakref.WeakKeyDictionary[threading.Thread, frames.Place] = weakref.WeakKeyDictionary()
-        before(threading.Thread, "start", self.shielded(self._note))
+        before(threading.Thread, "start", self.guarded(self._note))
 
     def _note(self, thread: threading.Thread) -> None:
         # A timer that sets the next one carries on its first line's leak.

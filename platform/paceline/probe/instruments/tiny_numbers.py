@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
@@ -21,13 +21,15 @@ _SAMPLE, _MOST_TENSORS = 2048, 8
 class TinyShares(Reading):
     kind = "underflow"
     # "argument" or "operand", the operation, its line, and the share of the numbers.
-    operations: tuple[tuple[str, str, Where | None, float], ...] = ()
+    operations: tuple[tuple[str, str, Location | None, float], ...] = ()
     shares: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # subnormal and zero, by tensor's role
     elements: int = 0
-    site: Where | None = None  # of the optimizer
+    site: Location | None = None  # of the optimizer
 
 
 class TinyNumbers(Instrument):
+    name = "tiny_numbers"
+
     def install(self) -> None:
         self._operations: dict[tuple[str, str, frames.Place | None], float] = {}
         self.probe.inspector.operation_watchers.append(self._inspect)

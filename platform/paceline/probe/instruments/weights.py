@@ -4,7 +4,7 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from paceline.core.values import Where
+from paceline.core.values import Location
 from paceline.probe import frames, stacks
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
@@ -18,7 +18,7 @@ _SAMPLE = 4096
 class Table:
     """A weight that is a large part of the model, or has a sparse gradient."""
 
-    site: Where | None
+    site: Location | None
     share: float  # of all the weights
     rows: int
     touched: int | None  # rows of its gradient that are not zero; of a sparse one, its entries
@@ -28,11 +28,11 @@ class Table:
 @dataclass(frozen=True, kw_only=True)
 class Trained(Reading):
     kind = "trained"
-    chain: tuple[Where, ...] = ()  # the user's calls that lead to the update
+    chain: tuple[Location, ...] = ()  # the user's calls that lead to the update
     optimizer: str | None = None
     takes_sparse: bool = False
-    site: Where | None = None  # of the optimizer
-    model_site: Where | None = None
+    site: Location | None = None  # of the optimizer
+    model_site: Location | None = None
     tensors: int = 0
     elements: int = 0
     states: int = 0  # that the optimizer keeps for each
@@ -46,12 +46,13 @@ class Fingerprint(Reading):
 
 
 class Weights(Instrument):
+    name = "weights"
     _source = _readings = 0
 
     def install(self) -> None:
         self._sites: dict[int, tuple[Any, frames.Place | None]] = {}
         if self.probe.spec.inspect:
-            self.torch.nn.modules.module.register_module_parameter_registration_hook(self.shielded(self._note))
+            self.torch.nn.modules.module.register_module_parameter_registration_hook(self.guarded(self._note))
 
     def _note(self, module: Any, name: str, weight: Any) -> None:
         if len(self._sites) < 100_000 and self._site(weight) is None:  # tying it does not make it again

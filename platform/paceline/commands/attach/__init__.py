@@ -1,0 +1,1 @@
+"""`paceline attach`: profile a training that is already running."""

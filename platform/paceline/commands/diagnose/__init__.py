@@ -1,0 +1,1 @@
+"""`paceline diagnose`: name the cause and the line, and prove it."""

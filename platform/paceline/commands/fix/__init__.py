@@ -1,0 +1,1 @@
+"""`paceline fix`: hand over a patch that is already proven."""

@@ -1,0 +1,1 @@
+"""`paceline gpu-check`: hold what Paceline says of a GPU against trainings whose truth is known."""

@@ -1,0 +1,1 @@
+"""`paceline run`: the user's real training, recorded."""

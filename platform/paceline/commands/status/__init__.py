@@ -1,0 +1,1 @@
+"""`paceline status`: list the studies that are running, and the latest that have ended."""

@@ -1,0 +1,1 @@
+"""`paceline report TRACE`: analyse the traces that torch.profiler exports."""

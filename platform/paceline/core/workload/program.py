@@ -1,0 +1,106 @@
+"""A workload that has been checked, in the form in which it travels to a worker."""
+
+import hashlib
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from paceline.core.change import NO_CHANGE, Change
+from paceline.core.redaction import redact_arguments, secrets_among, secrets_in_file
+from paceline.core.values import StrEnum
+from paceline.core.workload.conditions import NO_CONDITIONS, Conditions
+from paceline.core.workload.launchers import Launch
+
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*(?:-\w+)*)\}")
+
+
+class ProgramKind(StrEnum):
+    SCRIPT = "script"
+    MODULE = "module"
+    FUNCTION = "function"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What a study keeps of a workload for people to read. It holds no secret."""
+
+    name: str
+    kind: ProgramKind
+    target: str
+    args: tuple[str, ...]
+    python: str
+    cwd: str
+    imposed: str | None = None
+    conditions: Conditions | None = None
+    sha256: str | None
+    git_commit: str | None
+    launch: Launch | None = None
+
+    @property
+    def words(self) -> list[str]:
+        """As they follow a command of Paceline's."""
+        launcher = [*self.launch.tool.split(), *self.launch.options] if self.launch else []
+        return [*(launcher or ["-m"] * (self.kind == ProgramKind.MODULE)), self.target, *self.args]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    name: str
+    kind: ProgramKind
+    target: str
+    args: tuple[str, ...]
+    python: str
+    cwd: str
+    source: str | None
+    pickled: bytes | None = None
+    import_paths: tuple[str, ...] = ()
+    cells: Mapping[str, str] = field(default_factory=dict)  # a notebook's source, which is in no file
+    own_python: bool = True  # Paceline's, so on another node that node's
+    placeholders: tuple[str, ...] = ()
+    defaults: Change = NO_CHANGE  # of a function's placeholders
+    conditions: Conditions = NO_CONDITIONS
+    sources: Mapping[str, bytes] = field(default_factory=dict)  # its files, as they were when the study began
+    replaced: Mapping[str, bytes | None] = field(default_factory=dict)  # what a trial sees instead; None is no file
+    commit: str | None = None  # of git, which `replaced` is from
+    launch: Launch | None = None
+    allowed_hosts: tuple[str, ...] = ()  # that its trials may reach
+    secrets_in_copies: tuple[str, ...] = ()  # on another node, where it has no `sources`
+
+    @property
+    def secrets(self) -> list[str]:
+        """Those in its code, its configuration and a function's bound arguments."""
+        found = [*self.secrets_in_copies, *secrets_among([f"{k}={v}" for k, v in self.defaults.items()])]
+        for cell in self.cells.values():
+            found += secrets_in_file(cell, is_code=True)
+        for name, content in (*self.sources.items(), *self.replaced.items()):
+            is_code = name.endswith(".py") or name == self.source
+            found += secrets_in_file((content or b"").decode(errors="replace"), is_code=is_code)
+        return found
+
+    def describe(self) -> Description:
+        source = Path(self.source) if self.source and os.path.isfile(self.source) else None
+        return Description(
+            name=self.name,
+            kind=self.kind,
+            target=self.target,
+            args=tuple(redact_arguments(self.args)),
+            python=self.python,
+            cwd=self.cwd,
+            imposed=str(self.conditions) or None,
+            conditions=self.conditions if str(self.conditions) else None,
+            sha256=hashlib.sha256(source.read_bytes()).hexdigest() if source else None,
+            git_commit=self.commit or _git_commit(str(source.parent) if source else self.cwd),
+            launch=self.launch and replace(self.launch, options=tuple(redact_arguments(self.launch.options))),
+        )
+
+
+def _git_commit(folder: str) -> str | None:
+    words = ["git", "-C", folder, "rev-parse", "HEAD"]
+    try:
+        found = subprocess.run(words, capture_output=True, text=True, timeout=2, stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return found.stdout.strip() if found.returncode == 0 else None

@@ -1,1 +1,0 @@
-"""Recordings in, conclusions out: what the runs so far show, and which would tell more. No process is started."""

@@ -1,0 +1,176 @@
+"""Run a workload inside this process as `python` would: for trials, retrainings and functions."""
+
+import builtins
+import faulthandler
+import functools
+import json
+import linecache
+import os
+import random
+import runpy
+import sys
+import types
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.machinery import SourceFileLoader
+from typing import Any
+
+from paceline.core import serial
+from paceline.core.children import dying_with_parent
+from paceline.core.patching import after_import, borrow
+from paceline.core.workload.launchers import Tool
+from paceline.core.workload.program import ProgramKind
+from paceline.probe import frames, start
+from paceline.probe.events import Limit
+from paceline.probe.launch import exit_report, forks, jobs
+from paceline.probe.launch.install import arm
+from paceline.probe.spec import ENVIRONMENT_KEY, STACK_SIGNAL, Spec, consume
+from paceline.sandbox.enter import enter
+
+_AGAIN = "from paceline.probe.launch.main import again; again()"
+_SEEDS_APART = 1_000_003  # for the ranks of one run
+
+
+def _inherited_spec() -> Spec:
+    return serial.decode(Spec, json.loads(os.environ[ENVIRONMENT_KEY]))
+
+
+def arm_from_environment() -> None:
+    if not os.environ.get(ENVIRONMENT_KEY):
+        return
+    spec = _inherited_spec()
+    if spec.sandbox is not None:
+        if os.name == "posix":
+            _start_like_the_first(spec)
+        enter(spec.sandbox, first=False)
+        _offer_stacks(spec)
+    # A process that the script left behind, such as a tmux server, can outlive the run.
+    if spec.trial or (os.path.exists(f"/proc/{spec.pid}") if spec.pid else os.path.isdir(spec.folder)):
+        exit_report.arrange(spec)
+        arm(spec)
+
+
+def _start_like_the_first(spec: Spec) -> None:
+    """Python itself would read a rank's script past the sandbox's interception, and without a change's edits."""
+    words, count = sys.orig_argv, len(sys.argv)
+    by_path = spec.kind == ProgramKind.SCRIPT and os.path.realpath(sys.argv[0]) == os.path.realpath(spec.source or "")
+    by_name = spec.kind == ProgramKind.MODULE and words[-count - 1 :][:2] == ["-m", spec.target]
+    if by_path or by_name:
+        # A launcher gives each rank a session of its own, in which it would outlive the run.
+        if os.getsid(0) == os.getpid() and (follow_parent := dying_with_parent()):
+            follow_parent()
+        os.execv(sys.executable, [*words[: -count - by_name], "-c", _AGAIN, *words[-count:]])
+
+
+def again() -> None:
+    """Run the workload in a further process of a trial, which is armed already."""
+    _run(replace(_inherited_spec(), target=sys.argv[1], args=tuple(sys.argv[2:]), rounds=1))
+
+
+def main(path: str, *, forked: bool = False) -> None:
+    """Run the workload of the spec at `path`. Ends by SystemExit, as the workload did."""
+    spec = serial.decode(Spec, json.loads(consume(path)))
+    pickled = consume(spec.target) if spec.kind == ProgramKind.FUNCTION else b""
+    os.environ[ENVIRONMENT_KEY] = spec.for_environment()
+    if spec.sandbox is not None:
+        enter(spec.sandbox, first=True)
+        _offer_stacks(spec)
+
+    def train(own: Spec) -> None:
+        if forked:
+            forks.insist_on_faithful_import()
+        arm(own)
+        _run(own, pickled)
+
+    if spec.launch is None or spec.rendezvous is None:
+        train(spec)
+    elif spec.launch.tool == Tool.ACCELERATE:
+        words = jobs.accelerate_arguments(spec, spec.launch, spec.rendezvous)
+        _run(replace(spec, kind=ProgramKind.MODULE, target=spec.launch.tool.module, args=words))
+    else:
+        for _ in range(spec.rounds):
+            jobs.run_ranks(spec, spec.rendezvous, functools.partial(train, replace(spec, rounds=1)) if forked else None)
+
+
+def _run(spec: Spec, pickled: bytes = b"") -> None:
+    try:
+        run_once = _prepare(spec, pickled)
+        for number in range(spec.rounds):
+            _begin_round(spec, number)
+            try:
+                run_once()
+            except start.Enough as enough:
+                if enough.reason != Limit.STEPS:
+                    break
+            except SystemExit as request:
+                if request.code:
+                    raise
+    except Exception as error:
+        entry = error.__traceback__
+        while entry and frames.owner_of(entry.tb_frame.f_code.co_filename) == frames.OURS:
+            entry = entry.tb_next
+        sys.excepthook(type(error), error.with_traceback(entry), entry)
+        sys.exit(1)
+    if start.probe is not None and start.probe.in_job:
+        jobs.await_ranks(spec)
+    sys.exit(0)
+
+
+def _offer_stacks(spec: Spec) -> None:
+    """So that a run that crashes, hangs or tries to reach a service can say where."""
+    if spec.network_is_closed:
+        from paceline.sandbox.network import inside  # here, so that a real training does not load it
+
+        inside.install(os.path.join(spec.folder, "scratch"))
+    descriptor = os.open(os.path.join(spec.folder, "stack.txt"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+    faulthandler.enable(descriptor)
+    if STACK_SIGNAL is not None:
+        faulthandler.register(STACK_SIGNAL, descriptor)
+
+
+def _begin_round(spec: Spec, number: int) -> None:
+    if spec.seed is not None:
+        # Runs of one block draw the same numbers, unless the script seeds itself.
+        seed = spec.seed + number + _SEEDS_APART * jobs.rank_here()
+        random.seed(seed)
+        after_import("numpy.random", lambda generator: generator.seed(seed))
+        after_import("torch", lambda torch: torch.manual_seed(seed))
+    if start.probe is not None:
+        start.probe.begin_round(number)
+
+
+def _prepare(spec: Spec, pickled: bytes) -> Callable[[], Any]:
+    if spec.kind == ProgramKind.FUNCTION:
+        sys.path[:1] = [path for path in spec.import_paths if path not in sys.path[1:]]
+        sys.argv = [spec.source or "-c"]
+        for name, text in spec.cells.items():
+            linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+            frames.claim(name)
+        return functools.partial(borrow("cloudpickle", spec.libraries).loads(pickled), **spec.keywords)
+    if spec.kind == ProgramKind.MODULE:
+        sys.path[0] = os.getcwd()
+        return lambda: _run_module(spec)
+    sys.path[0] = os.path.dirname(os.path.realpath(spec.target))
+    path = os.path.join(os.getcwd(), spec.target)
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec", dont_inherit=True)
+    return lambda: _run_script(spec, path, code)
+
+
+def _fresh_main() -> types.ModuleType:
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
+    return module
+
+
+def _run_script(spec: Spec, path: str, code: types.CodeType) -> None:
+    sys.argv = [spec.target, *spec.args]
+    namespace = vars(_fresh_main())
+    namespace.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    exec(code, namespace)
+
+
+def _run_module(spec: Spec) -> None:
+    sys.argv = ["-m", *spec.args]
+    _fresh_main()
+    runpy._run_module_as_main(spec.target)  # type: ignore[attr-defined]  # what `python -m` calls

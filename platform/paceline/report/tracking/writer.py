@@ -1,0 +1,171 @@
+"""The side process that alone imports MLflow, and the driver's handle on it.
+
+Importing MLflow takes seconds of CPU, enough to cause the faults that Paceline looks for. In a
+process of its own that work can start early, be paused while steps are timed, and hang on a dead
+server without holding the study up.
+"""
+
+import contextlib
+import gc
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from paceline.core.children import dying_with_parent
+from paceline.report.tracking import stores
+from paceline.storage.study import Study
+
+_DONE = "done"
+_IDLE_SECONDS, _STALLED_SECONDS = 2, 15
+_YOUNG_OBJECTS = 50_000  # MLflow makes a dozen short-lived objects for each point
+
+
+class Writer:
+    def __init__(self, folder: Path, *, idle: bool = False) -> None:
+        self._folder = folder
+        self._start(idle)
+
+    def _start(self, idle: bool) -> None:
+        self._idle, self._pending, self._paused = idle, 0, False
+        self.error: str | None = None
+        self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        impatient = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+        self._process = subprocess.Popen(
+            # -P: a file of the user's named like a library must not be imported here.
+            [sys.executable, "-P", "-m", __name__, str(self._folder)],
+            env={**impatient, **os.environ, **stores.OFFLINE, "OPENBLAS_NUM_THREADS": "1"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=not idle,  # a session of its own would also get a scheduler share of its own
+            process_group=0 if idle and os.name == "posix" else None,
+            preexec_fn=dying_with_parent(),
+        )
+        self.pid = self._process.pid
+        self._handle = psutil.Process(self.pid)
+        if idle:
+            self._set_idle(True)
+        threading.Thread(target=self._listen, args=(self._process, self._answers), daemon=True).start()
+        self.request()
+
+    @staticmethod
+    def _listen(process: subprocess.Popen[bytes], answers: queue.SimpleQueue[str | None]) -> None:
+        for line in process.stdout or ():
+            answers.put(line.decode(errors="replace").strip())
+        answers.put(None)
+
+    def _set_idle(self, idle: bool) -> bool:
+        try:
+            if sys.platform == "linux":
+                os.sched_setscheduler(self.pid, os.SCHED_IDLE if idle else os.SCHED_OTHER, os.sched_param(0))
+            elif sys.platform == "win32":
+                self._handle.nice(psutil.IDLE_PRIORITY_CLASS if idle else psutil.NORMAL_PRIORITY_CLASS)
+            else:
+                self._handle.nice(19 if idle else 0)
+        except (OSError, psutil.Error):
+            return False
+        return True
+
+    def request(self) -> None:
+        """Ask for MLflow to be brought up to date."""
+        self.resume()
+        with contextlib.suppress(OSError):
+            assert self._process.stdin is not None
+            self._process.stdin.write(b"\n")
+            self._pending += 1
+
+    def wait(self, seconds: float) -> bool:
+        """True once it has nothing left to do."""
+        while self._pending:
+            try:
+                answer = self._answers.get(timeout=seconds)
+            except queue.Empty:
+                return False
+            self._pending = 0 if answer is None else self._pending - 1
+            self.error = None if answer == _DONE else answer or "its writer stopped"
+        return True
+
+    def wait_while_working(self, seconds: float) -> bool:
+        """Like `wait`, but it gives up as soon as the process sits idle, waiting for a server or a lock."""
+        deadline, used = time.monotonic() + seconds, self._cpu_seconds()
+        while not self.wait(0 if self._paused else min(_IDLE_SECONDS, max(0.0, deadline - time.monotonic()))):
+            before, used = used, self._cpu_seconds()
+            if self._paused or used - before < _IDLE_SECONDS / 20 or time.monotonic() >= deadline:
+                return False
+        return True
+
+    def _cpu_seconds(self) -> float:
+        try:
+            return float(sum(self._handle.cpu_times()[:2]))
+        except psutil.Error:
+            return 0.0
+
+    def pause(self) -> None:
+        if not self._paused and not self.wait(0):
+            with contextlib.suppress(psutil.Error):
+                self._handle.suspend()
+                self._paused = True
+
+    def resume(self) -> None:
+        if self._paused:
+            self._paused = False
+            with contextlib.suppress(psutil.Error):
+                self._handle.resume()
+
+    def finish(self, seconds: float) -> str | None:
+        """Send what is left and end the process. Returns what went wrong, if anything did."""
+        try:
+            # Only a privileged user may raise a priority again; on a busy machine, start afresh.
+            if self._idle and not self._set_idle(False) and psutil.cpu_percent(0.1) > 85:
+                self.kill()
+                self._start(idle=False)
+            self.request()
+            used = self._cpu_seconds()
+            while not self.wait(min(_STALLED_SECONDS, seconds)):
+                if seconds < _STALLED_SECONDS:
+                    return "there was no time"
+                before, used = used, self._cpu_seconds()
+                if used - before < 0.1:
+                    return "it does not answer"
+            return self.error
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        if self._process.stdin is not None:
+            self._process.stdin.close()
+
+
+def _serve(folder: Path) -> None:
+    answers, sys.stdout = sys.stdout, sys.stderr
+    gc.disable()  # a quarter of the start-up would go to collections that free nothing
+    view = None
+    for _ in sys.stdin:
+        try:
+            from paceline.report.tracking.view import View  # heavy: it imports MLflow
+
+            if not folder.is_dir():  # the script has removed the home, which MLflow would make again
+                raise FileNotFoundError(folder)
+            view = view or View(Study(folder))
+            view.sync()
+            answer = _DONE
+        except Exception as error:  # whatever MLflow or its database raises, the driver reports it
+            view, answer = None, " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        if not gc.isenabled():
+            gc.freeze()
+            gc.set_threshold(_YOUNG_OBJECTS)
+            gc.enable()
+        print(answer, file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]))

@@ -1,0 +1,1 @@
+"""Autograd's anomaly detection, left on after debugging."""

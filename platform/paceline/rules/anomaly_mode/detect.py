@@ -1,0 +1,23 @@
+"""Autograd's anomaly detection, left on after debugging."""
+
+from paceline.analysis.evidence import Evidence
+from paceline.analysis.kinds import Kind
+from paceline.probe.instruments.anomaly import Anomaly, AnomalyOn
+from paceline.rules.cause import Cause, Hypothesis, Intervention
+
+
+class AnomalyMode(Cause):
+    title = "anomaly detection"
+    instrument = Anomaly
+    spreads_as = Kind.UPKEEP
+
+    def suspect(self, evidence: Evidence) -> list[Hypothesis]:
+        if not (readings := evidence.events(AnomalyOn)):
+            return []
+        since = readings[0].step
+        summary = (
+            f"Anomaly detection is on from step {since:,}: it saves a traceback and checks for NaN at every operation."
+        )
+        fix = "Remove the call (in Lightning, detect_anomaly=True), and use it only while hunting a NaN."
+        intervention = Intervention({"anomaly_off": True}, "With it off")
+        return [Hypothesis(summary, fix, readings[-1].site, (intervention,), constant=since <= 2)]

@@ -1,0 +1,1 @@
+"""The batch size of the training's DataLoader."""

@@ -1,0 +1,1 @@
+"""A line that holds the training up: in stalls, by waiting in every step, or from another thread."""

@@ -1,0 +1,1 @@
+"""Put each module that the script calls through torch.compile."""

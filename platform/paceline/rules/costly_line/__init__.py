@@ -1,0 +1,1 @@
+"""The catch-all: a statement outside the model's arithmetic that takes a fifth of the time."""

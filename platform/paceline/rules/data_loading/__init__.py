@@ -1,0 +1,1 @@
+"""The training waits for its next batch."""

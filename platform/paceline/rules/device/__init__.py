@@ -1,0 +1,1 @@
+"""Send the script's own requests, and its model, to the chosen device."""

@@ -1,0 +1,1 @@
+"""The GPU spends its time copying within its own memory."""

@@ -1,0 +1,1 @@
+"""The number type: autocast around the model, with loss scaling for float16."""

@@ -1,0 +1,1 @@
+"""Collectives run with no compute beside them."""

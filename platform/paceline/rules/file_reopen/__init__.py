@@ -1,0 +1,1 @@
+"""One file that is opened anew for every sample."""

@@ -1,0 +1,1 @@
+"""Keep an optimizer's squared gradients from decaying to where their root is slow."""

@@ -1,0 +1,1 @@
+"""Have the CPU treat subnormal numbers as zero."""

@@ -1,0 +1,1 @@
+"""Products and convolutions in float32 leave the tensor cores unused."""

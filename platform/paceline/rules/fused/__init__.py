@@ -1,0 +1,1 @@
+"""Update all the weights in one fused kernel."""

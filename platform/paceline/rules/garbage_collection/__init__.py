@@ -1,0 +1,1 @@
+"""Python's cycle collector: called by hand, or walking an ever larger heap."""

@@ -1,0 +1,1 @@
+"""The GPU lowers its clock, for heat or for power."""

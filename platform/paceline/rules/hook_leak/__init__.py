@@ -1,0 +1,1 @@
+"""Hooks that are registered again and again, and never removed."""

@@ -1,0 +1,1 @@
+"""Copies to the GPU that no compute hides, or that make the host wait."""

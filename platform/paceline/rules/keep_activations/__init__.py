@@ -1,0 +1,1 @@
+"""Turn gradient checkpointing off: keep the activations, which takes memory, and do not compute them again."""

@@ -1,0 +1,1 @@
+"""The GPU runs its kernels faster than the host can launch them."""

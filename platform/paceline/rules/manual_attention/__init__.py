@@ -1,0 +1,1 @@
+"""Attention as a product, a softmax and a product writes out all its scores."""

@@ -1,0 +1,1 @@
+"""cuDNN transposes each tensor for its convolution, and back."""

@@ -1,0 +1,1 @@
+"""Gradients are exchanged after every backward pass, though only the last before an update has to."""

@@ -1,0 +1,1 @@
+"""Have the training's DataLoader put its batches in page-locked memory, from which a GPU copies faster."""

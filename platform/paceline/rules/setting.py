@@ -1,0 +1,118 @@
+"""A setting: how it is typed, applied to an unedited script, and searched.
+
+The measured process loads these files too, so they import no library at their top.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from paceline.core.catalog import classes_in_rules
+from paceline.core.change import Change, Value
+from paceline.probe.events import Event
+from paceline.probe.instruments.loaders import TrainingLoader
+from paceline.probe.plugins import Override
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    log: bool
+
+
+Space = Mapping[str, Sequence[Value] | Range]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptFacts:
+    """What `tune` knows after a first run of the script."""
+
+    effect: Change
+    events: Callable[[Any], Sequence[Any]]  # those of a kind
+    has_module: bool
+    trainings: int
+    times: int | None  # retrainings in a trial
+    cpus: int
+    cpu_types: Sequence[str] | None
+    backends: Collection[str]  # of the cluster's GPUs
+
+    @property
+    def on_gpu(self) -> bool:
+        return str(self.effect.get("device")).startswith("cuda")
+
+    @property
+    def loads_on_gpu(self) -> bool:
+        """Whether the loader's batches lie there already, which leaves nothing for workers or pinned memory."""
+        return any(loader.on_gpu for loader in self.events(TrainingLoader))
+
+
+class Setting(Override):
+    """On or off, unless it has its own `parse`. `Override` has the methods that act in the measured process."""
+
+    code: ClassVar[str]  # the same in the user's own code; {0} is the value
+    aliases: ClassVar[tuple[str, ...]] = ()
+    changes_arithmetic: ClassVar[bool] = False
+    only_measures: ClassVar[bool] = False  # the training is no longer the user's, so `tune` never tries it
+    start_up_seconds: ClassVar[int] = 0  # that it can add before the first steps end
+    # The event without which it could do nothing, and that in words.
+    needs: ClassVar[tuple[type[Event], str] | None] = None
+    # If `in_effect` shows whether it took hold: why it may not have.
+    no_effect: ClassVar[str | None] = None
+
+    @classmethod
+    def parse(cls, text: str) -> Value:
+        """From lower-case text. A ValueError says what it must be."""
+        if text not in ("true", "on", "yes", "1", "false", "off", "no", "0"):
+            raise ValueError("true or false")
+        return text in ("true", "on", "yes", "1")
+
+    @classmethod
+    def environment(cls, value: Value, given: Mapping[str, str]) -> Mapping[str, str]:
+        """Variables to set before the process starts."""
+        return {}
+
+    @classmethod
+    def choices(cls, look: ScriptFacts) -> Sequence[Value]:
+        """What `tune` searches by default. It adds the values that a cause suggests."""
+        return ()
+
+    @classmethod
+    def own_value(cls, look: ScriptFacts) -> Value:
+        """The one that the script has as it is."""
+        return look.effect.get(cls.name, False)
+
+    @classmethod
+    def why_idle(cls, look: ScriptFacts) -> str | None:
+        """Why it could do nothing for this script, if it could not."""
+        if cls.needs is not None:
+            return None if look.events(cls.needs[0]) else cls.needs[1]
+        return cls.no_effect if look.effect.get(cls.name) is None else None
+
+    @classmethod
+    def lacking(cls, value: Value, look: ScriptFacts) -> str | None:
+        """What the hardware lacks for a value, with {} for the value."""
+        return None
+
+    @classmethod
+    def as_code(cls, value: Value, effect: Change) -> str:
+        return cls.code.replace("{0}", str(value))
+
+
+@functools.cache
+def all_settings() -> Mapping[str, type[Setting]]:
+    """Every rule's setting, by name and in alphabetical order."""
+    settings = classes_in_rules("runtime", Setting).values()
+    return {setting.name: setting for setting in sorted(settings, key=lambda setting: setting.name)}
+
+
+def does_something(name: str, value: Value) -> bool:
+    return all_settings()[name].acts_on(value)
+
+
+def whole_number(text: str, least: int, most: int) -> int:
+    if not re.fullmatch(r"\+?\d[\d_]{0,12}(\.0)?", text) or not least <= float(text) <= most:
+        raise ValueError(f"a whole number from {least} to {most:,}")
+    return int(float(text))

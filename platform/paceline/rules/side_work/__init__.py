@@ -1,0 +1,1 @@
+"""Logging, saving, evaluating or copying that the update does not need."""

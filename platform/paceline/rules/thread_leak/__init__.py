@@ -1,0 +1,1 @@
+"""Threads that are started again and again, and keep running."""

@@ -1,0 +1,1 @@
+"""More compute threads than cores that are really free: they spin while waiting for each other."""

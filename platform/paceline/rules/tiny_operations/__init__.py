@@ -1,0 +1,1 @@
+"""A Python loop over elements, or many torch operations that are too small to repay their dispatch."""

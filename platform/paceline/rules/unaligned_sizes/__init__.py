@@ -1,0 +1,1 @@
+"""Sizes that miss the tensor cores' multiples get slower kernels."""

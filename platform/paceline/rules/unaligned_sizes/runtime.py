@@ -1,0 +1,34 @@
+"""Pad the sizes of each linear layer's product with zeros to multiples of eight, and cut the result back."""
+
+from typing import Any
+
+from paceline.core.patching import wrap
+from paceline.probe.events import OnGpu
+from paceline.rules.setting import Setting
+
+_MULTIPLE = 8
+
+
+class AlignedProducts(Setting):
+    name = "aligned_products"
+    code = "round the layers' widths and the vocabulary up to multiples of 8"
+    changes_arithmetic = only_measures = True
+    needs = OnGpu, "it trained on no GPU"
+
+    def apply(self, value: Any) -> None:
+        functions = self.torch.nn.functional
+
+        @wrap(functions, "linear")
+        def _(original: Any) -> Any:
+            def linear(input: Any, weight: Any, bias: Any = None) -> Any:
+                if weight.dim() != 2 or not any(size % _MULTIPLE for size in weight.shape):
+                    return original(input, weight, bias)
+                rows, columns = (-size % _MULTIPLE for size in weight.shape)
+                padded = (
+                    functions.pad(input, (0, columns)) if columns else input,
+                    functions.pad(weight, (0, columns, 0, rows)),
+                    None if bias is None else functions.pad(bias, (0, rows)),
+                )
+                return original(*padded)[..., : len(weight)].contiguous()
+
+            return linear

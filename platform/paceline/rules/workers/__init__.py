@@ -1,0 +1,1 @@
+"""The number of worker processes of the training's DataLoader."""

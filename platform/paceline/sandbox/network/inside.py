@@ -1,0 +1,100 @@
+"""What each Python process of a filtered trial does for its supervisor."""
+
+import contextlib
+import errno
+import faulthandler
+import os
+import socket
+import subprocess
+from typing import Any
+
+from paceline.core.patching import after_import, before, wrap
+from paceline.sandbox.network import callers, seccomp
+from paceline.sandbox.network.notes import Notes
+
+
+def install(scratch: str) -> None:
+    descriptor = os.open(os.path.join(scratch, callers.STACKS_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    faulthandler.register(callers.signal_number(), descriptor, all_threads=False)
+    notes = Notes(scratch)
+    _note_names(notes)
+    _note_programs(notes)
+    _repeat_cancelled_connects()
+    _spare_loaders()
+
+
+def _note_names(notes: Notes) -> None:
+    @wrap(socket, "getaddrinfo")
+    def _(original: Any) -> Any:
+        def resolve(host: Any, *args: Any, **kwargs: Any) -> Any:
+            with notes.resolving():
+                found = original(host, *args, **kwargs)
+            ips = sorted({str(entry[4][0]) for entry in found})
+            if host and os.fsdecode(host) not in ips:
+                notes.note_name(os.fsdecode(host), ips)
+            return found
+
+        return resolve
+
+
+def _note_programs(notes: Notes) -> None:
+    @wrap(subprocess.Popen, "_execute_child")
+    def _(original: Any) -> Any:
+        def start(self: Any, *args: Any, **kwargs: Any) -> None:
+            original(self, *args, **kwargs)
+            notes.note_start(self.pid)
+
+        return start
+
+
+def _spare_loaders() -> None:
+    """A DataLoader's worker hands each tensor over by a connect and a sendmsg. Those need no supervisor."""
+    sharers: set[str] = set()  # the sockets of this trial's processes
+
+    def note_sharers(module: Any) -> None:
+        before(module._resource_sharer, "get_connection", lambda ticket: sharers.add(ticket[0]))
+
+    after_import("multiprocessing.resource_sharer", note_sharers)
+
+    @wrap(socket.socket, "connect")
+    def _(original: Any) -> Any:
+        def connect(self: Any, address: Any) -> None:
+            if not (isinstance(address, str) and address in sharers and seccomp.connect_unsupervised(self, address)):
+                original(self, address)
+
+        return connect
+
+    @wrap(socket.socket, "sendmsg")
+    def _(original: Any) -> Any:
+        def sendmsg(self: Any, buffers: Any, ancillary: Any = (), flags: int = 0, address: Any = None) -> Any:
+            if not flags and address is None and self.family == socket.AF_UNIX:
+                flags = seccomp.WITHOUT_ADDRESS
+            return original(self, buffers, ancillary, flags, address)
+
+        return sendmsg
+
+
+def _repeat_cancelled_connects() -> None:
+    """A signal cancels a call that the supervisor has not yet taken up. Python would then report a connection."""
+
+    @wrap(socket.socket, "connect")
+    def _(original: Any) -> Any:
+        def connect(self: Any, address: Any) -> None:
+            original(self, address)
+            while _is_unconnected(self):
+                original(self, address)
+
+        return connect
+
+
+def _is_unconnected(connection: socket.socket) -> bool:
+    if connection.type != socket.SOCK_STREAM:
+        return False
+    with contextlib.suppress(OSError):
+        if connection.family != socket.AF_UNIX and connection.getsockname()[1]:  # it was connected, and reset since
+            return False
+    try:
+        connection.getpeername()
+    except OSError as error:
+        return error.errno == errno.ENOTCONN
+    return False

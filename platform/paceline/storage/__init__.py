@@ -1,0 +1,1 @@
+"""Studies, recordings and timelines on disk."""

@@ -1,0 +1,1 @@
+"""Paired tests of a change, and the engine that runs them within a budget."""

@@ -1,0 +1,190 @@
+"""The causes that go by the account, and the experiments that prove or refute them."""
+
+from dataclasses import replace
+
+import pytest
+
+from paceline.analysis.evidence import Evidence
+from paceline.analysis.kinds import Kind
+from paceline.core.change import Change, Experiment
+from paceline.core.workload import sources
+from paceline.core.workload.prepare import prepare
+from paceline.probe.experiments import Reused
+from paceline.rewriting.project import Project
+from paceline.rules.cause import all_causes
+from paceline.rules.finding import ranked, suspects_in
+from paceline.rules.fix import fix_for
+from paceline.study.proof import same_weights
+from support import PRELUDE, ROOT, SGD
+
+REPORTED = ROOT / "benchmarks" / "cases" / "reported"
+ONE_THREAD = Change({"threads": 1})
+
+
+@pytest.fixture(autouse=True)
+def no_rise(monkeypatch):
+    """These scripts keep their pace. The machine's can halve in mid-run, and the line would then be called growing."""
+    monkeypatch.setattr("paceline.analysis.shape._rise", lambda *_: None)
+
+
+def found_in(record, *parts, steps=40):
+    evidence = Evidence(record(*parts, inspect=True, settings=ONE_THREAD, steps=steps))
+    return evidence, ranked(suspects_in(evidence))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "text"),
+    [
+        ("board_values", "slow_conversion", "torch.tensor(positions)"),
+        ("churn_table", "slow_conversion", "row[columns]"),
+        ("sensor_states", "side_work", "score()"),
+        ("speaker_codes", "tiny_operations", "cosine_similarity"),
+        ("word_tagger", "gradient_layout", "nn.Embedding"),
+        ("point_denoiser", "repeated_work", "next(iter("),
+    ],
+)
+def test_one_look_locates_it_and_its_setting_keeps_the_steps(record, name, cause, text):
+    script = (REPORTED / f"{name}.py").read_text()
+    evidence, (top, *_) = found_in(record, script, steps=80)
+    assert (top.cause, top.status) == (cause, "located") and text in top.hypothesis.where.text and top.ceiling > 1.5
+    for intervention in top.hypothesis.interventions[:1]:
+        changed = record(script, change=ONE_THREAD | intervention.change, steps=40)
+        assert changed.step_count == 40 and changed.steps["seconds"].median() < evidence.verdict.step_ms / 2000
+
+
+def test_a_healthy_training_gets_its_layers_and_no_finding(record):
+    evidence, findings = found_in(record, (REPORTED / "ok_shapes_cnn.py").read_text(), steps=130)
+    assert not [one for one in findings if one.is_measured] and evidence.account.bound == "compute"
+    assert any("Conv2d" in layer.name for layer in evidence.account.layers[:3])
+
+
+@pytest.mark.parametrize(("period", "steps", "count"), [(500, 2, 0), (500, 8, 0), (1, 12, 1)])
+def test_a_chore_seen_only_after_the_first_step_gets_no_period(record, period, steps, count):
+    script = f"""
+        for step in range(1000):
+            update(optimizer)
+            if step % {period} == 0:
+                model.eval()
+                with torch.no_grad():
+                    for _ in range(300): model(x.repeat(500, 1))
+                model.train()
+    """
+    _, findings = found_in(record, PRELUDE, SGD, script, steps=steps)
+    assert len([one for one in findings if one.cause == "side_work"]) == count
+
+
+def test_a_costly_evaluation_is_one_finding_and_gets_no_grad(record, tmp_path):
+    script = """
+        import time
+        def validate():
+            model.eval()
+            scores = [model(x).mean() for _ in range(3000)]
+            model.train()
+            time.sleep(0.04)
+        for step in range(300):
+            update(optimizer)
+            if step % 50 == 49: validate()
+    """
+    evidence, findings = found_in(record, PRELUDE, SGD, script, steps=300)
+    assert [one.cause for one in findings if one.hypothesis.where and "validate" in one.hypothesis.where.text] == [
+        "side_work"
+    ]
+    project = Project(sources.frozen(prepare(next(tmp_path.glob("*.py")))), evidence)
+    assert [one.summary for one in fix_for("side_work").improvements(project)] == ["evaluate under no_grad"]
+
+
+def test_a_loop_of_tiny_operations_is_not_cleared_for_being_only_a_quarter_of_the_step(record):
+    evidence, (top, *_) = found_in(record, (REPORTED / "speaker_codes.py").read_text())
+    evidence.account = replace(evidence.account, step_ms=10 * evidence.account.step_ms)  # and on a slow machine
+    fixed = sum(row.share for row in top.hypothesis.costly.rows if row.kind != Kind.MODEL)
+    evidence.steady_rows = [replace(row, share=row.share * 0.25 / fixed) for row in evidence.steady_rows]
+    found = all_causes()["tiny_operations"].suspect(evidence)[0]
+    assert "torch calls in each step" in found.summary and found.located_from > found.share >= 0.25
+
+
+def test_padding_is_found_at_the_line_that_asks_for_it(record):
+    script = """
+        MAX_LEN = 256
+        ids = torch.zeros(16, MAX_LEN, dtype=torch.long)
+        ids[:, :12] = torch.randint(1, 50, (16, 12))
+        net = nn.Sequential(nn.Embedding(50, 128), nn.Linear(128, 256), nn.Linear(256, 1))
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.001)
+        while True:
+            net(ids).mean().backward()
+            optimizer.step()
+    """
+    top = found_in(record, PRELUDE, script)[1][0]
+    assert (top.cause, top.hypothesis.where.text) == ("padding", "MAX_LEN = 256") and "95%" in top.hypothesis.summary
+
+
+def test_a_loaders_own_iter_is_slow_loading(record):
+    script = """
+        import time
+        class Augmenting(DataLoader):
+            def __iter__(self):
+                for batch in super().__iter__():
+                    time.sleep(0.01)
+                    yield batch
+        for batch in Augmenting(TensorDataset(x, y)): update(optimizer, *batch)
+    """
+    evidence, findings = found_in(record, PRELUDE, SGD, script)
+    top = findings[0]
+    assert [one.hypothesis.summary for one in findings[1:] if one.is_measured] == []
+    assert (top.cause, top.hypothesis.where.text) == ("data_loading", "time.sleep(0.01)")
+    assert evidence.verdict.phases["data"] > 0.6 and evidence.account.bound == "input"
+
+
+LOOP = """
+import random
+schedule, rate, noise = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0), 1.0, 0
+def table(size): return torch.arange(size) / size
+while True:
+    {before}
+    update(optimizer, x + noise + torch.randn(1))
+    {after}
+"""
+
+
+def experiment(record, how, before="pass", after="pass"):
+    """Whether the weights stay the same when it is applied to the statement that is not `pass`, and what it said."""
+    script = PRELUDE + SGD + LOOP.format(before=before, after=after)
+    evidence = Evidence(record(script, steps=5, seed=0))
+    where = replace(evidence.owners.trained.site, line=script.count("\n") - (0 if before == "pass" else 2))
+    control = Change({}, (evidence.edit(Experiment.CONTROL, where),) * (how == Experiment.THIN))
+    pair = [record(script, change=one, steps=70, seed=0) for one in (control, Change({}, (evidence.edit(how, where),)))]
+    return same_weights([pair, pair]), [event.differs for event in pair[1].events(Reused)]
+
+
+@pytest.mark.parametrize(
+    ("statement", "same"),
+    [
+        ({"after": "best = model(x).sum().item()"}, True),
+        ({"after": "print(torch.rand(9), random.random())"}, True),  # it draws numbers, and is not needed for that
+        ({"after": "for row in x:\n        print(row)"}, True),
+        ({"after": "schedule.step(1.0)"}, False),
+        ({"before": "noise = torch.randn(8)"}, False),  # its control must not repeat the batch too
+    ],
+)
+def test_thinning_out_keeps_the_weights_only_if_the_update_does_not_need_it(record, statement, same):
+    assert experiment(record, Experiment.THIN, **statement) == (same, [False])
+
+
+@pytest.mark.parametrize(
+    ("before", "differs"),
+    [("noise = table(8)", False), ("noise = torch.randn(8)", True), ("optimizer.zero_grad()", True)],
+)
+def test_a_value_is_kept_only_if_it_comes_out_the_same(record, before, differs):
+    assert experiment(record, Experiment.KEEP, before) == (True, [differs])
+
+
+def test_short_stretches_of_python_are_not_charged_to_the_torch_calls_after_them(record):
+    script = """
+        for step in range(150):
+            for _ in range(40):
+                sum(number for number in range(3000))
+                torch.tensor(1)
+            update(optimizer)
+    """
+    top = found_in(record, PRELUDE, SGD, script, steps=150)[0].account.rows[0]
+    assert top.where.text.startswith("sum(")
+    assert top.share > 0.5
