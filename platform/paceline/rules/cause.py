@@ -76,6 +76,7 @@ class Cause:
     instrument: ClassVar[type[Instrument] | None] = None  # if that fails, the cause is not measured
     within: ClassVar[tuple[str, ...]] = ()  # the general causes that it would otherwise be reported as
     general: ClassVar[bool] = False
+    catch_all: ClassVar[bool] = False  # it only says that a statement is costly, and gives no reason
     unlisted_on_cpu: ClassVar[bool] = False  # or "Not measured" would be a long list
     # If its cost shows on other statements than its own: the kind as which the account moves it there, once measured.
     spreads_as: ClassVar[Kind | None] = None

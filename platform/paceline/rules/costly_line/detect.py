@@ -105,6 +105,7 @@ def _in_model(evidence: Evidence) -> list[Hypothesis]:
 class CostlyLine(Cause):
     title = "another costly statement"
     general = True
+    catch_all = True
 
     def in_trace(self, trace: TraceEvidence) -> list[Hypothesis]:
         found = []
