@@ -1,4 +1,4 @@
-"""`paceline init`: the cluster files and the experiments, for people who have no checkout."""
+"""`paceline init`: write the cluster files and the experiments, for people who have no checkout."""
 
 from pathlib import Path
 
@@ -6,23 +6,32 @@ from paceline.core.errors import UsageError
 
 
 def examples() -> Path:
-    """In the package if it came as a wheel; else at the top of the checkout."""
+    """Return the folder of the examples: inside the package if it came as a wheel, or else the top of the checkout."""
     package = Path(__file__).parents[1]
-    return package / "examples" if (package / "examples").is_dir() else package.parents[1]
+    if (package / "examples").is_dir():
+        return package / "examples"
+    return package.parents[1]
 
 
-def main(folder: str) -> int:
-    top = examples()
-    for source in [top / "cluster.yaml", *sorted(top.glob("clusters/*.yaml")), *sorted(top.glob("experiments/*.py"))]:
-        target = Path(folder, source.relative_to(top))
+def main(folder: str) -> None:
+    root = examples()
+    sources = [root / "cluster.yaml", *sorted(root.glob("clusters/*.yaml")), *sorted(root.glob("experiments/*.py"))]
+    for source in sources:
+        target = Path(folder, source.relative_to(root))
         try:
-            if target.exists():
-                print(f"kept   {target}" + " (yours differs)" * (target.read_bytes() != source.read_bytes()))
-                continue
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(source.read_bytes())
+            print(_copy_if_missing(source, target))
         except OSError as error:
             raise UsageError(f"Cannot write {target}: {error.strerror}. Give a folder that you can write to.") from None
-        print(f"wrote  {target}")
     print("Next: ray submit cluster.yaml experiments/retrain_decay.py")
-    return 0
+
+
+def _copy_if_missing(source: Path, target: Path) -> str:
+    """Return a line that says what was done."""
+    content = source.read_bytes()
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content)
+        return f"wrote  {target}"
+    if target.read_bytes() != content:
+        return f"kept   {target} (yours differs)"
+    return f"kept   {target}"

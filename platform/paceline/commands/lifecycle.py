@@ -1,4 +1,4 @@
-"""Carry a study from its folder to its result. However it ends, nothing is left running."""
+"""Carry a study from its new folder to its result. However it ends, nothing is left running."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from paceline.cluster import connection
-from paceline.cluster.executor import WITHOUT_RAY, LocalExecutor
+from paceline.cluster.executor import WITHOUT_RAY, Executor, LocalExecutor
 from paceline.cluster.on_ray import NoRoom, RayExecutor
 from paceline.commands import conclusion
 from paceline.commands.options import Invocation
@@ -32,80 +32,119 @@ from paceline.study.engine.home_lock import HomeLock
 
 
 def start(command: type[Command], title: str, programs: Sequence[Program], given: Invocation, plan: object) -> Result:
-    """`plan` holds the command's own options, which it gets back from `study.asked`."""
+    """Create a study and run it. `plan` holds the command's own options, which it reads back from the study."""
     if len({program.python for program in programs}) > 1:
         raise UsageError("The workloads of one study must use the same Python.")
     programs = [sources.frozen(job_size.for_gpus(program, given.options.gpus)) for program in programs]
-    choice.choose(os.environ)  # so that a wrong choice is refused before there is a study
+    choice.choose(os.environ)  # so that a wrong choice of sandbox is refused before there is a study
     require_closed_network(given)
-    study = Study.create(given.home, command.name, title, [one.describe() for one in programs], given.stored, plan)
+    descriptions = [program.describe() for program in programs]
+    study = Study.create(given.home, command.name, title, descriptions, given.stored, plan)
     with study.driven():
-        with _disk_errors(study):
+        with _explaining_disk_errors(study):
             stored_programs.store(study, programs)
         return run_study(command(study), programs, given)
 
 
-def _runs_here(address: str | None) -> bool:
-    return address == WITHOUT_RAY or connection.is_private(address)
-
-
 def require_closed_network(given: Invocation) -> None:
-    """On a joined cluster each node answers for itself."""
-    if _runs_here(given.options.address) and (objection := support.objection(given.options.allow_hosts)):
+    """Refuse a study whose trials cannot be kept off the network. On a joined cluster each node checks for itself."""
+    if not _runs_on_this_machine(given):
+        return
+    objection = support.objection(given.options.allow_hosts)
+    if objection:
         raise UsageError(f"The study was not started: {objection}.")
 
 
 def run_study(command: Command, programs: Sequence[Program], given: Invocation) -> Result:
-    study, started, progress = command.study, time.monotonic(), Progress(quiet=given.quiet)
-    address, resume = given.options.address, hints.on_study("resume", study)
-    private, allowed = _runs_here(address), given.options.allow_hosts
-    programs = [replace(program, allowed_hosts=allowed) for program in programs]
-    sandbox = choice.announce(os.environ, programs[0]) if private else choice.ON_A_CLUSTER
-    covered, separator, uncovered = sandbox.partition(" Not covered:")
-    progress.note(f"{study.name}: starting. {covered} {support.announce(allowed)}{separator}{uncovered}")
-    with contextlib.ExitStack() as outer:
-        outer.enter_context(_terminating_politely())
-        lock = HomeLock(study.home, progress.note) if private else None
-        if lock is not None:
-            outer.callback(lock.release)
-            with _disk_errors(study):
-                lock.take()
-        writer = Writer(study.folder)
-        outer.callback(writer.kill)
-        try:
-            with contextlib.ExitStack() as stack, _disk_errors(study):
-                stack.callback(progress.end)
-                executor = (
-                    LocalExecutor(programs, stack)
-                    if address == WITHOUT_RAY
-                    else RayExecutor(programs, address, stack, progress.note)
-                )
-                stack.callback(_note_edits, study, programs)
-                BlockRunner(study, programs, executor, progress, started, given.options.storage, writer, lock).run(
-                    command
-                )
-                writer.request()  # while Ray shuts down
+    """Run what the command's study still lacks, and conclude it."""
+    study = command.study
+    started = time.monotonic()
+    progress = Progress(quiet=given.quiet)
+    programs = [replace(program, allowed_hosts=given.options.allow_hosts) for program in programs]
+    progress.note(f"{study.name}: starting. {_describe_sandbox(programs[0], given)}")
+    with _termination_as_interrupt(), _taking_turns(study, given, progress) as lock, _mlflow_writer(study) as writer:
+        with _abandoning_on_error(study, writer, progress):
+            with contextlib.ExitStack() as cleanup, _explaining_disk_errors(study):
+                cleanup.callback(progress.end)
+                executor = _open_executor(programs, given.options.address, cleanup, progress)
+                cleanup.callback(_note_edited_sources, study, programs)
+                runner = BlockRunner(study, programs, executor, progress, started, given.options.storage, writer, lock)
+                runner.run(command)
+                writer.request()  # MLflow is updated while Ray shuts down
             outcome = command.read()
-        except KeyboardInterrupt:
-            progress.note(f"\nInterrupted. `{resume}` finishes it.")
-            conclusion.abandon(study, writer, Status.INTERRUPTED, "Interrupted.")
-            raise
-        except NoRoom as error:
-            conclusion.abandon(study, writer, Status.INTERRUPTED, str(error))
-            raise PacelineError(f"{error} Once they are free, `{resume}` goes on.") from None
-        except PacelineError as error:
-            conclusion.abandon(study, writer, Status.FAILED, str(error))
-            raise
         return conclusion.conclude(study, outcome, writer, None if given.quiet else sys.stdout, Status.FINISHED)
 
 
-def _note_edits(study: Study, programs: Sequence[Program]) -> None:
-    if names := sorted({name for program in programs for name in sources.edited(program)}):
+def _runs_on_this_machine(given: Invocation) -> bool:
+    address = given.options.address
+    return address == WITHOUT_RAY or connection.is_private(address)
+
+
+def _describe_sandbox(program: Program, given: Invocation) -> str:
+    sandbox = choice.announce(os.environ, program) if _runs_on_this_machine(given) else choice.ON_A_CLUSTER
+    covered, separator, uncovered = sandbox.partition(" Not covered:")
+    return f"{covered} {support.announce(given.options.allow_hosts)}{separator}{uncovered}"
+
+
+def _open_executor(
+    programs: Sequence[Program], address: str | None, cleanup: contextlib.ExitStack, progress: Progress
+) -> Executor:
+    if address == WITHOUT_RAY:
+        return LocalExecutor(programs, cleanup)
+    return RayExecutor(programs, address, cleanup, progress.note)
+
+
+def _note_edited_sources(study: Study, programs: Sequence[Program]) -> None:
+    """Store which source files the user edited during the study, so that its report can say so."""
+    names = sorted({name for program in programs for name in sources.edited(program)})
+    if names:
         study.decide("edited", names)
 
 
 @contextlib.contextmanager
-def _disk_errors(study: Study) -> Iterator[None]:
+def _taking_turns(study: Study, given: Invocation, progress: Progress) -> Iterator[HomeLock | None]:
+    """Hold the home's lock, if the trials run on this machine."""
+    if not _runs_on_this_machine(given):
+        yield None
+        return
+    lock = HomeLock(study.home, progress.note)
+    try:
+        with _explaining_disk_errors(study):
+            lock.take()
+        yield lock
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def _mlflow_writer(study: Study) -> Iterator[Writer]:
+    writer = Writer(study.folder)
+    try:
+        yield writer
+    finally:
+        writer.kill()
+
+
+@contextlib.contextmanager
+def _abandoning_on_error(study: Study, writer: Writer, progress: Progress) -> Iterator[None]:
+    """Close the study as interrupted or failed, if the body does not reach its end."""
+    resume_command = hints.on_study("resume", study)
+    try:
+        yield
+    except KeyboardInterrupt:
+        progress.note(f"\nInterrupted. `{resume_command}` finishes it.")
+        conclusion.abandon(study, writer, Status.INTERRUPTED, "Interrupted.")
+        raise
+    except NoRoom as error:
+        conclusion.abandon(study, writer, Status.INTERRUPTED, str(error))
+        raise PacelineError(f"{error} Once they are free, `{resume_command}` goes on.") from None
+    except PacelineError as error:
+        conclusion.abandon(study, writer, Status.FAILED, str(error))
+        raise
+
+
+@contextlib.contextmanager
+def _explaining_disk_errors(study: Study) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -116,15 +155,16 @@ def _disk_errors(study: Study) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _terminating_politely() -> Iterator[None]:
-    """Treat SIGTERM and a closed terminal like Ctrl+C, so that they also tidy up."""
-    numbers = [signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)]
-    ours = threading.current_thread() is threading.main_thread()
-    numbers = [number for number in numbers if ours and signal.getsignal(number) == signal.SIG_DFL]
-    for number in numbers:
+def _termination_as_interrupt() -> Iterator[None]:
+    """Treat SIGTERM and a closed terminal like Ctrl+C, so that they also tidy up. A caller's own handlers stay."""
+    signals = []
+    if threading.current_thread() is threading.main_thread():
+        present = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+        signals = [number for number in present if signal.getsignal(number) == signal.SIG_DFL]
+    for number in signals:
         signal.signal(number, signal.default_int_handler)
     try:
         yield
     finally:
-        for number in numbers:
+        for number in signals:
             signal.signal(number, signal.SIG_DFL)

@@ -1,4 +1,4 @@
-"""The options that every command shares."""
+"""The options that every command takes, from Python or from the command line, and their checks."""
 
 import math
 import os
@@ -21,6 +21,8 @@ RESTARTS_NEED_RETRAIN = "restart_every applies where Paceline drives the retrain
 
 
 class Shared(TypedDict, total=False):
+    """The keyword arguments that all commands share, as the caller gives them."""
+
     settings: Mapping[str, object] | str | os.PathLike[str] | None
     steps: int | None
     budget: float | None
@@ -36,17 +38,24 @@ class Shared(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Invocation:
-    options: Options  # with their passwords
+    """The shared options of one call, once they have been checked."""
+
+    options: Options  # its URLs still hold their passwords
     home: str | os.PathLike[str]
     quiet: bool
 
     @property
     def stored(self) -> Options:
-        address, storage = (url and redact(url) for url in (self.options.address, self.options.storage))
-        return replace(self.options, address=address, storage=storage)
+        """The options with no passwords, to be written to disk."""
+        return replace(self.options, address=_redacted(self.options.address), storage=_redacted(self.options.storage))
 
     def but(self, **options: Any) -> "Invocation":
+        """Return a copy with these options replaced."""
         return replace(self, options=replace(self.options, **options))
+
+
+def _redacted(url: str | None) -> str | None:
+    return redact(url) if url else url
 
 
 def placeholders_of(programs: Iterable[Program]) -> list[str]:
@@ -56,32 +65,43 @@ def placeholders_of(programs: Iterable[Program]) -> list[str]:
 def check(
     given: Shared, programs: Iterable[Program], *, default_budget: float | None = None, restarts: bool = False
 ) -> Invocation:
-    if unknown := set(given) - set(Shared.__annotations__):
+    """Check and parse the shared options, or raise UsageError. `restarts` admits the setting restart_every."""
+    programs = list(programs)
+    unknown = set(given) - set(Shared.__annotations__)
+    if unknown:
         raise UsageError(f"Unknown option {min(unknown)!r}. The shared ones are: {', '.join(Shared.__annotations__)}.")
     check_count("steps", given.get("steps"), 1)
-    budget, hang_after, memory = given.get("budget"), given.get("hang_after"), given.get("max_memory")
-    for name, seconds in (("budget", budget), ("hang_after", hang_after)):
-        if seconds is not None and not (isinstance(seconds, (int, float)) and 0 < seconds < math.inf):
-            raise UsageError(f"{name} must be a number of seconds above 0, not {seconds!r}.")
-    check_count("gpus", given.get("gpus"), 0, MOST_RANKS)
-    check_count("nodes", given.get("nodes"), 1, MOST_RANKS)
-    programs = list(programs)
-    if (given.get("nodes") or 1) > 1 and not all(one.launch for one in programs):
-        raise UsageError(
-            "A trial on several nodes needs a launcher: put torchrun or accelerate launch before the script."
-        )
+    _check_seconds("budget", given.get("budget"))
+    _check_seconds("hang_after", given.get("hang_after"))
+    _check_job_size(given, programs)
     settings = parsing.parse(given.get("settings"), own=placeholders_of(programs))
     if "restart_every" in settings and not restarts:
         raise UsageError(RESTARTS_NEED_RETRAIN)
+    budget, max_memory = given.get("budget"), given.get("max_memory")
     options = Options(
         settings=settings,
         steps=given.get("steps"),
         budget=default_budget if budget is None else budget,
         address=given.get("address"),
-        max_memory=None if memory is None else parsing.parse_size("max_memory", memory),
-        hang_after=hang_after,
+        max_memory=None if max_memory is None else parsing.parse_size("max_memory", max_memory),
+        hang_after=given.get("hang_after"),
         gpus=given.get("gpus"),
         nodes=given.get("nodes"),
         allow_hosts=allowed.parse(given.get("allow_hosts")),
     )
     return Invocation(options, given.get("home") or DEFAULT_HOME, given.get("quiet", False))
+
+
+def _check_seconds(name: str, seconds: object) -> None:
+    if seconds is not None and not (isinstance(seconds, (int, float)) and 0 < seconds < math.inf):
+        raise UsageError(f"{name} must be a number of seconds above 0, not {seconds!r}.")
+
+
+def _check_job_size(given: Shared, programs: Sequence[Program]) -> None:
+    nodes = given.get("nodes")
+    check_count("gpus", given.get("gpus"), 0, MOST_RANKS)
+    check_count("nodes", nodes, 1, MOST_RANKS)
+    if nodes is not None and nodes > 1 and not all(program.launch for program in programs):
+        raise UsageError(
+            "A trial on several nodes needs a launcher: put torchrun or accelerate launch before the script."
+        )

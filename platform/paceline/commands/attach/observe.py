@@ -1,128 +1,212 @@
-"""Look at a running training from outside for a few seconds: its stacks, and what the system says of it."""
+"""Take a snapshot of a running training from outside: a few seconds of its stacks, and what the system says of it."""
 
 import contextlib
 import statistics
 import tempfile
 import time
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from paceline.cluster.runner.hardware import HardwareSampler, describe_machine
-from paceline.commands.attach import processes as running
-from paceline.commands.attach import spy
-from paceline.commands.attach.processes import asked
+from paceline.commands.attach import processes, spy
+from paceline.commands.attach.processes import query
 from paceline.core.cgroups import read_text
 from paceline.storage.recording.snapshot import Frames, Seen, Snapshot, Thread
 
-_HERTZ, _SHARED_HERTZ, _ENOUGH_SAMPLES = 25, 15, 3000
-_MOST_RANKS, _WORKERS_OF_EACH = 16, 2
-_POLL_SECONDS, _STATE_SECONDS = 4.0, 0.4
-_BUSY_SHARE = 0.3
+# Each sampled process costs a py-spy of its own, so many processes are sampled more slowly.
+_HERTZ = 25
+_HERTZ_FOR_MANY_PROCESSES = 15
+_MANY_PROCESSES = 4
+_ENOUGH_SAMPLES = 3000  # a long snapshot takes about this many, at a lower rate
+_MAX_RANKS = 16
+_WORKERS_OF_A_SINGLE_PARENT = 2  # of several parents, one worker each is sampled
+_MIN_HARDWARE_INTERVAL_SECONDS = 4.0
+_MAX_HARDWARE_SAMPLES = 30
+_STATE_INTERVAL_SECONDS = 0.4
+_MIN_SECONDS_FOR_A_NEW_SPY = 1
+_BUSY_THREAD_SHARE = 0.3  # of its time on a core, or waiting for one
+_GPU_DEVICE_FILES = (b"/dev/nvidia-uvm", b"/dev/kfd")
+
+_Readings = Mapping[str, float | None]
 
 
-def _chosen(members: list[psutil.Process]) -> list[psutil.Process]:
-    """Workers are alike, so a few stand for all."""
-    workers: Counter[int] = Counter()
-    chosen = [one for one in members if not running.is_worker(one)][: _MOST_RANKS + 1]
-    for one in filter(running.is_worker, members):
-        workers[parent := asked(one.ppid, 0)] += 1
-        chosen += [one] * (workers[parent] <= (_WORKERS_OF_EACH if len(workers) == 1 else 1))
-    return chosen
-
-
-def _thread_seconds(pid: int) -> dict[str, tuple[float, float]]:
-    """For each thread, its time on a core or waiting for one, and on a core."""
-    found = {}
-    for path in Path(f"/proc/{pid}/task").glob("*/schedstat"):
-        ran, queued = (int(one) / 1e9 for one in read_text(path).split()[:2] or "00")
-        found[path.parent.name] = ran + queued, ran
-    return found
-
-
-def _use(before: dict[str, tuple[float, float]], pid: int, seconds: float) -> dict[str, Thread]:
-    found = {}
-    for number, (busy, ran) in _thread_seconds(pid).items():
-        was_busy, had_run = before.get(number, (0, 0))
-        found[number] = Thread((), (busy - was_busy) / seconds, (ran - had_run) / seconds)
-    return found
-
-
-def _means(samples: list[dict[str, float | None]]) -> dict[str, float | None]:
-    values: dict[str, list[float]] = defaultdict(list)
-    for name, value in (pair for sample in samples for pair in sample.items()):
-        values[name] += [] if value is None else [value]
-    # A bit mask has no mean.
-    return {
-        name: (max if "reasons" in name else statistics.fmean)(one) if one else None for name, one in values.items()
-    }
-
-
-def look(top: psutil.Process, seconds: float, again: str) -> Snapshot:
-    """`again` is the command that asked for it."""
-    executable, members, root = spy.program(), running.family(top), running.root_of(top.pid)
-    hertz = max(1, min(_HERTZ if len(members) < 4 else _SHARED_HERTZ, round(_ENOUGH_SAMPLES / seconds)))
-    spies: dict[int, spy.Spy] = {}
-    facts: dict[int, Seen] = {}
-    with tempfile.TemporaryDirectory(prefix="paceline-") as scratch, contextlib.ExitStack() as stack:
-        sampler = HardwareSampler(Path(scratch, "hardware.csv"), top.pid)
-        began, samples, blocked, gpu_readings = time.monotonic(), [sampler.sample()], [], []
-        own_gpus = sampler.gpus.used_by([member.pid for member in members])
-        before = {one.pid: _thread_seconds(one.pid) for one in members}
-        while (left := began + seconds - time.monotonic()) > 0 and (alive := running.family(top)):
-            members, chosen = alive, _chosen(alive)
-            # Workers that each epoch starts anew take the places of those that have ended.
-            for one in [one for one in chosen if one.pid not in facts and (not facts or left > 1)]:
-                facts[one.pid] = _facts_of(one)
-                if executable is not None:
-                    spies[one.pid] = spy.Spy(executable, one.pid, Path(scratch, f"{one.pid}.json"), left, hertz)
-                    stack.callback(spies[one.pid].kill)
-            until = time.monotonic() + min(left, max(_POLL_SECONDS, seconds / 30))
-            while time.monotonic() < until:
-                time.sleep(_STATE_SECONDS)
-                blocked.append(any(asked(one.status, "") == psutil.STATUS_DISK_SLEEP for one in chosen))
-                gpu_readings.append(sampler.gpus.read())  # each covers only a fraction of a second
-            samples.append(sampler.sample())
-        took = time.monotonic() - began
-        use = {pid: _use(threads, pid, took) for pid, threads in before.items()}
-        for watching in spies.values():
-            watching.ask_to_end()
-        stacks = {pid: watching.threads() for pid, watching in spies.items()}
-    blind = None
-    if executable is None:
-        blind = "py-spy is not installed. Install it with `pip install py-spy`."
-    elif not any(stacks.values()) and (errors := [one for one in spies.values() if one.error]):
-        blind = spy.why_blind(errors[0].error, errors[0].pid, again)
-    ended = not running.family(top)
+def look(top: psutil.Process, seconds: float, attach_command: str) -> Snapshot:
+    """Watch the training whose first process is `top`. `attach_command` is quoted in advice on permissions."""
+    members = processes.family(top)
+    root = processes.root_of(top.pid)
+    with tempfile.TemporaryDirectory(prefix="paceline-") as scratch, contextlib.ExitStack() as cleanup:
+        stack_sampler = _StackSampler(Path(scratch), _sampling_hertz(len(members), seconds), cleanup)
+        hardware_sampler = HardwareSampler(Path(scratch, "hardware.csv"), top.pid)
+        began = time.monotonic()
+        system = _SystemReadings(hardware_sampler)
+        own_gpus = hardware_sampler.gpus.used_by([member.pid for member in members])
+        times_before = {member.pid: _thread_times(member.pid) for member in members}
+        interval = max(_MIN_HARDWARE_INTERVAL_SECONDS, seconds / _MAX_HARDWARE_SAMPLES)
+        while (seconds_left := began + seconds - time.monotonic()) > 0:
+            alive = processes.family(top)
+            if not alive:
+                break
+            members = alive
+            chosen = _choose_processes(members)
+            stack_sampler.include(chosen, seconds_left)
+            system.read_for(min(seconds_left, interval), chosen)
+        elapsed = time.monotonic() - began
+        usage = {pid: _thread_usage(pid, before, elapsed) for pid, before in times_before.items()}
+        stacks = stack_sampler.finish()
+    ended = not processes.family(top)
+    sampled = stack_sampler.processes
     return Snapshot(
         pid=top.pid,
-        seconds=took,
-        processes=[_with_threads(one, stacks.get(pid, {}), use.get(pid, {})) for pid, one in facts.items()],
-        left_out=sum(one.pid not in facts for one in members),
+        seconds=elapsed,
+        processes=[_with_threads(seen, stacks.get(pid, {}), usage.get(pid, {})) for pid, seen in sampled.items()],
+        left_out=sum(member.pid not in sampled for member in members),
         root=root,
-        started=asked(top.create_time, 0.0),
-        machine=describe_machine(sampler.gpus),
-        hardware=_means(samples[1:] + gpu_readings)
-        | {"disk_wait_share": statistics.fmean(blocked) if blocked else None},
+        started=query(top.create_time, 0.0),
+        machine=describe_machine(hardware_sampler.gpus),
+        hardware=system.summary(),
         own_gpus=own_gpus,
-        blind=None if ended else blind,
+        blind=None if ended else stack_sampler.why_no_stacks(stacks, attach_command),
         ended=ended,
     )
 
 
-def _with_threads(process: Seen, stacks: dict[str, list[Frames]], use: dict[str, Thread]) -> Seen:
-    threads = [replace(use.get(number, Thread(())), samples=samples) for number, samples in stacks.items()]
-    return replace(process, threads=threads, busy_threads=sum((one.busy or 0) > _BUSY_SHARE for one in use.values()))
+def _sampling_hertz(process_count: int, seconds: float) -> int:
+    hertz = _HERTZ if process_count < _MANY_PROCESSES else _HERTZ_FOR_MANY_PROCESSES
+    return max(1, min(hertz, round(_ENOUGH_SAMPLES / seconds)))
 
 
-def _facts_of(process: psutil.Process) -> Seen:
+def _choose_processes(members: Sequence[psutil.Process]) -> list[psutil.Process]:
+    """Choose the ranks and their launcher, and a few loader workers: those are alike, so a few stand for all."""
+    chosen = [member for member in members if not processes.is_worker(member)][: _MAX_RANKS + 1]
+    workers_by_parent: Counter[int] = Counter()
+    for worker in filter(processes.is_worker, members):
+        parent = query(worker.ppid, 0)
+        workers_by_parent[parent] += 1
+        limit = _WORKERS_OF_A_SINGLE_PARENT if len(workers_by_parent) == 1 else 1
+        if workers_by_parent[parent] <= limit:
+            chosen.append(worker)
+    return chosen
+
+
+class _StackSampler:
+    """Runs a py-spy for each chosen process."""
+
+    def __init__(self, scratch: Path, hertz: int, cleanup: contextlib.ExitStack) -> None:
+        self.processes: dict[int, Seen] = {}
+        self._executable = spy.find_executable()
+        self._scratch = scratch
+        self._hertz = hertz
+        self._cleanup = cleanup
+        self._spies: list[spy.Spy] = []
+
+    def include(self, chosen: Sequence[psutil.Process], seconds_left: float) -> None:
+        """Start on the processes that are new, such as the workers that each epoch starts."""
+        if self.processes and seconds_left <= _MIN_SECONDS_FOR_A_NEW_SPY:
+            return
+        for process in chosen:
+            if process.pid in self.processes:
+                continue
+            self.processes[process.pid] = _describe(process)
+            if self._executable is not None:
+                output = self._scratch / f"{process.pid}.json"
+                started = spy.Spy(self._executable, process.pid, output, seconds_left, self._hertz)
+                self._spies.append(started)
+                self._cleanup.callback(started.kill)
+
+    def finish(self) -> dict[int, dict[str, list[Frames]]]:
+        """Stop sampling, and return the stacks by process and thread."""
+        for sampler in self._spies:
+            sampler.ask_to_stop()
+        return {sampler.pid: sampler.read_samples() for sampler in self._spies}
+
+    def why_no_stacks(self, stacks: Mapping[int, object], attach_command: str) -> str | None:
+        if self._executable is None:
+            return "py-spy is not installed. Install it with `pip install py-spy`."
+        if any(stacks.values()):
+            return None
+        for sampler in self._spies:
+            if sampler.error:
+                return spy.why_blind(sampler.error, sampler.pid, attach_command)
+        return None
+
+
+class _SystemReadings:
+    """Collects the hardware's metrics, and how often the training waits for the disk."""
+
+    def __init__(self, sampler: HardwareSampler) -> None:
+        self._sampler = sampler
+        self._readings: list[_Readings] = []
+        self._waited_for_disk: list[bool] = []
+        sampler.sample()  # the counters' starting values
+
+    def read_for(self, seconds: float, chosen: Sequence[psutil.Process]) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            time.sleep(_STATE_INTERVAL_SECONDS)
+            states = (query(process.status, "") for process in chosen)
+            self._waited_for_disk.append(psutil.STATUS_DISK_SLEEP in states)
+            self._readings.append(self._sampler.gpus.read())  # each covers only a fraction of a second
+        self._readings.append(self._sampler.sample())
+
+    def summary(self) -> dict[str, float | None]:
+        measured: dict[str, list[float]] = defaultdict(list)
+        summary: dict[str, float | None] = {}
+        for reading in self._readings:
+            for name, value in reading.items():
+                summary[name] = None
+                if value is not None:
+                    measured[name].append(value)
+        for name, values in measured.items():
+            is_bit_mask = "reasons" in name  # which has no mean
+            summary[name] = max(values) if is_bit_mask else statistics.fmean(values)
+        summary["disk_wait_share"] = statistics.fmean(self._waited_for_disk) if self._waited_for_disk else None
+        return summary
+
+
+class _ThreadTimes(NamedTuple):
+    runnable_seconds: float = 0.0  # on a core, or waiting for one
+    running_seconds: float = 0.0
+
+
+def _thread_times(pid: int) -> dict[str, _ThreadTimes]:
+    times = {}
+    for path in Path(f"/proc/{pid}/task").glob("*/schedstat"):
+        fields = read_text(path).split()
+        if not fields:  # the thread has just ended
+            times[path.parent.name] = _ThreadTimes()
+            continue
+        running, queued = int(fields[0]) / 1e9, int(fields[1]) / 1e9
+        times[path.parent.name] = _ThreadTimes(running + queued, running)
+    return times
+
+
+def _thread_usage(pid: int, before: Mapping[str, _ThreadTimes], seconds: float) -> dict[str, Thread]:
+    usage = {}
+    for thread_id, now in _thread_times(pid).items():
+        earlier = before.get(thread_id, _ThreadTimes())
+        runnable_share = (now.runnable_seconds - earlier.runnable_seconds) / seconds
+        running_share = (now.running_seconds - earlier.running_seconds) / seconds
+        usage[thread_id] = Thread((), runnable_share, running_share)
+    return usage
+
+
+def _with_threads(process: Seen, stacks: Mapping[str, list[Frames]], usage: Mapping[str, Thread]) -> Seen:
+    threads = [replace(usage.get(thread_id, Thread(())), samples=samples) for thread_id, samples in stacks.items()]
+    busy_threads = sum((thread.busy or 0) > _BUSY_THREAD_SHARE for thread in usage.values())
+    return replace(process, threads=threads, busy_threads=busy_threads)
+
+
+def _describe(process: psutil.Process) -> Seen:
     return Seen(
         pid=process.pid,
-        parent=asked(process.ppid, 0),
-        rank=running.rank_of(process),
-        is_worker=running.is_worker(process),
-        on_gpu=bool(running.maps(process, b"/dev/nvidia-uvm", b"/dev/kfd")),
-        stopped=asked(process.status, "") in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP),
+        parent=query(process.ppid, 0),
+        rank=processes.rank_of(process),
+        is_worker=processes.is_worker(process),
+        on_gpu=bool(processes.has_mapped(process, *_GPU_DEVICE_FILES)),
+        stopped=query(process.status, "") in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP),
     )

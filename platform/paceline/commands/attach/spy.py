@@ -12,22 +12,31 @@ from pathlib import Path
 
 from paceline.core.cgroups import read_text
 from paceline.core.children import dying_with_parent
+from paceline.core.serial import Json
 from paceline.storage.recording.snapshot import Frames
 
-_PATIENCE_SECONDS = 2
+_GRACE_SECONDS = 2  # for py-spy to write its file; it also ends by itself this long after it should have been stopped
+_MAX_ERROR_CHARACTERS = 300
+_PERMISSION_ERROR = re.compile("permi|root|denied|ptrace", re.IGNORECASE)
+_CONTAINER_MARKERS = (".dockerenv", "run/.containerenv")
 
 
-def program() -> str | None:
+def find_executable() -> str | None:
+    """Find py-spy beside this Python, or else on the PATH."""
     return shutil.which("py-spy", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
 
 
 class Spy:
-    def __init__(self, executable: str, pid: int, path: Path, seconds: float, hertz: int) -> None:
-        self.pid, self._path = pid, path
-        self.error = ""
-        options = ["--nonblocking", "--idle", "--full-filenames", "--format", "speedscope", "--output", str(path)]
-        timing = ["--rate", str(hertz), "--duration", str(math.ceil(seconds) + _PATIENCE_SECONDS)]
-        with path.with_suffix(".log").open("wb") as log:
+    """One py-spy process, which samples the process `pid` into the file `output`."""
+
+    def __init__(self, executable: str, pid: int, output: Path, seconds: float, hertz: int) -> None:
+        self.pid = pid
+        self.error = ""  # why `read_samples` found none
+        self._output = output
+        self._log = output.with_suffix(".log")
+        options = ["--nonblocking", "--idle", "--full-filenames", "--format", "speedscope", "--output", str(output)]
+        timing = ["--rate", str(hertz), "--duration", str(math.ceil(seconds) + _GRACE_SECONDS)]
+        with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 [executable, "record", "--pid", str(pid), *options, *timing],
                 stdin=subprocess.DEVNULL,
@@ -37,47 +46,53 @@ class Spy:
                 preexec_fn=dying_with_parent(),
             )
 
-    def ask_to_end(self) -> None:
+    def ask_to_stop(self) -> None:
         self._process.send_signal(signal.SIGINT)
 
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
 
-    def threads(self) -> dict[str, list[Frames]]:
-        """The samples of each, in order; by the kernel's number for it, where py-spy knows that."""
+    def read_samples(self) -> dict[str, list[Frames]]:
+        """Return each thread's stacks in order, by the kernel's id of the thread where py-spy knows that."""
         try:
-            self._process.wait(_PATIENCE_SECONDS)
-            found = json.loads(self._path.read_bytes())
+            self._process.wait(_GRACE_SECONDS)
+            speedscope = json.loads(self._output.read_bytes())
         except (subprocess.TimeoutExpired, OSError, ValueError):
-            said = read_text(self._path.with_suffix(".log")).partition("Stack backtrace")[0]
-            self.error = " ".join(said.split())[:300] or "it wrote nothing"
+            message = read_text(self._log).partition("Stack backtrace")[0]
+            self.error = " ".join(message.split())[:_MAX_ERROR_CHARACTERS] or "it wrote nothing"
             return {}
-        frames = [(one["file"], one["line"] or 0, one["name"].rpartition(".")[2]) for one in found["shared"]["frames"]]
-        return {
-            one["name"].removeprefix("Thread ").partition(" ")[0]: [
-                tuple(frames[at] for at in sample) for sample in one["samples"]
-            ]
-            for one in found["profiles"]
-        }
+        return _stacks_by_thread(speedscope)
 
 
-def why_blind(error: str, pid: int, again: str, root: Path = Path("/")) -> str:
-    """What would let py-spy read the process. `again` is this command."""
-    if not re.search("permi|root|denied|ptrace", error, re.IGNORECASE):
+def _stacks_by_thread(speedscope: Json) -> dict[str, list[Frames]]:
+    frames = []
+    for frame in speedscope["shared"]["frames"]:
+        function = frame["name"].rpartition(".")[2]
+        frames.append((frame["file"], frame["line"] or 0, function))
+    stacks = {}
+    for profile in speedscope["profiles"]:
+        thread_id = profile["name"].removeprefix("Thread ").partition(" ")[0]
+        stacks[thread_id] = [tuple(frames[index] for index in sample) for sample in profile["samples"]]
+    return stacks
+
+
+def why_blind(error: str, pid: int, attach_command: str, root: Path = Path("/")) -> str:
+    """Say why py-spy could not read the process, and what would let it."""
+    if not _PERMISSION_ERROR.search(error):
         return f"py-spy could not read it ({error.removeprefix('Error: ').rstrip('.')}). A newer py-spy may."
     scope = read_text(root / "proc/sys/kernel/yama/ptrace_scope").strip()
-    owner = read_text(root / f"proc/{pid}/status").partition("\nUid:")[2].split()[:1]
-    as_root = f"`sudo {again}`"
+    uids = read_text(root / f"proc/{pid}/status").partition("\nUid:")[2].split()
+    as_root = f"`sudo {attach_command}`"
     if scope == "3":
         return "kernel.yama.ptrace_scope is 3, which forbids ptrace to everyone until a reboot. Use `paceline run`."
-    if os.geteuid() == 0 or any((root / mark).exists() for mark in (".dockerenv", "run/.containerenv")):
+    if os.geteuid() == 0 or any((root / marker).exists() for marker in _CONTAINER_MARKERS):
         return (
             "ptrace is denied here, as it is in most containers. Enter this one with `docker exec --privileged "
             "--user root`, or attach from the host as root. A new one needs `--cap-add SYS_PTRACE`; in Kubernetes, "
             "SYS_PTRACE in securityContext.capabilities.add."
         )
-    if owner and owner != [str(os.geteuid())]:
+    if uids and uids[0] != str(os.geteuid()):
         return f"ptrace is denied, since the process belongs to another user. Run it as that user, or {as_root}."
     if scope in ("1", "2"):
         return (

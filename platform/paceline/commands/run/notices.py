@@ -1,27 +1,54 @@
-"""What `run` says while the training is still going."""
+"""The notices that `run` gives while the training is still going."""
 
 from paceline.commands.run.slowdowns import Slowed, Stuck
 from paceline.core.units import duration
+from paceline.core.values import Location
 from paceline.report import hints
 from paceline.report.terminal import describe_shape
 from paceline.report.words import cut, printable
+from paceline.rules.cause import Hypothesis
 from paceline.storage.study import Notice, Study
+
+_MAX_STATEMENT_WIDTH = 70
 
 
 def worded(study: Study, found: Slowed | Stuck) -> Notice:
-    name = study.plan.title
+    """Put a slowdown or a stall into words."""
     if isinstance(found, Stuck):
-        shape, step, cause, where = "stuck", found.step, None, found.where
-        text = f"{name} has made no step for {duration(found.seconds)}, since step {step:,}."
-        text += f" It stands at {where}: `{cut(where.text, 70)}`." if where else ""
-    else:
-        verdict, finding = found.evidence.verdict, found.finding
-        shape, step, cause = str(verdict.shape), verdict.onset_step or 0, finding.cause if finding else None
-        where, text = finding.hypothesis.where if finding else None, describe_shape(name, verdict)
-        if finding and where:
-            rank = "" if finding.hypothesis.rank is None else f", on rank {finding.hypothesis.rank}"
-            text += f" Look at {where}{rank}: `{cut(where.text, 70)}`. {finding.hypothesis.summary}"
-        else:
-            text += " No line can be named yet." + (f" {finding.hypothesis.summary}" if finding else "")
-        text += f" `{hints.on_study('report', study)}` says more while it runs."
-    return Notice(shape=shape, step=step, cause=cause, where=str(where) if where else None, text=printable(text))
+        return _stuck_notice(study, found)
+    return _slowdown_notice(study, found)
+
+
+def _stuck_notice(study: Study, stuck: Stuck) -> Notice:
+    text = f"{study.plan.title} has made no step for {duration(stuck.seconds)}, since step {stuck.step:,}."
+    where = None
+    if stuck.where is not None:
+        where = str(stuck.where)
+        text += f" It stands at {where}: {_quoted_statement(stuck.where)}."
+    return Notice(shape="stuck", step=stuck.step, cause=None, where=where, text=printable(text))
+
+
+def _slowdown_notice(study: Study, slowed: Slowed) -> Notice:
+    verdict = slowed.evidence.verdict
+    cause, where, blame = None, None, "No line can be named yet."
+    if slowed.finding is not None:
+        hypothesis = slowed.finding.hypothesis
+        cause, blame = slowed.finding.cause, _describe_suspect(hypothesis)
+        if hypothesis.where is not None:
+            where = str(hypothesis.where)
+    shape = describe_shape(study.plan.title, verdict)
+    text = f"{shape} {blame} `{hints.on_study('report', study)}` says more while it runs."
+    return Notice(
+        shape=str(verdict.shape), step=verdict.onset_step or 0, cause=cause, where=where, text=printable(text)
+    )
+
+
+def _describe_suspect(hypothesis: Hypothesis) -> str:
+    if hypothesis.where is None:
+        return f"No line can be named yet. {hypothesis.summary}"
+    on_rank = "" if hypothesis.rank is None else f", on rank {hypothesis.rank}"
+    return f"Look at {hypothesis.where}{on_rank}: {_quoted_statement(hypothesis.where)}. {hypothesis.summary}"
+
+
+def _quoted_statement(where: Location) -> str:
+    return f"`{cut(where.text, _MAX_STATEMENT_WIDTH)}`"

@@ -1,7 +1,7 @@
-"""Under `paceline.run()` the training is a child of the calling program, and must still get each signal once.
+"""Pass signals on to a training that `paceline.run()` started as a child, so that it gets each of them once.
 
-A signal does not say whether it was sent to a process or to its group. So a second child, which does nothing
-else, is asked whether it got the signal too. If it did, so did the training.
+A signal does not say whether it was sent to a process or to its group. So a second child, the witness, does nothing
+but report the signals that it gets. If it got this one too, so did the training.
 """
 
 import contextlib
@@ -12,11 +12,13 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from typing import IO
 
-SIGNALS = [
-    getattr(signal, f"SIG{name}", None) or signal.SIGINT for name in ["INT", "TERM", "HUP", "QUIT", "USR1", "USR2"]
-]
-_WITNESS = """
+_SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+SIGNALS = [getattr(signal, name) for name in _SIGNAL_NAMES if hasattr(signal, name)]
+
+# It writes one byte once it is ready, and then each signal's number. It ends when its stdin is closed.
+_WITNESS_PROGRAM = """
 import os, signal, sys
 os.set_blocking(1, False)
 signal.set_wakeup_fd(1)
@@ -25,35 +27,53 @@ for number in map(int, sys.argv[1:]):
 os.write(1, bytes(1))
 sys.stdin.read()
 """
-_PATIENCE_SECONDS = 0.5
+_WITNESS_WAIT_SECONDS = 0.5  # it may be scheduled later than this process
+_READ_BYTES = 64
 
 
 @contextlib.contextmanager
 def signals_to(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Within the block, a signal that reaches only this process is sent on to `process`."""
     if os.name != "posix" or threading.current_thread() is not threading.main_thread():
         yield
         return
-    heeded = [number for number in SIGNALS if signal.getsignal(number) not in (signal.SIG_IGN, None)]  # nohup
-    command = [sys.executable, "-I", "-S", "-c", _WITNESS, *(str(int(number)) for number in heeded)]
+    # An ignored signal stays ignored, as under nohup. None is a handler from outside Python, which cannot be restored.
+    relayed = [number for number in SIGNALS if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    command = [sys.executable, "-I", "-S", "-c", _WITNESS_PROGRAM, *(str(int(number)) for number in relayed)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as witness:
         assert witness.stdout is not None
-        seen, testimony = bytearray(), witness.stdout
-        testimony.read(1)
+        reports = _WitnessReports(witness.stdout)
 
         def pass_on(number: int, _frame: object) -> None:
-            while number not in seen and select.select([testimony], [], [], _PATIENCE_SECONDS)[0]:
-                if not (more := testimony.read(64)):
-                    break
-                seen.extend(more)
-            if number in seen:
-                seen.remove(number)
-            else:
+            if not reports.take(number):
                 process.send_signal(number)
 
-        previous = {number: signal.signal(number, pass_on) for number in heeded}
+        previous_handlers = {number: signal.signal(number, pass_on) for number in relayed}
         try:
             yield
         finally:
             witness.kill()
-            for number, handler in previous.items():
+            for number, handler in previous_handlers.items():
                 signal.signal(number, handler)
+
+
+class _WitnessReports:
+    """The signals that the witness has got, and that have not yet been matched with one of ours."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe = pipe
+        self._unmatched = bytearray()
+        pipe.read(1)  # wait until its handlers are installed
+
+    def take(self, number: int) -> bool:
+        """Return whether the witness got this signal too. Each report counts once."""
+        while number not in self._unmatched:
+            readable, _, _ = select.select([self._pipe], [], [], _WITNESS_WAIT_SECONDS)
+            numbers = self._pipe.read(_READ_BYTES) if readable else b""
+            if not numbers:
+                break
+            self._unmatched.extend(numbers)
+        if number not in self._unmatched:
+            return False
+        self._unmatched.remove(number)
+        return True

@@ -1,78 +1,105 @@
 """`status`: the studies in a home that are running, and the latest that have ended."""
 
-import contextlib
 import time
 from dataclasses import replace
 from pathlib import Path
 
 from paceline.commands.load import load
-from paceline.commands.status.sections import Entry, Listing
+from paceline.commands.status.sections import StudySummary, build_report
 from paceline.core import files
 from paceline.core.errors import PacelineError
 from paceline.core.serial import Json
 from paceline.report import hints
+from paceline.report.rendered import RenderedReport
 from paceline.storage.recording.info import Status
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import DEFAULT_HOME, Study
 
-_RECENT = 10
-_LATEST_SECONDS = 10.0
+_RECENT_STUDIES = 10  # older ones are listed only while they run
+_CURRENT_RATE_WINDOW_SECONDS = 10.0
 
 
-def status(home: str | None) -> Listing:
-    entries: list[Entry] = []
-    for number, folder in enumerate(folders := Study.folders_in(home or DEFAULT_HOME)):
-        if number < _RECENT or not (folder / "result.json").exists():
-            entry = _entry(folder, if_ended=number < _RECENT)
-            entries += [entry] if entry else []
-    entries.sort(key=lambda one: one.state != Status.RUNNING)
-    return Listing(home or DEFAULT_HOME, entries, len(folders) - len(entries))
+def status(home: str | None) -> RenderedReport:
+    home = home or DEFAULT_HOME
+    folders = Study.folders_in(home)
+    listed = folders[:_RECENT_STUDIES] + [folder for folder in folders[_RECENT_STUDIES:] if _is_running(folder)]
+    summaries = [_summarise(folder) for folder in listed]
+    summaries.sort(key=lambda summary: not summary.is_running)
+    return RenderedReport(build_report(home, summaries, len(folders) - len(summaries)))
 
 
-def _entry(folder: Path, *, if_ended: bool) -> Entry | None:
+def _is_running(folder: Path) -> bool:
+    if (folder / "result.json").exists():
+        return False
     try:
-        study = Study(folder)
-        running = study.in_progress() and study.ending() is None
-        return _of_study(study, running) if running or if_ended else None
+        return Study(folder).in_progress()
+    except PacelineError:
+        return False
+
+
+def _summarise(folder: Path) -> StudySummary:
+    try:
+        return _summarise_study(Study(folder))
     except PacelineError as error:
-        return Entry(study=folder.name, state="unreadable", verdict=str(error)) if if_ended else None
+        return StudySummary(study=folder.name, state="unreadable", verdict=str(error))
 
 
-def _of_study(study: Study, running: bool) -> Entry:
+def _summarise_study(study: Study) -> StudySummary:
+    in_progress = study.in_progress()  # asked first, so that a study that ends just now is not called interrupted
     plan, ending, infos = study.plan, study.ending(), study.infos()
-    last = max((info.started + info.seconds for info in infos.values()), default=plan.created)
-    result: Json = {}
     if ending is not None:
+        state = ending.status
+        last_activity = max((info.started + info.seconds for info in infos.values()), default=plan.created)
+        seconds: float | None = last_activity - plan.created
         result = files.read_json(study.folder / "result.json", Json)
+        verdict = result.get("verdict") or ending.text.partition("\n")[0]
     else:
-        with contextlib.suppress(PacelineError):  # it has too little to be judged yet
-            result = load(study.folder).to_dict()
-    state = Status.RUNNING if running else ending.status if ending else Status.INTERRUPTED
-    unfinished = state == Status.INTERRUPTED and plan.command != "run"
-    entry = Entry(
+        state = Status.RUNNING if in_progress else Status.INTERRUPTED
+        seconds = time.time() - plan.created if in_progress else None
+        result = _result_so_far(study)
+        verdict = result.get("verdict")
+    can_resume = state == Status.INTERRUPTED and plan.command != "run"
+    summary = StudySummary(
         study=study.name,
         command=plan.command,
         workload=plan.title,
         state=state,
         started=plan.created,
-        seconds=(time.time() if running else last) - plan.created if running or ending else None,
+        seconds=seconds,
         budget=study.options.budget,
         runs=study.count_runs().finished,
-        **{name: result.get(name) for name in ("steps", "rate", "step_ms", "shape")},
-        verdict=result.get("verdict") or (ending.text.partition("\n")[0] if ending else None),
-        notices=[one.text for one in study.notices()],
-        resume_with=hints.on_study("resume", study) if unfinished else None,
+        steps=result.get("steps"),
+        rate=result.get("rate"),
+        step_ms=result.get("step_ms"),
+        shape=result.get("shape"),
+        verdict=verdict,
+        notices=[notice.text for notice in study.notices()],
+        resume_with=hints.on_study("resume", study) if can_resume else None,
     )
-    return _at_present(entry, Recording(next(iter(infos)))) if running and plan.command == "run" and infos else entry
+    if summary.is_running and plan.command == "run" and infos:
+        return _with_current_rate(summary, Recording(next(iter(infos))))
+    return summary
 
 
-def _at_present(entry: Entry, recording: Recording) -> Entry:
-    """Of a real training, the latest steps' rate says more than that of the whole."""
+def _result_so_far(study: Study) -> Json:
+    try:
+        return load(study.folder).to_dict()
+    except PacelineError:  # it has too little to be judged yet
+        return {}
+
+
+def _with_current_rate(summary: StudySummary, recording: Recording) -> StudySummary:
+    """Use the rate of a real training's latest steps, which says more than that of the whole."""
     steps = recording.steps[1:]
     if steps.empty:
-        return entry
-    timed = steps if steps["altered"].all() else steps[~steps["altered"]]  # a GPU's latest have no time yet
-    latest, info = timed[timed["done"] > timed["done"].iloc[-1] - _LATEST_SECONDS], recording.info
-    rate = float(latest["samples"].sum() / latest["seconds"].sum()) if entry.rate else None
-    since = time.time() - (info.started + float(steps["end"].iloc[-1]) - info.clock)
-    return replace(entry, rate=rate, step_ms=1000 * float(latest["seconds"].mean()), seconds_since_step=max(0.0, since))
+        return summary
+    timed = steps if steps["altered"].all() else steps[~steps["altered"]]  # a GPU's latest steps have no time yet
+    latest = timed[timed["done"] > timed["done"].iloc[-1] - _CURRENT_RATE_WINDOW_SECONDS]
+    rate = float(latest["samples"].sum() / latest["seconds"].sum()) if summary.rate else None
+    last_step_time = recording.info.started + float(steps["end"].iloc[-1]) - recording.info.clock
+    return replace(
+        summary,
+        rate=rate,
+        step_ms=1000 * float(latest["seconds"].mean()),
+        seconds_since_step=max(0.0, time.time() - last_step_time),
+    )

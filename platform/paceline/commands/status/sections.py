@@ -1,19 +1,24 @@
-"""The list of studies that `status` prints."""
+"""The report of `status`: a table with one row for each study."""
 
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from paceline.core.units import duration, ms, number
-from paceline.report import plain
-from paceline.report.words import counted, printable, table
+from paceline.report.sections import Column, Paragraph, Report, Section, Table
+from paceline.report.words import counted
+from paceline.storage.recording.info import Status
 
-_WORTH_SAYING_SECONDS = 10
+_COLUMNS = [Column(title) for title in ("STUDY", "STATE", "STARTED", "PROGRESS", "RATE")]
+# A pause since the last step is mentioned once it is longer than both of these.
+_NOTABLE_PAUSE_SECONDS = 10
+_NOTABLE_PAUSE_STEPS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class StudySummary:
+    """One study in the list. Its fields are those of the JSON output."""
+
     study: str
     command: str | None = None
     workload: str | None = None
@@ -31,43 +36,62 @@ class Entry:
     notices: Sequence[str] = ()
     resume_with: str | None = None
 
-
-def _cells(entry: Entry) -> list[str]:
-    done, unit = (entry.steps, "step") if entry.command == "run" else (entry.runs, "run")
-    progress = "-" if done is None else counted(done, unit)
-    progress += "" if entry.seconds is None else f" in {duration(entry.seconds)}"
-    progress += f" of at most {duration(entry.budget)}" if entry.budget and entry.state == "running" else ""
-    rates = [f"{number(entry.rate)} samples/s"] if entry.rate else []
-    rates += [f"{ms(entry.step_ms)} a step"] if entry.step_ms else []
-    started = "-" if entry.started is None else f"{duration(max(0.0, time.time() - entry.started))} ago"
-    return [entry.study, entry.state.replace("_", " "), started, progress, ", ".join(rates) or "-"]
+    @property
+    def is_running(self) -> bool:
+        return self.state == Status.RUNNING
 
 
-def _remarks(entry: Entry) -> list[str]:
-    found = [("So far: " if entry.state == "running" else "") + entry.verdict] if entry.verdict else []
-    if (since := entry.seconds_since_step or 0) > max(_WORTH_SAYING_SECONDS, 3 * (entry.step_ms or 0) / 1000):
-        found.append(f"Its last step was {duration(since)} ago.")
-    found += [f"Notice: {one}" for one in entry.notices if entry.state == "running"]
-    return found + ([f"Finish it with: {entry.resume_with}"] if entry.resume_with else [])
+def build_report(home: str, summaries: Sequence[StudySummary], unlisted_count: int) -> Report:
+    sections: list[Section] = []
+    if summaries:
+        rows = [_row(summary) for summary in summaries]
+        sections.append(Table(_COLUMNS, rows, row_notes=[_notes(summary) for summary in summaries]))
+        if unlisted_count:
+            sections.append(Paragraph(f"And {unlisted_count:,} older, in {home}.", joined=True))
+    else:
+        sections.append(Paragraph(f"No study in {home}. Start one with `paceline run SCRIPT`, or give --home."))
+    return Report("status", sections, {"command": "status", "studies": summaries}, preformatted=True)
 
 
-@dataclass(frozen=True)
-class Listing:
-    home: str
-    entries: Sequence[Entry]
-    older: int
+def _row(summary: StudySummary) -> list[str]:
+    started = "-"
+    if summary.started is not None:
+        started = f"{duration(max(0.0, time.time() - summary.started))} ago"
+    return [summary.study, summary.state.replace("_", " "), started, _progress(summary), _rate(summary)]
 
-    def __str__(self) -> str:
-        if not self.entries:
-            return f"No study in {self.home}. Start one with `paceline run SCRIPT`, or give --home."
-        heading, *rows = table([["STUDY", "STATE", "STARTED", "PROGRESS", "RATE"], *map(_cells, self.entries)])
-        lines = [heading]
-        for row, entry in zip(rows, self.entries, strict=True):
-            lines += [row, *(line for text in _remarks(entry) for line in plain.wrapped(text, "    "))]
-        return printable("\n".join(lines + [f"And {self.older:,} older, in {self.home}."] * bool(self.older)))
 
-    def to_markdown(self) -> str:
-        return plain.fenced(str(self))
+def _progress(summary: StudySummary) -> str:
+    if summary.command == "run":
+        done, unit = summary.steps, "step"
+    else:
+        done, unit = summary.runs, "run"
+    text = "-" if done is None else counted(done, unit)
+    if summary.seconds is not None:
+        text += f" in {duration(summary.seconds)}"
+    if summary.budget and summary.is_running:
+        text += f" of at most {duration(summary.budget)}"
+    return text
 
-    def save_json(self, path: str | os.PathLike[str]) -> None:
-        plain.save(plain.rounded({"schema": plain.SCHEMA, "command": "status", "studies": self.entries}), path, "")
+
+def _rate(summary: StudySummary) -> str:
+    parts = []
+    if summary.rate:
+        parts.append(f"{number(summary.rate)} samples/s")
+    if summary.step_ms:
+        parts.append(f"{ms(summary.step_ms)} a step")
+    return ", ".join(parts) or "-"
+
+
+def _notes(summary: StudySummary) -> list[str]:
+    notes = []
+    if summary.verdict:
+        notes.append(f"So far: {summary.verdict}" if summary.is_running else summary.verdict)
+    pause_seconds = summary.seconds_since_step or 0
+    step_seconds = (summary.step_ms or 0) / 1000
+    if pause_seconds > max(_NOTABLE_PAUSE_SECONDS, _NOTABLE_PAUSE_STEPS * step_seconds):
+        notes.append(f"Its last step was {duration(pause_seconds)} ago.")
+    if summary.is_running:
+        notes += [f"Notice: {notice}" for notice in summary.notices]
+    if summary.resume_with:
+        notes.append(f"Finish it with: {summary.resume_with}")
+    return notes

@@ -1,1 +1,1 @@
-"""Run any command's blocks, with the budget, resuming, progress and MLflow."""
+"""Run any command's blocks of runs, with the budget, resuming, progress and updates to MLflow."""

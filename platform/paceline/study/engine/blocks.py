@@ -12,46 +12,60 @@ from paceline.cluster.executor import Block, Executor
 from paceline.cluster.nodes import Node
 from paceline.cluster.runner.request import Request, Resources
 from paceline.core.errors import UsageError
-from paceline.core.workload import text_edits as splicing
+from paceline.core.workload import text_edits
 from paceline.core.workload.program import Program
-from paceline.report.progress import Progress
-from paceline.report.tracking.writer import Writer
 from paceline.storage.recording.info import Labels
 from paceline.storage.study import Study
 from paceline.study.engine.command import Batch, Command
 from paceline.study.engine.gpu_placement import GpuPlacement
 from paceline.study.engine.home_lock import HomeLock
+from paceline.study.engine.observers import ProgressDisplay, TrackingWriter
 from paceline.study.engine.packing import Packing
 
-_MOST_RUNS = 100_000
-_HANG_SECONDS = 600.0
-_SYNC_EVERY_SECONDS = 30
+_MAX_RUNS = 100_000
+_MAX_STORED_NOTICES = 20
+_DEFAULT_HANG_SECONDS = 600.0
+_MIN_RUN_TIMEOUT_SECONDS = 1.0
+_MLFLOW_UPDATE_INTERVAL_SECONDS = 30
+_MAX_MLFLOW_WAIT_SHARE = 0.1  # of the time that is left
+# Time set aside to conclude: a fixed part, and a part for each run that MLflow lacks, up to a share of the budget.
+_RESERVE_SECONDS = 3
+_RESERVE_SECONDS_PER_RUN = 0.3
+_MAX_RESERVE_SHARE = 0.25
 
 
 @dataclass
 class BlockRunner:
+    """The engine of a study. It runs what a `Command` asks for, and is the `Context` that the command plans with."""
+
     study: Study
     programs: Sequence[Program]
     executor: Executor
-    progress: Progress
-    started: float
+    progress: ProgressDisplay
+    started: float  # on the monotonic clock
     storage: str | None = None
-    writer: Writer | None = None
+    writer: TrackingWriter | None = None
     lock: HomeLock | None = None
 
     def __post_init__(self) -> None:
         self._options = self.study.options
         # A resumed study goes on counting, and has spent some of its budget.
-        earlier = self.study.infos().values()
-        spent = sum(info.seconds for info in earlier) / len(self.nodes)
-        self._deadline = self.started + (self._options.budget or math.inf) - spent
-        self._runs = self._unsent_from = max((int(folder.name) for folder in self.study.run_folders()), default=0)
-        self._blocks = max((info.placement.block for info in earlier), default=0)
-        self._order = random.Random(self.study.plan.id + str(self._blocks))
-        self._synced = time.monotonic()
-        self._notices_said, self._waited_seconds, self._spans = 0, 0.0, 1
+        earlier_runs = self.study.infos().values()
+        spent_seconds = sum(info.seconds for info in earlier_runs) / len(self.nodes)
+        self._deadline = self.started + (self._options.budget or math.inf) - spent_seconds
+        self._run_count = max((int(folder.name) for folder in self.study.run_folders()), default=0)
+        self._block_count = max((info.placement.block for info in earlier_runs), default=0)
+        self._random = random.Random(self.study.plan.id + str(self._block_count))
+
+        self._runs_in_mlflow = self._run_count
+        self._mlflow_updated_at = time.monotonic()
+        self._mlflow_update_requested = False
+
+        self._notices_shown = 0
+        self._seconds_waited_for_nodes = 0.0
+        self._nodes_per_run = 1
         self._packing = Packing(self.study, self._run_aside, self.executor.notices.append)
-        self._gpu_placement = GpuPlacement(self._note)
+        self._gpu_placement = GpuPlacement(self._notify_once)
 
     @property
     def nodes(self) -> Sequence[Node]:
@@ -59,7 +73,7 @@ class BlockRunner:
 
     @property
     def slots(self) -> int:
-        return max(1, self._packing.slots(self.nodes, self.seconds_left()) // self._spans)
+        return max(1, self._packing.slots(self.nodes, self.seconds_left()) // self._nodes_per_run)
 
     def nodes_for(self, request: Request) -> Sequence[Node]:
         return needs.able(self._resources(request), self.nodes)
@@ -68,107 +82,152 @@ class BlockRunner:
         self.progress.note(text)
 
     def seconds_left(self) -> float:
-        """For runs: what is left of the budget once time is set aside to conclude."""
-        reserve = min(3 + 0.3 * (self._runs - self._unsent_from), (self._options.budget or 0) / 4)
-        waited = self._waited_seconds + (self.lock.waited_seconds if self.lock else 0)
+        """Return what is left of the budget for runs. Time spent waiting for nodes or for the home does not count."""
+        unsent_runs = self._run_count - self._runs_in_mlflow
+        reserve = _RESERVE_SECONDS + _RESERVE_SECONDS_PER_RUN * unsent_runs
+        reserve = min(reserve, _MAX_RESERVE_SHARE * (self._options.budget or 0))
+        waited = self._seconds_waited_for_nodes
+        if self.lock is not None:
+            waited += self.lock.waited_seconds
         return self._deadline + waited - time.monotonic() - reserve
 
     def run(self, command: Command) -> None:
-        self._pass_on_notices()
+        self._show_new_notices()
         for batch in command.batches(self):
-            if blocks := batch.blocks if batch.again else self._undone(batch.blocks):
+            blocks = batch.blocks if batch.again else self._not_yet_run(batch.blocks)
+            if blocks:
                 self._run_batch(replace(batch, blocks=blocks))
 
-    def _undone(self, blocks: Sequence[Sequence[Request]]) -> list[Sequence[Request]]:
-        infos, kind = self.study.infos(), type(blocks[0][0].labels) if blocks else Labels
-        done = {replace(infos[one].labels(kind), **vars(Labels())) for one in self.study.usable_folders()}
+    def _not_yet_run(self, blocks: Sequence[Sequence[Request]]) -> list[Sequence[Request]]:
+        """Leave out the blocks whose first run has the labels of a usable recording."""
+        if not blocks:
+            return []
+        infos = self.study.infos()
+        labels_type = type(blocks[0][0].labels)
+        unplaced = vars(Labels())  # a stored run also has the number and size of its block, which a request lacks
+        done = {replace(infos[folder].labels(labels_type), **unplaced) for folder in self.study.usable_folders()}
         return [block for block in blocks if block[0].labels not in done]
 
     def _run_batch(self, batch: Batch) -> None:
-        if self._runs + sum(map(len, batch.blocks)) > _MOST_RUNS:
-            raise UsageError(f"A study holds at most {_MOST_RUNS:,} runs. Ask for fewer, or split it.")
-        planned = [self._order.sample(block, len(block)) for block in map(self._plan, batch.blocks)]
-        if len(planned) > len(self.nodes) and self.slots > len(self.nodes):
-            planned = [self._packing.packed(block) for block in planned]
-        self.progress.begin(batch.doing, [(request, Path(folder)) for block in planned for request, folder in block])
+        planned = self._plan_batch(batch)
+        runs = [(request, Path(folder)) for block in planned for request, folder in block]
+        self.progress.begin(batch.doing, runs)
         self._between_blocks()
-        for ended, index in enumerate(self.executor.run(planned, self._tick), 1):
-            self.study.arrivals += [Path(folder) for _, folder in planned[index]]
-            self._gpu_placement.watch(planned[index], self.nodes)
-            if self._packing.watch(planned[index]):
-                planned[:] = map(self._packing.packed, planned)  # the executor reads each as it places it
-            self._pass_on_notices()
-            if ended < len(planned) and (self.seconds_left() < 0 or batch.until()):
+        for ended_count, index in enumerate(self.executor.run(planned, self._tick), 1):
+            self._take_in(planned[index], planned)
+            if ended_count == len(planned):
+                self._update_mlflow_if_idle()  # on another core, while the command works out what to run next
+            elif self.seconds_left() < 0 or batch.until():
                 return
-            if ended < len(planned):
+            else:
                 self._between_blocks()
-            elif self.writer is not None and self.writer.wait(0) and self.writer.error is None:
-                self._update_mlflow(self.writer)  # on another core, while the command works out what to run next
 
-    def _run_aside(self, blocks: Sequence[Block], doing: str) -> None:
-        """Runs that are no part of the study's answer."""
-        self.progress.begin(doing, [])
+    def _plan_batch(self, batch: Batch) -> list[Block]:
+        if self._run_count + sum(map(len, batch.blocks)) > _MAX_RUNS:
+            raise UsageError(f"A study holds at most {_MAX_RUNS:,} runs. Ask for fewer, or split it.")
+        planned: list[Block] = []
+        for requests in batch.blocks:
+            block = self._plan_block(requests)
+            planned.append(self._random.sample(block, len(block)))
+        if len(planned) > len(self.nodes) and self.slots > len(self.nodes):
+            return [self._packing.packed(block) for block in planned]
+        return planned
+
+    def _plan_block(self, requests: Sequence[Request]) -> Block:
+        """Complete the requests, and give each the folder for its recording."""
+        self._block_count += 1
+        seconds_left = self.seconds_left()
+        timeout = max(seconds_left, _MIN_RUN_TIMEOUT_SECONDS) if seconds_left < math.inf else None
+        hang_after = self._options.hang_after
+        block = []
+        for request in requests:
+            self._run_count += 1
+            complete = replace(
+                request.with_secrets(),
+                program=text_edits.patched(request.program, request.change.text_edits),
+                labels=replace(request.labels, block=self._block_count, block_size=len(requests)),
+                resources=self._resources(request),
+                timeout=timeout,
+                stall_limit=None if hang_after else request.stall_limit,
+                hang_after=hang_after or request.hang_after or _DEFAULT_HANG_SECONDS,
+            )
+            block.append((complete, str(self.study.folder / "runs" / f"{self._run_count:04}")))
+        return block
+
+    def _resources(self, request: Request) -> Resources:
+        need = needs.resources_for(request, self._options, self.executor.possible_nodes)
+        self._seconds_waited_for_nodes = self.executor.provide(need)
+        self._nodes_per_run = need.nodes
+        if need.gpus is not None:
+            return replace(need, one_kind_of_gpu=need.gpus > 0)
+        could_have_gpu = any(node.gpus for node in self.executor.possible_nodes)
+        if could_have_gpu and not any(node.gpus for node in self.nodes):
+            self._notify_once(
+                "No node with a GPU is up, so the runs are on CPUs. With --gpus 1 the autoscaler adds one."
+            )
+        return replace(need, one_kind_of_gpu=self._gpu_placement.may_use_gpu(request))
+
+    def _take_in(self, ended: Block, planned: list[Block]) -> None:
+        """Learn from a block that has ended, and place the rest of its batch accordingly."""
+        self.study.arrivals += [Path(folder) for _, folder in ended]
+        self._gpu_placement.watch(ended, self.nodes)
+        stopped_packing = self._packing.watch(ended)
+        if stopped_packing:
+            planned[:] = map(self._packing.packed, planned)  # in place: the executor reads each as it places it
+        self._show_new_notices()
+
+    def _run_aside(self, blocks: Sequence[Block], activity: str) -> None:
+        """Run blocks that are no part of the study's answer."""
+        self.progress.begin(activity, [])
         self._between_blocks()
         for _ in self.executor.run(blocks, self._tick):
             pass
 
-    def _resources(self, request: Request) -> Resources:
-        need = needs.resources_for(request, self._options, self.executor.possible_nodes)
-        self._waited_seconds, self._spans = self.executor.provide(need), need.nodes
-        could_have_gpu = any(node.gpus for node in self.executor.possible_nodes)
-        if need.gpus is None and could_have_gpu and not any(node.gpus for node in self.nodes):
-            self._note("No node with a GPU is up, so the runs are on CPUs. With --gpus 1 the autoscaler adds one.")
-        uses_gpu = self._gpu_placement.may_use_gpu(request) if need.gpus is None else need.gpus > 0
-        return replace(need, one_kind_of_gpu=uses_gpu)
-
-    def _note(self, text: str) -> None:
-        if text not in self.executor.notices:
-            self.executor.notices.append(text)
-
     def _tick(self) -> float:
-        self._pass_on_notices()
+        self._show_new_notices()
         self.progress.tick()
         return self.seconds_left()
 
-    def _plan(self, requests: Sequence[Request]) -> Block:
-        self._blocks += 1
-        block, left, options = [], self.seconds_left(), self._options
-        for request in requests:
-            self._runs += 1
-            request = replace(
-                request.with_secrets(),
-                program=splicing.patched(request.program, request.change.text_edits),
-                labels=replace(request.labels, block=self._blocks, block_size=len(requests)),
-                resources=self._resources(request),
-                timeout=max(left, 1.0) if left < math.inf else None,
-                stall_limit=None if options.hang_after else request.stall_limit,
-                hang_after=options.hang_after or request.hang_after or _HANG_SECONDS,
-            )
-            block.append((request, str(self.study.folder / "runs" / f"{self._runs:04}")))
-        return block
+    def _notify_once(self, text: str) -> None:
+        if text not in self.executor.notices:
+            self.executor.notices.append(text)
 
-    def _pass_on_notices(self) -> None:
-        if new := self.executor.notices[self._notices_said :]:
-            self._notices_said += len(new)
-            self.say("\n".join(new))
-            known = self.study.decided("cluster notes", list[str]) or []
-            self.study.decide("cluster notes", list(dict.fromkeys([*known, *new]))[:20])
-
-    def _update_mlflow(self, writer: Writer) -> None:
-        if self.seconds_left() > _SYNC_EVERY_SECONDS:
-            writer.request()
-            self._synced = math.inf
+    def _show_new_notices(self) -> None:
+        """Show the executor's new notices, and store them for the report."""
+        new = self.executor.notices[self._notices_shown :]
+        if not new:
+            return
+        self._notices_shown += len(new)
+        self.say("\n".join(new))
+        known = self.study.decided("cluster notes", list[str]) or []
+        self.study.decide("cluster notes", list(dict.fromkeys([*known, *new]))[:_MAX_STORED_NOTICES])
 
     def _between_blocks(self) -> None:
-        """MLflow is updated between blocks, never beside one on this machine."""
+        """Do what must never overlap a timed run on this machine: update MLflow, and give other studies a turn."""
         if self.executor.timing_here or self.writer is None:
             return
-        if time.monotonic() - self._synced > _SYNC_EVERY_SECONDS:
-            self._update_mlflow(self.writer)
-        if not self.writer.wait_while_working(max(0.0, self.seconds_left() / 10)):
-            self.writer.pause()  # stuck on a server or a lock, or out of time: the study does not wait
-        elif self._synced == math.inf:
-            self._unsent_from = self._runs
-        self._synced = min(self._synced, time.monotonic())
+        self._let_mlflow_catch_up(self.writer)
         if self.lock is not None:
             self.lock.take()
+
+    def _let_mlflow_catch_up(self, writer: TrackingWriter) -> None:
+        is_due = time.monotonic() - self._mlflow_updated_at > _MLFLOW_UPDATE_INTERVAL_SECONDS
+        if is_due and not self._mlflow_update_requested:
+            self._request_mlflow_update(writer)
+        finished = writer.wait_while_working(max(0.0, _MAX_MLFLOW_WAIT_SHARE * self.seconds_left()))
+        if not finished:
+            writer.pause()  # stuck on a server or a lock, or out of time: the study does not wait
+        if self._mlflow_update_requested:
+            self._mlflow_update_requested = False
+            self._mlflow_updated_at = time.monotonic()
+            if finished:
+                self._runs_in_mlflow = self._run_count
+
+    def _update_mlflow_if_idle(self) -> None:
+        if self.writer is not None and self.writer.wait(0) and self.writer.error is None:
+            self._request_mlflow_update(self.writer)
+
+    def _request_mlflow_update(self, writer: TrackingWriter) -> None:
+        if self.seconds_left() > _MLFLOW_UPDATE_INTERVAL_SECONDS:  # otherwise the study's last update comes soon
+            writer.request()
+            self._mlflow_update_requested = True

@@ -1,11 +1,12 @@
 """Let a big node run blocks side by side, for as long as measurement shows that this changes nothing.
 
-A run is then no slower, which would be the others' doing, and no faster, which would hide a fault that it has alone.
+A run must then be no slower, which would be the others' doing, and no faster, which would hide a fault that it has
+when it runs alone.
 """
 
-import math
 import sys
 import uuid
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,150 +19,183 @@ from paceline.cluster.nodes import Node
 from paceline.cluster.runner.request import Request
 from paceline.core.files import remove_scratch
 from paceline.core.policy import Policy
-from paceline.probe.events import Ended, OnGpu
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
+from paceline.study.engine.capacity import parts_for
 
 _DECISION = "side by side"
-# With these a run takes other cores or devices than those that were measured.
-_SIZING = ("threads", "blas_threads", "workers", "device", "compile")
-_IDLE_GPU_BYTES = 1 << 30  # the driver and a display hold less
-_ROUNDS, _CHECK_SECONDS, _RECENT = 3, 2.0, 5
+# With one of these settings, a run takes other cores or devices than those that were measured.
+_SIZING_SETTINGS = ("threads", "blas_threads", "workers", "device", "compile")
+_MIN_NODE_CPUS = 4  # a run needs at least two
+_CHECK_ROUNDS = 3  # each has one run alone, and then several side by side
+_CHECK_RUN_SECONDS = 2.0
+_MIN_CHECK_STEPS = 2  # the first step holds the script's start-up
+_MAX_CHECK_SHARE = 0.25  # of the time that is left
+_MIN_OVERLAP_SHARE = 0.5  # of the shortest run
+_RECENT_RUNS = 5  # their median decides whether the packing stays
 
 
 @dataclass(frozen=True)
 class PackingDecision:
+    """How many blocks each node runs at once. It is stored with the study."""
+
     parts: Mapping[str, int] = field(default_factory=dict)  # by node; empty for one at a time
     steps: int = 0
     alone: Sequence[float] = ()  # the seconds of a step in each run of so many steps
 
 
-def cores_needed(recording: Recording) -> int | None:
-    """Room for all its threads, and as much again for the sibling threads of its cores and for its watcher."""
-    hardware = recording.hardware
-    if "cpu_cores" not in hardware or hardware.empty or "threads" not in recording.effect:
-        return None
-    used = float((hardware["cpu_cores"] + hardware["run_queue_cores"].fillna(0)).quantile(0.9))
-    # A pool that fills the node may be the very fault, and on fewer cores it would be another.
-    pools = [int(recording.effect["threads"]), *(pool.threads for pool in recording.process.pools or ())]
-    each = (1 if recording.events(OnGpu) else max(pools)) + int(recording.effect.get("workers") or 0)
-    return 2 * max(math.ceil(used - 0.2), each * (len(recording.ranks) or 1))
-
-
-def _can_take_any_gpu(request: Request, recording: Recording) -> bool:
-    """Side by side, each run gets GPUs of its own, and sees them as the first."""
-    gpus, hardware = recording.info.machine.gpus, recording.hardware
-    used = {index for ended in recording.events(Ended) for index in ended.used_gpus}
-    if (request.resources.gpus is None and used - {0}) or len({gpu.name for gpu in gpus}) > 1:
-        return False
-    # Ray does not know of a training that was started without it. That one's memory and speed are not ours to take.
-    ours = {str(move.uuid) for move in recording.events_of_all_ranks(OnGpu)}
-    others = (gpu for gpu in gpus if not any(str(gpu.uuid).endswith(uuid) for uuid in ours))
-    columns = [column for gpu in others if (column := f"gpu_{gpu.index}_memory_bytes") in hardware]
-    return not used or not (hardware[columns] > _IDLE_GPU_BYTES).any(axis=None)
-
-
-def parts_for(request: Request, recording: Recording, nodes: Sequence[Node]) -> dict[str, int]:
-    """For the nodes that are like the one that it was measured on."""
-    own = next((one for one in nodes if one.name == recording.node_name), None)
-    if own is None or (cores := cores_needed(recording)) is None or request.resources.nodes > 1:
-        return {}
-    if own.gpus and not _can_take_any_gpu(request, recording):
-        return {}
-    gpus = min(1, own.gpus) if request.resources.gpus is None else request.resources.gpus
-    memory = (recording.info.machine.memory_bytes or 0) / (2 * recording.hardware["rss_bytes"].max())
-    parts = int(min(own.cpus // cores, own.gpus // gpus if gpus else math.inf, memory if memory > 0 else 1))
-    return {one.name: parts for one in nodes if parts > 1 and (one.cpus, one.gpus) == (own.cpus, own.gpus)}
-
-
-def _pace(folder: Path, steps: int) -> float | None:
-    recording = Recording(folder)
-    table = recording.steps[:steps]
-    return float(table["seconds"][after_warm_up(table)].mean()) if recording.finished and len(table) == steps else None
-
-
-def _overlap(folders: Sequence[Path]) -> bool:
-    """Whether they trained at the same time for the most part, without which they show nothing."""
-    spans = np.array([ends[[0, -1]] for one in folders if len(ends := Recording(one).steps["done"].to_numpy())])
-    return len(spans) == len(folders) and spans[:, 1].min() - spans[:, 0].max() >= np.diff(spans).min() / 2
-
-
-def _differs(alone: Sequence[float], beside: Sequence[float]) -> float | None:
-    """The ratio of their times, if it is beyond what runs alone differ by."""
-    ratio, limit = float(np.median(beside) / np.median(alone)), Policy.for_times(alone).negligible_gain
-    return None if 1 / limit <= ratio <= limit else ratio
-
-
 class Packing:
-    def __init__(self, study: Study, run: Callable[[Sequence[Block], str], None], note: Callable[[str], None]) -> None:
-        self._study, self._run, self._note = study, run, note
+    """Measures whether a study's blocks can share a node, and goes on checking while they do."""
+
+    def __init__(
+        self, study: Study, run_blocks: Callable[[Sequence[Block], str], None], notify: Callable[[str], None]
+    ) -> None:
+        self._study = study
+        self._run_blocks = run_blocks
+        self._notify = notify
         self._decision = study.decided(_DECISION, PackingDecision)
-        self._first: tuple[Request, Path] | None = None
-        self._recent: list[float] = []
+        self._first_run: tuple[Request, Path] | None = None
+        self._recent_step_seconds: deque[float] = deque(maxlen=_RECENT_RUNS)
 
     def slots(self, nodes: Sequence[Node], seconds_left: float) -> int:
-        if self._decision is None and self._first is not None:
-            self._decide(self._checked(*self._first, nodes, seconds_left))
-        return sum((self._decision or PackingDecision()).parts.get(one.name, 1) for one in nodes)
-
-    def _decide(self, decision: PackingDecision) -> None:
-        self._decision = self._study.decide(_DECISION, decision) if decision.parts or self._decision else decision
-
-    def _checked(self, request: Request, folder: Path, nodes: Sequence[Node], seconds_left: float) -> PackingDecision:
-        """Short runs of the first request: alone, and on every part of a node at once, in turns."""
-        big = any(one.cpus >= 4 for one in nodes) and sys.platform == "linux" and not str(request.program.conditions)
-        if not big or (first := Recording(folder)).step_count < 2 or not (parts := parts_for(request, first, nodes)):
-            return PackingDecision()
-        ends = first.steps["done"].to_numpy()
-        steps = max(2, int(np.searchsorted(ends, ends[0] + _CHECK_SECONDS)))
-        if 2 * _ROUNDS * (ends[steps - 1] - first.info.clock) > seconds_left / 4:
-            return PackingDecision()
-        aside, node = self._study.folder / "side-by-side", first.node_name or ""
-        short = replace(request, steps=steps, seconds=None, inspect=False, toggles=None, rounds=1, timeout=None)
-        paces: tuple[list[float | None], list[float | None]] = [], []
-        for _ in range(_ROUNDS):
-            for side, own in zip(paces, ({}, parts), strict=True):
-                aside.mkdir(exist_ok=True)
-                one = replace(
-                    short, resources=replace(short.resources, node=node, parts=own, together=uuid.uuid4().hex)
-                )
-                folders = [aside / f"{number:04}" for number in range(own.get(node, 1))]
-                self._run([[(one, str(path))] for path in folders], "checking that runs can share a node")
-                side += [_pace(path, steps) for path in folders] if _overlap(folders) else [None]
-                remove_scratch(aside)
-        alone, beside = (list(filter(None, side)) for side in paces)
-        if None in (*paces[0], *paces[1]):
-            self._note("Blocks run one at a time on a node, since side by side they could not be measured.")
-        elif ratio := _differs(alone, beside):
-            self._note(f"Blocks run one at a time on a node: side by side, a step took {ratio:.2f}x as long as alone.")
-        else:
-            self._note(f"{parts[node]} blocks run side by side on a node, each on its own cores, as fast as alone.")
-            return PackingDecision(parts, steps, alone)
-        return PackingDecision()
-
-    def _is_like_the_first(self, request: Request) -> bool:
-        assert self._first is not None
-        first = self._first[0]
-        sizes = [(one.change.only(_SIZING), one.resources.gpus, one.resources.ranks) for one in (first, request)]
-        return sizes[0] == sizes[1] and request.program.target == first.program.target
+        """Return how many blocks can run at once. The first call after a block has ended measures that."""
+        if self._decision is None and self._first_run is not None:
+            self._decide(self._measure(*self._first_run, nodes, seconds_left))
+        parts = self._decision.parts if self._decision else {}
+        return sum(parts.get(node.name, 1) for node in nodes)
 
     def packed(self, block: Block) -> Block:
-        """A look is always alone: it has to see what the user's own run would."""
-        alike = self._first and all(self._is_like_the_first(one) and not (one.inspect or one.trace) for one, _ in block)
-        parts = self._decision.parts if self._decision and alike else {}
-        return [(replace(one, resources=replace(one.resources, parts=parts)), folder) for one, folder in block]
+        """Return the block with each request marked for a part of a node, or for all of one."""
+        parts: Mapping[str, int] = {}
+        if self._decision is not None and all(self._can_share_a_node(request) for request, _ in block):
+            parts = self._decision.parts
+        return [
+            (replace(request, resources=replace(request.resources, parts=parts)), folder) for request, folder in block
+        ]
 
     def watch(self, block: Block) -> bool:
-        """Take note of a block that has ended. True if those that are planned can no longer share a node."""
-        self._first = self._first or (block[0][0], Path(block[0][1]))
-        first, decision = self._first[0], self._decision
-        for request, folder in block if decision and decision.parts else ():
-            same = (request.change, request.program) == (first.change, first.program)
-            if decision and same and request.resources.parts and (pace := _pace(Path(folder), decision.steps)):
-                self._recent = [*self._recent[1 - _RECENT :], pace]
-        if decision and len(self._recent) == _RECENT and (ratio := _differs(decision.alone, self._recent)):
-            self._note(f"Blocks go back to one at a time on a node: a step came to take {ratio:.2f}x as long as alone.")
-            self._recent.clear()
-            self._decide(PackingDecision())
-            return True
-        return False
+        """Take note of a block that has ended. Return True if the planned blocks can no longer share a node."""
+        if self._first_run is None:
+            request, folder = block[0]
+            self._first_run = request, Path(folder)
+        decision = self._decision
+        if decision is None or not decision.parts:
+            return False
+        self._note_step_times(block, self._first_run[0], decision.steps)
+        if len(self._recent_step_seconds) < _RECENT_RUNS:
+            return False
+        ratio = _notable_ratio(decision.alone, list(self._recent_step_seconds))
+        if ratio is None:
+            return False
+        self._notify(f"Blocks go back to one at a time on a node: a step came to take {ratio:.2f}x as long as alone.")
+        self._decide(PackingDecision())
+        return True
+
+    def _note_step_times(self, block: Block, first: Request, steps: int) -> None:
+        """Keep the step times of the packed runs that repeat the first request."""
+        for request, folder in block:
+            if request.resources.parts and (request.change, request.program) == (first.change, first.program):
+                step_seconds = _mean_step_seconds(Path(folder), steps)
+                if step_seconds:
+                    self._recent_step_seconds.append(step_seconds)
+
+    def _can_share_a_node(self, request: Request) -> bool:
+        # A profiling run is always alone: it has to see what the user's own run would.
+        if self._first_run is None or request.inspect or request.trace:
+            return False
+        return _size_of(request) == _size_of(self._first_run[0])
+
+    def _decide(self, decision: PackingDecision) -> None:
+        """Adopt a decision. "One at a time" is stored only to overrule another, so `resume` may measure again."""
+        if decision.parts or self._decision is not None:
+            decision = self._study.decide(_DECISION, decision)
+        self._decision = decision
+
+    def _measure(self, request: Request, folder: Path, nodes: Sequence[Node], seconds_left: float) -> PackingDecision:
+        has_big_node = any(node.cpus >= _MIN_NODE_CPUS for node in nodes)
+        if not has_big_node or sys.platform != "linux" or str(request.program.conditions):
+            return PackingDecision()
+        recording = Recording(folder)
+        if recording.step_count < _MIN_CHECK_STEPS:
+            return PackingDecision()
+        parts = parts_for(request, recording, nodes)
+        if not parts:
+            return PackingDecision()
+        step_ends = recording.steps["done"].to_numpy()
+        steps = max(_MIN_CHECK_STEPS, int(np.searchsorted(step_ends, step_ends[0] + _CHECK_RUN_SECONDS)))
+        run_seconds = step_ends[steps - 1] - recording.info.clock
+        if 2 * _CHECK_ROUNDS * run_seconds > _MAX_CHECK_SHARE * seconds_left:
+            return PackingDecision()
+        return self._compare(request, steps, recording.node_name or "", parts)
+
+    def _compare(self, request: Request, steps: int, node: str, parts: Mapping[str, int]) -> PackingDecision:
+        """Time short runs of the request in turns: alone, and on every part of the node at once."""
+        short = replace(request, steps=steps, seconds=None, inspect=False, toggles=None, rounds=1, timeout=None)
+        alone_times: list[float | None] = []
+        packed_times: list[float | None] = []
+        for _ in range(_CHECK_ROUNDS):
+            alone_times += self._time_together(short, steps, node, {})
+            packed_times += self._time_together(short, steps, node, parts)
+        if None in alone_times or None in packed_times:
+            self._notify("Blocks run one at a time on a node, since side by side they could not be measured.")
+            return PackingDecision()
+        alone = list(filter(None, alone_times))
+        ratio = _notable_ratio(alone, list(filter(None, packed_times)))
+        if ratio is not None:
+            self._notify(
+                f"Blocks run one at a time on a node: side by side, a step took {ratio:.2f}x as long as alone."
+            )
+            return PackingDecision()
+        self._notify(f"{parts[node]} blocks run side by side on a node, each on its own cores, as fast as alone.")
+        return PackingDecision(parts, steps, alone)
+
+    def _time_together(self, request: Request, steps: int, node: str, parts: Mapping[str, int]) -> list[float | None]:
+        """Run the request on each part of the node at once. Return their step times, with None for a failure."""
+        scratch = self._study.folder / "side-by-side"
+        scratch.mkdir(exist_ok=True)
+        resources = replace(request.resources, node=node, parts=parts, together=uuid.uuid4().hex)
+        placed = replace(request, resources=resources)
+        folders = [scratch / f"{number:04}" for number in range(parts.get(node, 1))]
+        self._run_blocks([[(placed, str(folder))] for folder in folders], "checking that runs can share a node")
+        step_times: list[float | None] = [None]
+        if _trained_at_the_same_time(folders):
+            step_times = [_mean_step_seconds(folder, steps) for folder in folders]
+        remove_scratch(scratch)
+        return step_times
+
+
+def _size_of(request: Request) -> tuple[object, ...]:
+    """Return all that decides which cores and devices a run takes."""
+    resources = request.resources
+    return request.program.target, request.change.only(_SIZING_SETTINGS), resources.gpus, resources.ranks
+
+
+def _mean_step_seconds(folder: Path, steps: int) -> float | None:
+    """Return the mean over a run's first `steps` steps, less the warm-up. None if it failed or made fewer."""
+    recording = Recording(folder)
+    table = recording.steps[:steps]
+    if not recording.finished or len(table) != steps:
+        return None
+    return float(table["seconds"][after_warm_up(table)].mean())
+
+
+def _trained_at_the_same_time(folders: Sequence[Path]) -> bool:
+    """Return whether the runs overlapped for the most part, without which they show nothing."""
+    starts, ends = [], []
+    for folder in folders:
+        step_ends = Recording(folder).steps["done"].to_numpy()
+        if len(step_ends) == 0:
+            return False
+        starts.append(step_ends[0])
+        ends.append(step_ends[-1])
+    shortest = min(end - start for start, end in zip(starts, ends, strict=True))
+    return bool(min(ends) - max(starts) >= _MIN_OVERLAP_SHARE * shortest)
+
+
+def _notable_ratio(alone: Sequence[float], packed: Sequence[float]) -> float | None:
+    """Return the ratio of the step times, if it is beyond what runs alone differ by."""
+    ratio = float(np.median(packed) / np.median(alone))
+    limit = Policy.for_times(alone).negligible_gain
+    if 1 / limit <= ratio <= limit:
+        return None
+    return ratio

@@ -1,0 +1,79 @@
+"""What the watcher of a `run` does besides sampling: it gives notices, and keeps MLflow up to date."""
+
+import importlib
+import threading
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from paceline.cluster.runner.run_file import RunFile
+from paceline.commands.run.watching import BackgroundWork
+from paceline.core.errors import PacelineError
+from paceline.report.tracking.writer import Writer
+from paceline.storage.study import Study
+
+if TYPE_CHECKING:
+    from paceline.commands.run.notifier import Notifier
+
+# A training shorter than this is never disturbed; MLflow hears of it when it has ended.
+_QUIET_SECONDS = 10.0
+# An update takes a quarter of a second of a core, so they grow rarer as the training goes on.
+_MIN_UPDATE_INTERVAL_SECONDS = 20.0
+_MAX_UPDATE_INTERVAL_SECONDS = 600.0
+
+
+class LiveReporting(BackgroundWork):
+    """Loads the analysis while the script imports torch, and then gives notices and updates MLflow."""
+
+    def __init__(self, study: Study, run_file: RunFile, *, quiet: bool) -> None:
+        self._study = study
+        self._run_file = run_file
+        self._quiet = quiet
+        self._notifier: Notifier | None = None
+        self._quiet_until = _QUIET_SECONDS
+        self._next_update = _QUIET_SECONDS
+        self._importing = threading.Thread(target=self._import_analysis, daemon=True)
+        self.writer: Writer | None = None
+
+    def start(self) -> list[int]:
+        self._importing.start()
+        self.writer = Writer(self._study.folder, idle=True)
+        return [self.writer.pid]
+
+    def training_for(self, seconds: float) -> None:
+        if self._give_notice():  # MLflow should show it at once
+            self._quiet_until = 0.0
+            self._next_update = 0.0
+        self._update_mlflow(seconds)
+
+    def wait_for_imports(self) -> None:
+        if self._importing.is_alive():
+            self._importing.join()
+
+    def _import_analysis(self) -> None:
+        importlib.import_module("paceline.commands.load")  # all that the verdict at the end needs
+        from paceline.commands.run.notifier import Notifier
+
+        self._notifier = Notifier(self._study, self._run_file.folder, quiet=self._quiet)
+
+    def _give_notice(self) -> bool:
+        """Give a notice if one is due, and return whether it was."""
+        if self._notifier is None:
+            return False
+        try:
+            return bool(self._notifier.check())
+        except Exception as error:  # the hardware is still to be sampled
+            self._notifier = None
+            if not isinstance(error, (OSError, PacelineError)):  # a lost home has its own note
+                self._run_file.info = replace(self._run_file.info, trouble=f"Notices stopped early ({error!r}).")
+            return False
+
+    def _update_mlflow(self, seconds: float) -> None:
+        assert self.writer is not None
+        if seconds < self._quiet_until:
+            self.writer.pause()
+            return
+        self.writer.resume()
+        if seconds >= self._next_update and self.writer.wait(0):
+            self.writer.request()
+            interval = min(max(_MIN_UPDATE_INTERVAL_SECONDS, 2 * seconds), _MAX_UPDATE_INTERVAL_SECONDS)
+            self._next_update = seconds + interval
