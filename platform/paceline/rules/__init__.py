@@ -1,5 +1,10 @@
 """One folder for each cause or setting. No list names them: they are found by their files.
 
-`detect.py` finds the cause in a recording. `runtime.py` acts inside the measured process, and may import only the
-standard library and torch. `fix.py` edits the user's source, and `examples/` shows each edit before and after.
+    __init__.py   describes the rule; docs/causes.md is generated from the docstrings of the causes
+    detect.py     finds the cause in a recording or a profiler's trace (see cause.py)
+    attach.py     finds it from outside a running process, and imports nothing heavy (see outside.py)
+    runtime.py    acts inside the measured process, and imports only the standard library and torch
+    fix.py        edits the user's source; examples/ shows each edit before and after
+
+A rule raises a `Hypothesis`. A `Finding` adds what experiments have shown of it, and ranking.py orders the findings.
 """

@@ -1,23 +1,41 @@
-"""Turn suspicions, and the proofs that there are, into findings in the order they are reported."""
+"""A finding: a hypothesis, and what is known about it so far. Trials, trace files and `attach` all report these.
+
+`attach` loads this module beside a real training, so it imports nothing heavy.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic
 
-from paceline.analysis.account import Account
-from paceline.analysis.evidence import Evidence
-from paceline.analysis.kinds import Kind
 from paceline.core.change import Change
 from paceline.core.policy import POLICY
-from paceline.core.values import StrEnum
-from paceline.rules.cause import Hypothesis, Intervention, all_causes
-from paceline.rules.proof import Proof
+from paceline.core.values import Location, StrEnum
+from paceline.rules.hypothesis import Hypothesis, Intervention
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    from paceline.analysis.account import Account
+    from paceline.analysis.evidence import Evidence
+    from paceline.rules.cause import Cause
+    from paceline.rules.proof import Proof
+
+    EvidenceT = TypeVar("EvidenceT", bound=Evidence | None, default=Evidence)
+else:
+    from typing import TypeVar
+
+    EvidenceT = TypeVar("EvidenceT")  # a default needs Python 3.13
+
+_MAX_CEILING_SHARE = 0.99  # keeps the ceiling finite
+# A specific cause stands for a costly statement only if it has this much of its time. Collections that a loop sets
+# off are a part of the loop's time, but need not be most of it.
+_MIN_CONTAINED_SHARE = 0.6
 
 
 class FindingStatus(StrEnum):
-    """docs/causes.md defines them."""
+    """How sure a finding is. docs/causes.md defines each."""
 
     PROVEN = "proven"
     LOCATED = "located"
@@ -26,29 +44,43 @@ class FindingStatus(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Finding:
-    """A suspicion, and what has been learnt about it so far."""
+class Finding(Generic[EvidenceT]):
+    """A hypothesis of one cause, with the result of its experiment if it has had one.
+
+    A `Finding[None]` comes from a trace file or from `attach`. It has no recording to rerun, so it is never proven.
+    """
 
     cause: str
     hypothesis: Hypothesis
-    evidence: Evidence
-    intervention: Intervention | None = None
+    evidence: EvidenceT
+    intervention: Intervention | None = None  # the one that `proof` is of
     proof: Proof | None = None
     once_in: int | None = None  # the number of runs, if only one of them showed it
     after: tuple[str, ...] = ()  # the causes that had been removed when it was measured
-    scale: float = 1.0  # of the time that was left then
+    scale: float = 1.0  # the share of the original time that was left then
     untestable: tuple[Change, ...] = ()
     budget_to_settle: int | None = None  # if what was left of the budget was too little
     refuted: bool = False  # its edits changed the weights, or the value that they were to keep
-    discount: float = 1.0  # of its share, for what other findings account for
+    discount: float = 1.0  # the factor on its share, for what other findings account for
+
+    @property
+    def rule(self) -> Cause:
+        from paceline.rules.cause import all_causes  # loads pandas
+
+        return all_causes()[self.cause]
 
     @property
     def identity(self) -> tuple[str, str]:
+        """What identifies the same finding in another run."""
         return self.cause, self.hypothesis.key
 
     @property
+    def where(self) -> Location | None:
+        return self.hypothesis.where
+
+    @property
     def is_general(self) -> bool:
-        return all_causes()[self.cause].general
+        return self.rule.general
 
     @property
     def gains(self) -> bool:
@@ -60,185 +92,151 @@ class Finding:
 
     @property
     def still_growing(self) -> bool:
-        return self.hypothesis.grows and self.evidence.recording.cut_short
+        """Whether its cost was still rising when the recording was cut short."""
+        return self.hypothesis.grows and self.evidence is not None and self.evidence.recording.cut_short
 
     @property
     def status(self) -> FindingStatus:
-        proof, hypothesis = self.proof, self.hypothesis
-        if proof is not None and proof.proves:
+        if self.proof is not None and self.proof.proves:
             return FindingStatus.PROVEN
-        decisive = self.intervention is not None and self.intervention.decisive
-        if proof is not None and proof.rules_out and decisive and not self.still_growing:
+        if self._is_disproved():
             return FindingStatus.RULED_OUT
-        measured = self.gains or (not self.once_in and (hypothesis.share or 0) >= hypothesis.located_from)
-        return FindingStatus.LOCATED if hypothesis.shown or (measured and hypothesis.where) else FindingStatus.SUSPECTED
+        if self._is_located():
+            return FindingStatus.LOCATED
+        return FindingStatus.SUSPECTED
+
+    def _is_disproved(self) -> bool:
+        if self.proof is None or self.intervention is None:
+            return False
+        return self.proof.rules_out and self.intervention.decisive and not self.still_growing
+
+    def _is_located(self) -> bool:
+        hypothesis = self.hypothesis
+        if hypothesis.shown:
+            return True
+        if hypothesis.where is None:
+            return False
+        is_large = (hypothesis.share or 0) >= hypothesis.located_from
+        return self.gains or (is_large and not self.once_in)
 
     @property
     def is_measured(self) -> bool:
         return self.status in (FindingStatus.PROVEN, FindingStatus.LOCATED)
 
     @property
+    def located(self) -> bool:
+        return self.status == FindingStatus.LOCATED
+
+    @property
     def fix(self) -> str:
-        """What was tested, if that gained."""
-        return (
-            self.intervention.fix if self.intervention and (self.gains or self.small_gain) else None
-        ) or self.hypothesis.fix
+        """The advice: what was tested if that gained, or else the hypothesis's own."""
+        if self.intervention is not None and self.intervention.fix and (self.gains or self.small_gain):
+            return self.intervention.fix
+        return self.hypothesis.fix
 
     @property
     def ceiling(self) -> float | None:
-        """The most that fixing it could gain, where its time is known."""
+        """The largest speed-up that fixing it could give, if its time is known."""
         if self.hypothesis.share is None or self.status == FindingStatus.RULED_OUT:
             return None
-        return max(1 / (1 - min(self.hypothesis.share, 0.99)), self.proof.speedup.value if self.proof else 1.0)
+        without_its_time = 1 / (1 - min(self.hypothesis.share, _MAX_CEILING_SHARE))
+        measured = self.proof.speedup.value if self.proof else 1.0
+        return max(without_its_time, measured)
 
     @property
     def lost_share(self) -> float | None:
-        own = self._own_share
-        return None if own is None else own * self.discount / (self.once_in or 1)
+        """The share of the time that is lost to it and to no other finding."""
+        own_share = self._own_share()
+        if own_share is None:
+            return None
+        return own_share * self.discount / (self.once_in or 1)
 
-    @property
     def _own_share(self) -> float | None:
-        if self.proof is not None and (self.gains or self.small_gain or self.hypothesis.share is None):
-            of_a_slow_step = 1 / (self.evidence.verdict.slowdown or 1) if self.proof.early else 1
-            return self.scale * of_a_slow_step * max(0.0, 1 - 1 / self.proof.speedup.value)
-        return None if self.hypothesis.share is None else self.scale * min(self.hypothesis.share, 1.0)
+        """Its share of the original time: by its experiment if that tells, or else by its hypothesis."""
+        share, proof = self.hypothesis.share, self.proof
+        if proof is not None and (proof.gains or proof.small_gain or share is None):
+            scale = self.scale
+            if proof.early and self.evidence is not None:
+                scale *= 1 / (self.evidence.verdict.slowdown or 1)  # it was measured on fast steps
+            return scale * max(0.0, 1 - 1 / proof.speedup.value)
+        if share is None:
+            return None
+        return self.scale * min(share, 1.0)
 
     @property
     def no_gain_seen(self) -> bool:
-        """Tested with no gain, but too noisily to be ruled out: that is no finding either way."""
+        """Whether it was tested with no gain, but too noisily to be ruled out. That is no finding either way."""
         proof = self.proof
-        tested = proof is not None and proof.recurred and proof.speedup.value < proof.policy.negligible_gain
-        return (
-            tested
-            and not self.hypothesis.speculative
-            and self.status == FindingStatus.SUSPECTED
-            and not (self.still_growing or self.small_gain)
-        )
+        if proof is None or not proof.recurred or proof.speedup.value >= proof.policy.negligible_gain:
+            return False
+        if self.hypothesis.speculative or self.still_growing or self.small_gain:
+            return False
+        return self.status == FindingStatus.SUSPECTED
 
     @property
     def is_withdrawn(self) -> bool:
-        """A guess that no experiment bore out, or side work that the update turns out to need."""
-        needed = self.refuted and self.cause in ("side_work", "frequent_collective")
-        return (self.hypothesis.speculative or needed) and not self.gains
+        """Whether it is a guess that no experiment bore out, or is about work that the update turns out to need."""
+        is_needed = self.refuted and self.rule.withdrawn_if_refuted
+        return (self.hypothesis.speculative or is_needed) and not self.gains
 
     def overlaps(self, other: Finding) -> bool:
-        return bool(other.hypothesis.lines & {*self.hypothesis.lines, self.hypothesis.where})
+        """Whether the other finding accounts for the time of one of this finding's statements."""
+        return bool(other.hypothesis.lines & {*self.hypothesis.lines, self.where})
 
     def contains(self, other: Finding) -> bool:
-        """Whether the other is this one seen in general terms."""
-        ours, theirs = self.hypothesis.share, other.hypothesis.share
-        if other.hypothesis.lines and not self.is_general and ours and theirs and ours < 0.6 * theirs:
-            return False  # collections that a loop sets off are a part of its time, but need not be most of it
-        listed = other.cause in all_causes()[self.cause].within
+        """Whether the other finding is this one, seen in more general terms."""
+        own_share, other_share = self.hypothesis.share, other.hypothesis.share
+        is_small_part = own_share and other_share and own_share < _MIN_CONTAINED_SHARE * other_share
+        if is_small_part and other.hypothesis.lines and not self.is_general:
+            return False
+        is_declared = other.cause in self.rule.within
+        is_more_specific = other.is_general and not self.is_general
         if self.hypothesis.lines and other.hypothesis.lines:
-            return (listed or (other.is_general and not self.is_general)) and self.overlaps(other)
-        return listed or (other.is_general and not self.is_general and self.overlaps(other))
+            return (is_declared or is_more_specific) and self.overlaps(other)
+        return is_declared or (is_more_specific and self.overlaps(other))
 
-    def left_beside(self, others: Iterable[Finding]) -> float | None:
-        """The share of its time that the measured findings inside it leave unexplained; None if there are none."""
-        inside = [
-            one for one in others if one.contains(self) and (one.is_measured or one.gains) and not one.is_withdrawn
+    def left_beside(self: Finding, others: Iterable[Finding]) -> float | None:
+        """Return the part of its time that measured, more specific findings leave unexplained, or None if none do."""
+        specific = [
+            other
+            for other in others
+            if other.contains(self) and (other.is_measured or other.gains) and not other.is_withdrawn
         ]
-        if any(
-            one.hypothesis.where == self.hypothesis.where and (one.gains or one.after == self.after) for one in inside
-        ):
-            return 0.0  # one finding a statement
-        if self.cause == "costly_line" and any(self.hypothesis.where in one.hypothesis.lines for one in inside):
-            return 0.0
-        inside = [one for one in inside if one.after == self.after]
-        if not inside or not self._own_share:
+        for other in specific:
+            if other.where == self.where and (other.gains or other.after == self.after):
+                return 0.0  # a statement gets one finding
+            if self.rule.catch_all and self.where in other.hypothesis.lines:
+                return 0.0
+        same_round = [other for other in specific if other.after == self.after]
+        own_share = self._own_share()
+        if not same_round or not own_share:
             return None
-        left = self._own_share - sum(
-            max(one._own_share or 0, one.scale * (one.hypothesis.share or 0)) for one in inside
+        explained = sum(
+            max(other._own_share() or 0, other.scale * (other.hypothesis.share or 0)) for other in same_round
         )
-        return left / self._own_share if left >= POLICY.locating_share * self.scale else 0.0
+        left = own_share - explained
+        return left / own_share if left >= POLICY.locating_share * self.scale else 0.0
 
 
 def suspects_in(evidence: Evidence) -> list[Finding]:
-    causes = all_causes() if evidence.verdict.judged.any() else {}
-    found = [
-        Finding(cause=name, hypothesis=_placed(one, evidence), evidence=evidence)
-        for name in causes
-        for one in causes[name].suspect(evidence)
-    ]
-    # What is slow on a slow node alone is no fault of the script's.
-    return [one for one in found if not evidence.slow_node or one.hypothesis.rank is None or one.hypothesis.shown]
+    from paceline.rules import detection
 
-
-def _placed(hypothesis: Hypothesis, evidence: Evidence) -> Hypothesis:
-    where, rank = evidence.owners.named(hypothesis.where), hypothesis.rank
-    if evidence.job is not None and rank is None:
-        rank = evidence.job.rank_at({where, *hypothesis.lines})
-    if hypothesis.share and evidence.may_only_wait(where):
-        doubt = " The statement may only be waiting for kernels launched just before it; `paceline diagnose` can tell."
-        hypothesis = replace(hypothesis, summary=hypothesis.summary + doubt, located_from=math.inf)
-    return replace(hypothesis, where=where, rank=rank)
-
-
-def _stands_above(specific: Finding, general: Finding) -> bool:
-    if not specific.contains(general) or specific.status == FindingStatus.RULED_OUT:
-        return False
-    if specific.proof is not None and specific.proof.recurred and specific.status == FindingStatus.SUSPECTED:
-        return False  # it was tested, and gained too little
-    if specific.gains:
-        return specific.status == FindingStatus.PROVEN
-    return specific.hypothesis.explains is not False
-
-
-def _replaces(specific: Finding, general: Finding) -> bool:
-    if not _stands_above(specific, general) or general.gains:
-        return False
-    if specific.proof is not None and specific.gains:
-        cured = specific.proof.cured
-        return general.hypothesis.where is None or (cured is not None and cured >= POLICY.wholly_cured)
-    return bool(specific.hypothesis.explains) or general.hypothesis.where is None
-
-
-def ranked(suspects: Sequence[Finding]) -> list[Finding]:
-    """Most time lost first, ruled-out ones last. A specific cause takes its time from the general one around it."""
-    shown = [one for one in suspects if not (one.no_gain_seen or one.is_withdrawn)]
-    shown = [one for one in shown if not any(_replaces(other, one) for other in shown)]
-    # A catch-all says nothing beside a finding that names the same statement, whatever its status.
-    shown = [
-        one
-        for one in shown
-        if not (one.cause == "costly_line" and not one.is_measured and any(other.contains(one) for other in shown))
-    ]
-    left = {one: one.left_beside(shown) for one in shown}
-    shown = [replace(one, discount=left[one] or 1.0) for one in shown if left[one] != 0]
-    total = sum(one.lost_share or 0.0 for one in shown if one.status != FindingStatus.RULED_OUT)
-    shown = [replace(one, discount=one.discount / max(total, 1.0)) for one in shown]
-    return sorted(
-        shown, key=lambda one: (one.status == FindingStatus.RULED_OUT, -(one.lost_share or 0.0), one.is_general)
-    )
-
-
-def account_with(evidence: Evidence, suspects: Sequence[Finding]) -> Account:
-    """The account, with what the experiments have shown."""
-    account, verdict = evidence.account, evidence.verdict
-    for one in suspects:
-        if one.cause == "side_work" and (one.gains or one.refuted):
-            account = account.with_kind(one.hypothesis.lines, Kind.UPKEEP if one.gains else Kind.INPUT)
-        elif one.cause == "thread_leak" and one.is_measured:
-            account = account.with_threads_at(one.hypothesis.where)
-        elif one.proof and one.gains and (kind := all_causes()[one.cause].spreads_as):
-            share = one.lost_share or 0.0
-            if verdict.worsens:  # that is of the slow steps, and the account is of all
-                whole = (verdict.lost_share or 0) * (one.proof.cured or 0)
-                share = share * (verdict.slow_ms or 0) / (verdict.mean_ms or 1) if one.proof.early else whole
-            account = account.with_cost(one.cause, one.hypothesis.where, kind, share)
-    return account
+    return detection.suspects_in(evidence)
 
 
 def other_causes(suspects: Sequence[Finding], evidence: Evidence) -> dict[str, str | None]:
-    """Those that were not suspected: each with why it could not be measured, or None if there is no sign of it."""
-    causes, raised = all_causes(), {one.cause for one in suspects if not one.is_withdrawn}
-    found = {}
-    for name, cause in causes.items() if evidence.verdict.judged.any() else ():
-        if not cause.is_listed(evidence):
-            continue
-        failed = evidence.recording.has_failed(*([cause.instrument.name] if cause.instrument else []))
-        why = "its instrument failed" if failed else cause.unmeasured(evidence)
-        if name not in raised and (why or not any(name in causes[other].within for other in raised)):
-            found[name] = why
-    return found
+    from paceline.rules import detection
+
+    return detection.other_causes(suspects, evidence)
+
+
+def account_with(evidence: Evidence, suspects: Sequence[Finding]) -> Account:
+    from paceline.rules import detection
+
+    return detection.account_with(evidence, suspects)
+
+
+def ranked(suspects: Sequence[Finding]) -> list[Finding]:
+    from paceline.rules import ranking
+
+    return ranking.ranked(suspects)

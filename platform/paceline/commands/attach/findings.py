@@ -1,105 +1,129 @@
-"""What a look from outside suggests. Nothing is tested there, so nothing is proven."""
+"""Turn a snapshot of a running training into findings. Nothing is tested from outside, so none is proven.
 
+The causes are in the rules' attach.py files. This module decides which statements are costly, and how sure that is.
+"""
+
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from paceline.analysis import outside
-from paceline.analysis.names import USES_BLAS, Kind
-from paceline.analysis.outside import Trainer
 from paceline.analysis.outside_stacks import Doing, Share
-from paceline.core.values import Location
+from paceline.rules.finding import Finding
+from paceline.rules.hypothesis import Hypothesis
+from paceline.rules.outside import OutsideView, Position, outside_causes
 from paceline.storage.recording.snapshot import Snapshot
 
 # A statement that the samples came back to less often may be a passing phase, such as one save or one evaluation.
-_RECURRING = 4
-_WAITING_CORES, _STOLEN_CORES = 0.3, 0.15
-_PAGING_FAULTS = 100  # a second
-_HOT_OR_BRAKED = 0x8 | 0x20 | 0x40 | 0x80  # NVML's reasons for a lower clock, other than idling and the power cap
+_MIN_VISITS = 4
+_VISIBLE_SHARE = 0.01  # shares are shown in whole percents
+
+ACTIVITIES = {
+    Doing.BACKWARD: "the backward pass",
+    Doing.UPDATE: "the optimizer's update",
+    Doing.COLLECTIVE: "collectives",
+    Doing.FRAMEWORK: "library code, with no line of yours",
+    Doing.EVALUATION: "evaluation",
+    Doing.LOADING: "making batches",
+    Doing.AWAITING_WORKERS: "waiting for loader workers",
+    Doing.IN_WORKER: "in a loader worker",
+    Doing.AWAITING_THREAD: "waiting for another thread",
+    Doing.IN_THREAD: "in a thread that the training waits for",
+    Doing.LOOPS: "in nested Python loops",
+    Doing.AWAITING_GPU: "waiting for the GPU",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lead:
-    cause: str
-    row: Share | None = None
-    rank: int | None = None
-    located: bool = False
-    rival: Location | None = None  # a statement that may take the cores, with a pool of its own, or the GIL
+class Sighting(OutsideView):
+    """A training as it is seen from outside, with its findings in the order to report them."""
 
-    @property
-    def may_pass(self) -> bool:
-        return self.row is not None and self.row.visits < _RECURRING
-
-    @property
-    def where(self) -> Location | None:
-        return self.row.where if self.row else self.rival
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sighting:
-    snapshot: Snapshot
-    ranks: Sequence[Trainer]
-    shown: Trainer | None  # the one that the account is of
-    straggler: Trainer | None
-    leads: Sequence[Lead]
-
-    @property
-    def cores(self) -> float | None:
-        """That it may use."""
-        return min(filter(None, map(self.snapshot.hardware.get, ("allowed_cpus", "quota_cores"))), default=None)
-
-    @property
-    def busy_threads(self) -> int:
-        return sum(one.busy_threads for one in self.snapshot.processes)
-
-
-def _cause_of(row: Share) -> str:
-    if row.doing in (Doing.LOADING, Doing.AWAITING_WORKERS, Doing.IN_WORKER):
-        return "data_loading"
-    by_kind = {Kind.UPKEEP: "side_work", Kind.WAITING: "blocking_call", Kind.DISPATCH: "tiny_operations"}
-    return by_kind.get(row.kind, "costly_line")
-
-
-def _in_the_machine(seen: Sighting) -> list[Lead]:
-    def level(name: str) -> float:
-        return seen.snapshot.hardware.get(name) or 0.0
-
-    starved = level("run_queue_cores") + level("throttled_cores") >= _WAITING_CORES
-    pools = max((one.busy_threads for one in seen.snapshot.processes), default=0) > 1
-    too_many = pools and seen.cores is not None and seen.busy_threads > seen.cores
-    reasons = [int(level(name)) for name in seen.snapshot.hardware if name.endswith("throttle_reasons")]
-    signs = {
-        "thread_oversubscription": starved and too_many,
-        "cpu_contention": (starved and not too_many) or level("steal_cores") >= _STOLEN_CORES,
-        "memory_pressure": level("swap_bytes") > 0 and level("major_faults_per_s") >= _PAGING_FAULTS,
-        "gpu_throttling": any(one & _HOT_OR_BRAKED for one in reasons),
-    }
-    # NumPy's pool goes on spinning after its work, just when torch's wants the same cores.
-    rows = [one for one in (seen.shown.rows if seen.shown else ()) if one.kind != Kind.MODEL]
-    rival = next((one for one in rows if one.where and USES_BLAS.search(one.where.text)), None)
-    return [
-        Lead(cause=cause, rival=rival.where if rival and cause == "thread_oversubscription" else None)
-        for cause, shows in signs.items()
-        if shows
-    ]
+    leads: Sequence[Finding[None]]
 
 
 def sighted(snapshot: Snapshot) -> Sighting:
+    """Analyse a snapshot. Of a job's ranks, the account is of the straggler, or else of the first."""
     ranks = outside.trainers_in(snapshot, on_gpu=snapshot.on_gpu)
     straggler = outside.straggler_among(ranks) if ranks else None
-    shown = straggler or next(iter(ranks), None)
-    seen = Sighting(snapshot=snapshot, ranks=ranks, shown=shown, straggler=straggler, leads=())
-    machine, rank = _in_the_machine(seen), straggler.rank if straggler else None
-    held = [Lead(cause="blocking_call", rival=shown.gil_holder, rank=rank)] if shown and shown.gil_holder else []
-    # Threads that fight for cores, or for the GIL, stretch whichever lines need them.
-    crowded = bool(held) or any(one.cause == "thread_oversubscription" for one in machine)
-    stopped = any(one.stopped for one in snapshot.processes)
-    rows, clear = (outside.costly(shown), shown.trains and not crowded) if shown and not stopped else ([], False)
+    shown = straggler
+    if shown is None and ranks:
+        shown = ranks[0]
+    view = OutsideView(snapshot=snapshot, ranks=ranks, shown=shown, straggler=straggler)
+    return Sighting(snapshot=snapshot, ranks=ranks, shown=shown, straggler=straggler, leads=_findings(view))
+
+
+def _findings(view: OutsideView) -> list[Finding[None]]:
+    by_position: dict[Position, list[Finding[None]]] = {position: [] for position in Position}
+    lines_are_stretched = False
+    # A cause that stretches lines explains the most, so it comes first in its position.
+    for name, cause in sorted(outside_causes().items(), key=lambda item: not item[1].stretches_lines):
+        for hypothesis in cause.suspect(view):
+            by_position[cause.position].append(Finding(cause=name, hypothesis=hypothesis, evidence=None))
+            lines_are_stretched |= cause.stretches_lines
+
+    can_locate = view.shown is not None and view.shown.trains and not lines_are_stretched
+    findings = by_position[Position.BEFORE_STATEMENTS]
+    findings += [_finding_at(row, view, can_locate=can_locate) for row in costly_rows(view)]
+    if not findings:
+        findings = by_position[Position.IF_NO_STATEMENT]
+    return findings + by_position[Position.AFTER_STATEMENTS]
+
+
+def costly_rows(view: OutsideView) -> list[Share]:
+    """Return the statements that may cost enough to be a finding, most time first."""
+    if view.shown is None or any(process.stopped for process in view.snapshot.processes):
+        return []
     # Any line may be waiting for the GPU. It costs only the time in which that idles.
-    least_busy, most_busy = snapshot.gpu_busy_bounds
-    leads = []
-    for row in (row for row in rows if 1 - least_busy >= outside.least_share(row)):
-        lead = Lead(cause=_cause_of(row), row=row, rank=rank)
-        idles_the_gpu = row.share - most_busy >= outside.least_share(row)
-        leads.append(replace(lead, located=clear and idles_the_gpu and not lead.may_pass))
-    leads = [*held, *leads] or ([Lead(cause="straggler", rank=rank)] if straggler else [])
-    return replace(seen, leads=[*leads, *machine])
+    least_busy, _ = view.snapshot.gpu_busy_bounds
+    return [row for row in outside.costly(view.shown) if 1 - least_busy >= outside.least_share(row)]
+
+
+def _finding_at(row: Share, view: OutsideView, *, can_locate: bool) -> Finding[None]:
+    causes = outside_causes()
+    claimants = [name for name, cause in causes.items() if cause.claims(row)]
+    claimants += [name for name, cause in causes.items() if cause.catch_all]
+    name = claimants[0]
+
+    _, most_busy = view.snapshot.gpu_busy_bounds
+    idles_the_gpu = row.share - most_busy >= outside.least_share(row)
+    is_sure = can_locate and idles_the_gpu and row.visits >= _MIN_VISITS
+    hypothesis = Hypothesis(
+        _summary(row, view),
+        causes[name].fix,
+        row.where,
+        share=row.share,
+        located_from=outside.least_share(row) if is_sure else math.inf,
+        rank=view.straggling_rank,
+    )
+    return Finding(cause=name, hypothesis=hypothesis, evidence=None)
+
+
+def _summary(row: Share, view: OutsideView) -> str:
+    text = f"{row.share:.0%} of the time is in this line{and_other_lines(row, view)}"
+    detail = detail_of(row)
+    text += f": {detail}." if detail else "."
+    if view.straggling_rank is not None:
+        text += f" The other ranks wait for rank {view.straggling_rank}."
+    if row.doing == Doing.AWAITING_WORKERS and view.shown and view.shown.workers_busy is not None:
+        text += f" Its workers are busy {view.shown.workers_busy:.0%} of the time."
+    if row.visits < _MIN_VISITS:
+        text += " That was one stretch or a few, so it may be a passing phase: look for longer, with --seconds."
+    return text
+
+
+def and_other_lines(costly_row: Share, view: OutsideView) -> str:
+    """Say so if a finding's share is that of a whole call, and so more than its line's row in the account."""
+    rows = view.shown.rows if view.shown else ()
+    if any(row == costly_row and costly_row.share - row.share >= _VISIBLE_SHARE for row in rows):
+        return " and the other lines of that call"
+    return ""
+
+
+def detail_of(row: Share) -> str:
+    """Describe what a row of the account does, and where it is called from."""
+    parts = []
+    if row.doing:
+        parts.append(ACTIVITIES[row.doing])
+    if row.caller:
+        parts.append(f"called from {row.caller}")
+    return ", ".join(parts)

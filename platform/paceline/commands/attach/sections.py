@@ -8,44 +8,18 @@ from dataclasses import dataclass
 
 from paceline.analysis.names import Kind
 from paceline.analysis.outside import Trainer
-from paceline.analysis.outside_stacks import Doing, Share
-from paceline.commands.attach.findings import Lead, Sighting
+from paceline.analysis.outside_stacks import Doing
+from paceline.commands.attach.findings import ACTIVITIES, Sighting, and_other_lines, costly_rows, detail_of
 from paceline.commands.attach.processes import Candidate, Started
 from paceline.core.policy import POLICY
 from paceline.core.redaction import MARK
 from paceline.core.serial import Json
-from paceline.core.units import duration, number, size
+from paceline.core.units import duration
 from paceline.report import plain
 from paceline.report.words import counted, cut, listed, printable, table
 
 _MOST_ROWS, _LEAST_SHARE, _UNSEEN_SHARE = 8, 0.03, 0.35
-_DOING = {
-    Doing.BACKWARD: "the backward pass",
-    Doing.UPDATE: "the optimizer's update",
-    Doing.COLLECTIVE: "collectives",
-    Doing.FRAMEWORK: "library code, with no line of yours",
-    Doing.EVALUATION: "evaluation",
-    Doing.LOADING: "making batches",
-    Doing.AWAITING_WORKERS: "waiting for loader workers",
-    Doing.IN_WORKER: "in a loader worker",
-    Doing.AWAITING_THREAD: "waiting for another thread",
-    Doing.IN_THREAD: "in a thread that the training waits for",
-    Doing.LOOPS: "in nested Python loops",
-    Doing.AWAITING_GPU: "waiting for the GPU",
-}
 _UNSEEN = (Doing.BACKWARD, Doing.UPDATE, Doing.COLLECTIVE, Doing.AWAITING_GPU)
-_FIX = {
-    "data_loading": "Do less for each sample, or try another number of workers.",
-    "side_work": "Do it less often.",
-    "blocking_call": "Do it less often, or in another process.",
-    "tiny_operations": "Vectorise the loops.",
-    "costly_line": "Do it once, or in bulk.",
-    "straggler": "Look at what that rank does and the others do not.",
-    "thread_oversubscription": "Use fewer threads: torch.set_num_threads, OMP_NUM_THREADS or OPENBLAS_NUM_THREADS.",
-    "cpu_contention": "Give it cores of its own, or fewer workers.",
-    "memory_pressure": "Keep less in memory.",
-    "gpu_throttling": "Look at the card's cooling and power supply.",
-}
 _OUTSIDE = (
     *("cpu_cores", "allowed_cpus", "quota_cores", "threads", "run_queue_cores", "steal_cores", "throttled_cores"),
     *("rss_bytes", "swap_bytes", "available_bytes", "major_faults_per_s", "disk_wait_share", "disk_read_bytes_per_s"),
@@ -54,13 +28,9 @@ _OUTSIDE = (
 _OF_A_GPU = ("utilization_percent", "memory_bytes", "clock_mhz", "power_watts", "temperature_c", "throttle_reasons")
 
 
-def _detail(row: Share) -> str:
-    return ", ".join([*([_DOING[row.doing]] if row.doing else []), *([f"called from {row.caller}"] * bool(row.caller))])
-
-
 def _account(trainer: Trainer | None) -> list[Json]:
     return [
-        {"where": plain.place(row.where), "kind": row.kind, "ms": None, "share": row.share, "detail": _detail(row)}
+        {"where": plain.place(row.where), "kind": row.kind, "ms": None, "share": row.share, "detail": detail_of(row)}
         for row in (trainer.rows if trainer else ())
     ]
 
@@ -73,7 +43,7 @@ def _table(trainer: Trainer) -> list[str]:
             row.kind,
             str(row.where or "-"),
             cut(row.where.text, 52) if row.where else "",
-            _detail(row),
+            detail_of(row),
         ]
         for row in shown
     ]
@@ -90,32 +60,6 @@ class Attached:
     def _level(self, name: str) -> float | None:
         return self.seen.snapshot.hardware.get(name)
 
-    def _and_more(self, row: Share) -> str:
-        """A finding's share is that of a whole call, which can be more than its line's row in the table."""
-        rows = self.seen.shown.rows if self.seen.shown else ()
-        return " and the other lines of that call" * any(one == row and row.share - one.share >= 0.01 for one in rows)
-
-    def _evidence(self, lead: Lead) -> str:
-        seen, waits = self.seen, f"it waits for {number(self._level('run_queue_cores') or 0)} cores on average"
-        waits += ". This statement may compute in NumPy's own pool, beside torch's" * bool(lead.rival)
-        if lead.row is None:
-            return {
-                "straggler": f"Rank {lead.rank} spends far less time than the others in backward and collectives.",
-                "blocking_call": "Another thread is busy here while the training's stands, as if for the GIL.",
-                "thread_oversubscription": f"{seen.busy_threads} threads share {seen.cores or 0:g} cores: {waits}.",
-                "cpu_contention": "It does not get the cores that it asks for: see the figures above.",
-                "memory_pressure": f"It has {size(self._level('swap_bytes') or 0)} in swap, and is paging.",
-                "gpu_throttling": "A GPU of this machine has lowered its clock, for heat or for power.",
-            }[lead.cause]
-        text = f"{lead.row.share:.0%} of the time is in this line{self._and_more(lead.row)}"
-        text += f": {detail}." if (detail := _detail(lead.row)) else "."
-        text += "" if lead.rank is None else f" The other ranks wait for rank {lead.rank}."
-        if lead.row.doing == Doing.AWAITING_WORKERS and seen.shown and seen.shown.workers_busy is not None:
-            text += f" Its workers are busy {seen.shown.workers_busy:.0%} of the time."
-        if lead.may_pass:
-            text += " That was one stretch or a few, so it may be a passing phase: look for longer, with --seconds."
-        return text
-
     @property
     def verdict(self) -> str:
         seen, name, snapshot = self.seen, self.started.name, self.seen.snapshot
@@ -128,11 +72,14 @@ class Attached:
             top = seen.shown.rows[0]
             busy = f" It spent {top.share:.0%} of them at {top.where}." if top.where else ""
             return f"{name} was not seen in a backward pass or an update in these {duration(snapshot.seconds)}.{busy}"
-        for row, rank in ((one.row, one.rank) for one in seen.leads if one.located and one.row):
-            on_rank = "" if rank is None else f" on rank {rank}"
-            return f"{name} spends {row.share:.0%} of its time at {row.where}{self._and_more(row)}{on_rank}."
-        for lead in (one for one in seen.leads if one.where):
-            return f"{name}: {lead.where} is suspected, but that cannot be told for sure from outside."
+        located = [(finding.where, finding.hypothesis.share) for finding in seen.leads if finding.is_measured]
+        for row in costly_rows(seen):
+            if (row.where, row.share) in located:
+                on_rank = "" if seen.straggling_rank is None else f" on rank {seen.straggling_rank}"
+                return f"{name} spends {row.share:.0%} of its time at {row.where}{and_other_lines(row, seen)}{on_rank}."
+        for finding in seen.leads:
+            if finding.where:
+                return f"{name}: {finding.where} is suspected, but that cannot be told for sure from outside."
         if (gpu_busy := snapshot.gpu_busy_bounds[0]) >= POLICY.dominant_share:
             return f"{name}: no line can be blamed from outside. The GPU works {gpu_busy:.0%} of the time."
         model = sum(row.share for row in seen.shown.rows if row.kind == Kind.MODEL)
@@ -155,7 +102,7 @@ class Attached:
         found = [snapshot.blind] if snapshot.blind else []
         unseen = [(doing, shown.share_of(doing)) for doing in _UNSEEN] if shown else []
         if sum(share for _, share in unseen) >= _UNSEEN_SHARE:
-            parts = listed([f"{_DOING[doing]} ({share:.0%})" for doing, share in unseen if share >= 0.05])
+            parts = listed([f"{ACTIVITIES[doing]} ({share:.0%})" for doing, share in unseen if share >= 0.05])
             found.append(
                 f"Where the time for {parts} comes from cannot be seen from outside, so nothing is blamed for it. "
                 "`diagnose` traces it to its statements."
@@ -223,11 +170,11 @@ class Attached:
             shares = (f"rank {one.rank} {one.share_of(Doing.BACKWARD, Doing.COLLECTIVE):.0%}" for one in seen.ranks)
             lines += ["", *plain.wrapped(f"In backward passes and collectives: {', '.join(shares)}.")]
         lines += ["", *self._outside()]
-        for lead in seen.leads:
-            where = lead.where
-            title = f"{where}  {cut(where.text, 70)}" if where else lead.cause.replace("_", " ")
-            lines += ["", f"{'LOCATED' if lead.located else 'SUSPECTED':11}{title}"]
-            lines += plain.wrapped(f"{self._evidence(lead)} Not tested: {_FIX[lead.cause]}", " " * 11)
+        for finding in seen.leads:
+            where = finding.where
+            title = f"{where}  {cut(where.text, 70)}" if where else finding.cause.replace("_", " ")
+            lines += ["", f"{finding.status.upper():11}{title}"]
+            lines += plain.wrapped(f"{finding.hypothesis.summary} Not tested: {finding.fix}", " " * 11)
         lines += [line for note in self.notes for line in ("", *plain.wrapped(note))]
         if self.started.words is not None:
             lines += ["", "To prove it, or to get a patch. Both rerun the script, and would compete with it here:"]
@@ -238,17 +185,17 @@ class Attached:
         seen = self.seen
         findings = [
             {
-                "cause": lead.cause,
-                "status": "located" if lead.located else "suspected",
-                "where": plain.place(lead.where),
-                "evidence": self._evidence(lead),
-                "fix": _FIX[lead.cause],
-                "lost_share": lead.row and lead.row.share,
-                "ceiling": lead.row and 1 / (1 - min(lead.row.share, 0.99)),
-                "rank": lead.rank,
+                "cause": finding.cause,
+                "status": finding.status.value,
+                "where": plain.place(finding.where),
+                "evidence": finding.hypothesis.summary,
+                "fix": finding.fix,
+                "lost_share": finding.lost_share,
+                "ceiling": finding.ceiling,
+                "rank": finding.hypothesis.rank,
                 "speedup": None,
             }
-            for lead in seen.leads
+            for finding in seen.leads
         ]
         ranks = [{"rank": one.rank, "pid": one.pid, "account": _account(one)} for one in seen.ranks]
         return plain.rounded(

@@ -1,4 +1,4 @@
-"""`report` on the traces that torch.profiler exports."""
+"""`paceline report TRACE`: read the trace files that torch.profiler exports, and report on them."""
 
 import contextlib
 import os
@@ -15,33 +15,43 @@ from paceline.storage.study import DEFAULT_HOME
 
 
 def are_traces(words: Sequence[str], home: str | None) -> bool:
-    """If not, they name a study."""
+    """Whether the arguments of `report` name trace files rather than a study."""
     if len(words) != 1:
         return bool(words)
-    path, studies = Path(words[0]), Path(os.path.expanduser(home or DEFAULT_HOME), "studies")
-    if any(map(os.path.exists, (studies / path / "study.json", path / "study.json", path / "studies"))):
+    path = Path(words[0])
+    signs_of_a_study = (_home_folder(home) / "studies" / path / "study.json", path / "study.json", path / "studies")
+    if any(os.path.exists(sign) for sign in signs_of_a_study):
         return False
-    return (os.path.exists(path) and path.resolve().parent.name != "studies") or words[0].endswith(trace_files.SUFFIXES)
-
-
-def _summary(path: Path) -> Read:
-    with contextlib.suppress(MemoryError):  # the estimate is for traces as profilers write them
-        return summed_up(TraceEvidence(trace_files.read(path)))
-    raise trace_files.too_large(path)
+    if words[0].endswith(trace_files.SUFFIXES):
+        return True
+    return os.path.exists(path) and path.resolve().parent.name != "studies"
 
 
 def report(words: Sequence[str], home: str | None, out: TextIO | None) -> TraceReport:
-    result = TraceReport([_summary(path) for path in trace_files.files_in(words)])
-    name = Path(result.lead.file).name.removesuffix(".gz").removesuffix(".json").strip(".") or "trace"
-    page = Path(os.path.expanduser(home or DEFAULT_HOME), "traces", name, "report.html")
+    """Analyse the traces that the arguments name, print the result to `out`, and write it as a web page."""
+    result = TraceReport([_summarise(path) for path in trace_files.files_in(words)])
     if out is not None:
         say(f"{result}\n", out)
+    name = Path(result.lead.file).name.removesuffix(".gz").removesuffix(".json").strip(".")
+    page = _home_folder(home) / "traces" / (name or "trace") / "report.html"
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text(result.to_html(), encoding="utf-8")
     except OSError as error:
         say(f"paceline: cannot write {page}: {error.strerror}. Give --home a folder that you can write to.")
-    else:
-        if out is not None:
-            say(f"Report: {hints.shown(page)}", out)
+        return result
+    if out is not None:
+        say(f"Report: {hints.shown(page)}", out)
     return result
+
+
+def _home_folder(home: str | None) -> Path:
+    return Path(os.path.expanduser(home or DEFAULT_HOME))
+
+
+def _summarise(path: Path) -> Read:
+    # The reader's estimate of the memory needed holds only for traces as profilers write them. The error is raised
+    # outside the handler, so that the memory is free again by then.
+    with contextlib.suppress(MemoryError):
+        return summed_up(TraceEvidence(trace_files.read(path)))
+    raise trace_files.too_large(path)

@@ -8,13 +8,15 @@ import numpy as np
 from paceline import __version__
 from paceline.analysis.account import Account
 from paceline.analysis.trace.evidence import Shares, TraceEvidence, TraceRow
-from paceline.commands.traces.findings import TraceFinding, findings_in
 from paceline.core import serial
 from paceline.core.policy import POLICY
 from paceline.core.serial import Json
 from paceline.core.units import ms, number
 from paceline.report import accounting, document, gpu, lanes, markdown, page, plain, terminal
 from paceline.report.words import counted, listed, phase_name, printable, table
+from paceline.rules.detection import suspects_in_trace
+from paceline.rules.finding import Finding
+from paceline.rules.ranking import ranked_in_trace
 
 _SCHEDULE = "schedule=torch.profiler.schedule(wait=5, warmup=2, active=5), and call the profiler's step() in the loop"
 
@@ -32,7 +34,7 @@ class Read:
     gpu_name: str | None
     shares: Shares | None
     account: Account
-    findings: Sequence[TraceFinding]
+    findings: Sequence[Finding[None]]
     notes: Sequence[str]
     lanes: lanes.Lanes
 
@@ -69,7 +71,7 @@ def summed_up(trace: TraceEvidence) -> Read:
         gpu_name=trace.device.name if trace.device else None,
         shares=trace.shares,
         account=trace.account,
-        findings=findings_in(trace),
+        findings=ranked_in_trace(suspects_in_trace(trace)),
         notes=_notes(trace),
         lanes=lanes.of_a_usual_step(trace),
     )
@@ -149,8 +151,7 @@ class TraceReport:
             )
             notes.append(f"The others stay in collectives for {late:.0%} of a step longer. {verdict}")
         notes += ["Nothing was run, so no gain is measured."] * bool(self.lead.findings)
-        launches = any(one.cause == "launch_bound" for one in self.lead.findings)
-        notes += ["The profiler adds to each launch's cost."] * launches
+        notes += [finding.rule.trace_caveat for finding in self.lead.findings if finding.rule.trace_caveat]
         return [*notes, *self.lead.notes]
 
     def __str__(self) -> str:
@@ -198,7 +199,7 @@ class TraceReport:
         plain.save(self.to_dict(), path, "Give --json another file.")
 
 
-def _ceiling(finding: TraceFinding) -> str:
+def _ceiling(finding: Finding[None]) -> str:
     return f"Without that time it would be at most {number(finding.ceiling)}x as fast." if finding.ceiling else ""
 
 

@@ -1,8 +1,8 @@
-"""The catch-all: a statement outside the model's arithmetic that takes a fifth of the time."""
+"""Detect any costly statement, whatever the reason for its cost."""
 
 import math
 import re
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from paceline.analysis.evidence import Evidence
@@ -12,128 +12,145 @@ from paceline.analysis.trace.evidence import TraceEvidence
 from paceline.analysis.trace.host import HostActivity
 from paceline.core.policy import POLICY
 from paceline.core.units import ms
-from paceline.rules.cause import Cause, Hypothesis, at_operator, cost_of, on_statements, thinning
+from paceline.probe.events import Work
+from paceline.rules.cause import Cause
+from paceline.rules.hypothesis import Hypothesis
+from paceline.rules.statements import blame_hotspot, run_less_often
+from paceline.rules.wording import cost_of, largest_operator
 
-_ADVICE = {
+# The first pattern that the statement's text matches gives the advice. If none does, the kind of its time does.
+_ADVICE_BY_SYNTAX = {
+    r"\.index\(": "Build a dict from item to position once, and look the item up there.",
+    r"\b(if|while|not)\b(?!.*\bfor\b).* in \w": "If that is a list, make it a set: a list is searched from its start.",
+    r"deepcopy\(": "Copy only what changes, or copy into tensors that are made once, with load_state_dict or copy_().",
+    r"^([\w.]+) = [\w.]*(cat|concatenate|vstack|append)\([\[(]?\1\b": "Collect the parts in a list, and join them once.",
+}
+_ADVICE_BY_KIND = {
     Kind.INPUT: "Do this once before the loop if it can be, or for a whole batch at a time, or in loader workers.",
     Kind.WAITING: "Let the training go on meanwhile: start this in a thread, and collect its result later.",
     Kind.UPKEEP: "If the update does not need this, put it under `if step % 50 == 0:`.",
     Kind.DISPATCH: "Move what does not change out of the step, and write the rest as operations on whole tensors.",
 }
-# What the statement's own words suggest comes first.
-_BY_SYNTAX = (
-    (r"\.index\(", "Build a dict from item to position once, and look the item up there."),
-    (
-        r"\b(if|while|not)\b(?!.*\bfor\b).* in \w",
-        "If that is a list, make it a set: a list is searched from its start.",
-    ),
-    (
-        r"deepcopy\(",
-        "Copy only what changes, or copy into tensors that are made once, with load_state_dict or copy_().",
-    ),
-    (
-        r"^([\w.]+) = [\w.]*(cat|concatenate|vstack|append)\([\[(]?\1\b",
-        "Collect the parts in a list, and join them once.",
-    ),
-    (
-        r"\b(choice|shuffle|permutation|randperm|sorted|argsort)\(",
-        "Order the whole set once an epoch and take slices; or draw with randint.",
-    ),
-)
+
+# Torch's operations that only move data, and those that the usual layers are made of.
 _COPIES = re.compile(
-    r"^(cat|concat|stack|__[gs]etitem__|select|narrow|repeat\w*|tile|clone|copy_|contiguous|reshape|one_hot|zeros\w*|eye|to|float|pad|roll|flip|unfold)$"
+    r"^(cat|concat|stack|__[gs]etitem__|select|narrow|repeat\w*|tile|clone|copy_|contiguous|reshape|one_hot"
+    r"|zeros\w*|eye|to|float|pad|roll|flip|unfold)$"
 )
 _LAYERS = re.compile(
-    r"linear|conv|mm$|matmul|einsum|attention|transformer|lstm|gru|rnn|norm|embedding|pool|softmax|loss|entropy|elu|dropout|interpolate"
+    r"linear|conv|mm$|matmul|einsum|attention|transformer|lstm|gru|rnn|norm|embedding|pool|softmax|loss|entropy"
+    r"|elu|dropout|interpolate"
 )
-_MOST_OF_THE_STEP = 0.6  # less may be what an unusual model needs
-_NEARLY_ALL = 0.85  # one convolution may be all that a model is, so this is only ever suspected
-_BY_OPERATION = (
-    ("parametrizations", "Compute the parametrized weight once a step: wrap the forward pass in parametrize.cached()."),
-    (
-        r"linalg|inverse|\b(log)?det\b",
-        "Decompose the matrix only now and then, or use its structure: a diagonal one needs no decomposition.",
-    ),
-    ("", "If the result allows, use a form with smaller intermediate tensors, such as a matrix product."),
-)
-_NAMES = {"__getitem__": "indexing", "__setitem__": "assigning to a slice"}
+_OPERATION_NAMES = {"__getitem__": "indexing", "__setitem__": "assigning to a slice"}
 
-
-def _advice(hotspot: Hotspot) -> str:
-    row = hotspot.top
-    if any(one.purpose and one.purpose.infers for one in hotspot.rows):
-        return "Give the network more inputs in each call: in a rollout, step several environments side by side."
-    code = row.where.text if row.where else ""
-    return next((advice for pattern, advice in _BY_SYNTAX if re.search(pattern, code)), _ADVICE[row.kind])
-
-
-def _in_model(evidence: Evidence) -> list[Hypothesis]:
-    """Inside the forward pass too there is time that is no arithmetic, or none that a layer needs."""
-    found = []
-    for where in dict.fromkeys(row.where for row in evidence.steady_rows if row.passes and not row.via):
-        hotspot = Hotspot(tuple(row for row in evidence.steady_rows if row.where == where and row.passes))
-        if hotspot.share < POLICY.usual_input_share or not (work := evidence.work_at(where)):
-            continue
-        seconds: Counter[str] = Counter()
-        for one in work:
-            seconds[one.operation] += one.seconds + one.backward_seconds  # type: ignore[assignment]
-        copies, layers = (
-            sum(part for name, part in seconds.items() if names.search(name)) / seconds.total()
-            for names in (_COPIES, _LAYERS)
-        )
-        top = max(work, key=lambda one: one.seconds + one.backward_seconds)
-        name, size, part = (
-            _NAMES.get(top.operation, top.operation),
-            top.elements,
-            seconds[top.operation] / seconds.total(),
-        )
-        summary = (
-            f"{cost_of(hotspot)} Of that, any backward pass included, {part:.0%} is {name} on up to {size:,} numbers."
-        )
-        if copies > 0.5 and size > POLICY.small_elements:
-            fix = "Copy less: split a tensor once with unbind(), or collect the parts and join them once."
-            found.append(on_statements(hotspot, f"{summary} That only moves data.", fix))
-        elif layers < 0.3 and evidence.recording.has_module and size > POLICY.small_elements:
-            fix = next(fix for pattern, fix in _BY_OPERATION if re.search(pattern, f"{top.layer} {name}"))
-            found.append(replace(on_statements(hotspot, summary, fix), located_from=_MOST_OF_THE_STEP))
-        elif name.startswith("conv") and top.calls == 1 and part * hotspot.share >= _NEARLY_ALL:
-            fix = "If its kernel is long, multiply spectra (torch.fft.rfft); if it is wide, split it into smaller ones."
-            found.append(replace(on_statements(hotspot, summary, fix), located_from=math.inf))
-    return found
+# Shares of one statement's time.
+_MOSTLY_COPIES = 0.5
+_HARDLY_LAYERS = 0.3
+# Shares of the step.
+_UNUSUAL_ARITHMETIC_SHARE = 0.6  # less may be what an unusual model needs
+_ONE_CONVOLUTION_SHARE = 0.85  # one convolution may be all that a model is, so this is only ever suspected
 
 
 class CostlyLine(Cause):
+    """Reports each hotspot of the account, and statements in the model that do no usual layer's work."""
+
     title = "another costly statement"
     general = True
     catch_all = True
 
     def in_trace(self, trace: TraceEvidence) -> list[Hypothesis]:
-        found = []
-        if (cost := trace.cost(unseen := trace.doing(HostActivity.UNSEEN))).share >= POLICY.locating_share:
-            summary = f"The host spends {ms(cost.ms)} a step, {cost.share:.0%}, in long stretches outside any operator."
-            summary += " The GPU is idle meanwhile." * bool(trace.device)
-            phase = unseen.groupby("phase", observed=True)["us"].sum().idxmax()
-            summary += f" The phase with most of them is '{phase}'."
-            fix = "This trace does not show that code. Record it with stacks, or run `paceline diagnose` on the script."
-            found.append(Hypothesis(summary, fix, cost.where, share=cost.share))
-        if trace.device and (cost := trace.cost(trace.doing(HostActivity.COMPUTING))).share >= POLICY.idle_share:
-            summary = (
-                f"The GPU idles {ms(cost.ms)} a step, {cost.share:.0%}, during long operators that launch nothing."
-            )
-            fix = "See whether their tensors are on the CPU, and move them to the GPU."
-            found.append(Hypothesis(summary + at_operator(cost), fix, cost.where, share=cost.share))
-        return found
+        return _outside_operators(trace) + _in_cpu_operators(trace)
 
     def suspect(self, evidence: Evidence) -> list[Hypothesis]:
-        found = _in_model(evidence)
+        hypotheses = []
+        model_rows = [row for row in evidence.steady_rows if row.passes]
+        for where in dict.fromkeys(row.where for row in model_rows if not row.via):
+            hypotheses += _in_model(evidence, Hotspot(tuple(row for row in model_rows if row.where == where)))
         for hotspot in evidence.hotspots:
-            top = hotspot.top
-            if top.purpose and top.purpose.evaluates:
-                continue  # evaluation is work, and `side_work` says when it is too much
-            replays = [] if top.loading or top.passes else thinning(evidence, top)[:1]
-            replays = [replace(one, label="With its result replayed", only_a_ceiling=True) for one in replays]
-            hypothesis = on_statements(hotspot, cost_of(hotspot), _advice(hotspot), *replays)
-            found.append(
-                replace(hypothesis, located_from=POLICY.usual_input_share) if top.kind == Kind.INPUT else hypothesis
-            )
-        return list({one.key: one for one in found}.values())
+            purpose = hotspot.top.purpose
+            # Evaluation is work, and the rule on side work says when it is too much.
+            if not (purpose and purpose.evaluates):
+                hypotheses.append(_outside_model(evidence, hotspot))
+        last_by_statement = {hypothesis.key: hypothesis for hypothesis in hypotheses}
+        return list(last_by_statement.values())
+
+
+def _outside_model(evidence: Evidence, hotspot: Hotspot) -> Hypothesis:
+    top = hotspot.top
+    replays = []
+    if not top.loading and not top.passes:
+        for throttled in run_less_often(evidence, top)[:1]:
+            replays.append(replace(throttled, label="With its result replayed", only_a_ceiling=True))
+    hypothesis = blame_hotspot(hotspot, cost_of(hotspot), _advice(hotspot), *replays)
+    if top.kind == Kind.INPUT:
+        return replace(hypothesis, located_from=POLICY.usual_input_share)
+    return hypothesis
+
+
+def _advice(hotspot: Hotspot) -> str:
+    if any(row.purpose and row.purpose.infers for row in hotspot.rows):
+        return "Give the network more inputs in each call."
+    code = hotspot.top.where.text if hotspot.top.where else ""
+    for pattern, advice in _ADVICE_BY_SYNTAX.items():
+        if re.search(pattern, code):
+            return advice
+    return _ADVICE_BY_KIND[hotspot.top.kind]
+
+
+def _in_model(evidence: Evidence, hotspot: Hotspot) -> list[Hypothesis]:
+    """Suspect a statement of the forward pass whose time is no arithmetic, or none that a layer needs."""
+    work = evidence.work_at(hotspot.top.where)
+    if hotspot.share < POLICY.usual_input_share or not work:
+        return []
+    top = max(work, key=_seconds)
+    name = _OPERATION_NAMES.get(top.operation, top.operation)
+    top_share = _share_in(work, re.compile(f"^{re.escape(top.operation)}$"))
+    summary = (
+        f"{cost_of(hotspot)} Of that, any backward pass included, "
+        f"{top_share:.0%} is {name} on up to {top.elements:,} numbers."
+    )
+    is_large = top.elements > POLICY.small_elements
+    if is_large and _share_in(work, _COPIES) > _MOSTLY_COPIES:
+        fix = "Copy less: use views where they serve, and split or join a tensor once, not piece by piece."
+        return [blame_hotspot(hotspot, f"{summary} That only moves data.", fix)]
+    if is_large and _share_in(work, _LAYERS) < _HARDLY_LAYERS and evidence.recording.has_module:
+        fix = "If the result allows, compute this less often, or in a form with smaller intermediate tensors."
+        return [replace(blame_hotspot(hotspot, summary, fix), located_from=_UNUSUAL_ARITHMETIC_SHARE)]
+    if name.startswith("conv") and top.calls == 1 and top_share * hotspot.share >= _ONE_CONVOLUTION_SHARE:
+        fix = "See whether this one convolution needs so large a kernel, input or number of channels."
+        return [replace(blame_hotspot(hotspot, summary, fix), located_from=math.inf)]
+    return []
+
+
+def _seconds(call: Work) -> float:
+    return call.seconds + call.backward_seconds
+
+
+def _share_in(work: Sequence[Work], operations: re.Pattern[str]) -> float:
+    """Return the share of a statement's time in torch that goes to the matching operations."""
+    return sum(_seconds(call) for call in work if operations.search(call.operation)) / sum(map(_seconds, work))
+
+
+def _outside_operators(trace: TraceEvidence) -> list[Hypothesis]:
+    unseen = trace.doing(HostActivity.UNSEEN)
+    cost = trace.cost(unseen)
+    if cost.share < POLICY.locating_share:
+        return []
+    summary = f"The host spends {ms(cost.ms)} a step, {cost.share:.0%}, in long stretches outside any operator."
+    if trace.device:
+        summary += " The GPU is idle meanwhile."
+    phase = unseen.groupby("phase", observed=True)["us"].sum().idxmax()
+    summary += f" The phase with most of them is '{phase}'."
+    fix = "This trace does not show that code. Record it with stacks, or run `paceline diagnose` on the script."
+    return [Hypothesis(summary, fix, cost.where, share=cost.share)]
+
+
+def _in_cpu_operators(trace: TraceEvidence) -> list[Hypothesis]:
+    if not trace.device:
+        return []
+    cost = trace.cost(trace.doing(HostActivity.COMPUTING))
+    if cost.share < POLICY.idle_share:
+        return []
+    summary = f"The GPU idles {ms(cost.ms)} a step, {cost.share:.0%}, during long operators that launch nothing."
+    fix = "See whether their tensors are on the CPU, and move them to the GPU."
+    return [Hypothesis(summary + largest_operator(cost), fix, cost.where, share=cost.share)]

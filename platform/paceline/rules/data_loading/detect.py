@@ -1,80 +1,81 @@
-"""The training waits for its next batch."""
+"""Detect a training that waits for its next batch."""
 
+from collections.abc import Iterable
+
+from paceline.analysis.account import Row
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
+from paceline.analysis.shape import Mask
 from paceline.analysis.trace.evidence import TraceEvidence
 from paceline.analysis.trace.host import HostActivity
 from paceline.core.policy import POLICY
 from paceline.core.units import ms
 from paceline.probe.instruments.loaders import Loaders, TrainingLoader
-from paceline.rules.cause import Cause, Hypothesis, Intervention, context_of
+from paceline.rules.cause import Cause
+from paceline.rules.hypothesis import Hypothesis, Intervention
+from paceline.rules.wording import context_of
 from paceline.storage.recording.profile import Place
 
-_LIMITING = 0.5  # from this share of the time, loading is what limits the training
-_MOST_WORKERS = 8
+_LIMITING_SHARE = 0.5  # from this share of the time, loading is what limits the training
+_MIN_WORKERS = 2
+_MAX_WORKERS = 8
+_PER_SAMPLE_FIX = "Do less for each sample: prepare it once, or a batch at a time."
+_INDEX_BY_BATCH = "the tensors once a batch: x[rows], y[rows] for rows in torch.randperm(len(x)).split(size)."
 
 
 class DataLoading(Cause):
+    """Reports a steady wait for the DataLoader, at the dataset's costliest line if one stands out."""
+
     title = "slow loading"
     instrument = Loaders
     within = ("costly_line", "straggler")
     general = True
 
     def suspect(self, evidence: Evidence) -> list[Hypothesis]:
-        verdict, steps = evidence.verdict, evidence.recording.steps
-        # A wait that only grows, or only stalls, has a line of its own under the causes for those.
-        normal = verdict.fast if verdict.changes else verdict.judged
-        usual = steps["data"][normal].sum() / steps["seconds"][normal].sum()
-        share = steps["data"][verdict.judged].sum() / steps["seconds"][verdict.judged].sum()
-        # A loader's own `__iter__` does its work around torch's, where no setting reaches it.
-        around = (verdict.phases["data"] or 0) - share > _LIMITING / 2
-        usual, share = (verdict.phases["data"] or 0.0,) * 2 if around else (usual, share)
-        readings = evidence.events(TrainingLoader)
-        if not min(usual, share) >= evidence.policy.usual_input_share or not readings or evidence.wait_grows:
+        verdict, loader = evidence.verdict, evidence.loader
+        if loader is None or evidence.wait_grows:
             return []
-        loader, workers = readings[-1], evidence.workers
+        share = _wait_share(evidence, verdict.judged)
+        # A wait that only grows, or only stalls, has a line of its own under the causes for those.
+        usual_share = _wait_share(evidence, verdict.fast) if verdict.changes else share
+        # A loader's own `__iter__` does its work around torch's, where no setting reaches it.
+        phase_share = verdict.phases["data"] or 0.0
+        in_own_iter = phase_share - share > _LIMITING_SHARE / 2
+        if in_own_iter:
+            share = usual_share = phase_share
+        is_large = min(usual_share, share) >= evidence.policy.usual_input_share  # false for NaN too
+        if not is_large:
+            return []
+
         summary = f"Waiting for data takes {ms(share * evidence.account.step_ms)} a step, {share:.0%}."
-        where, fix = loader.site, "Do less for each sample: prepare it once, or a batch at a time."
         rows = [row for row in evidence.account.rows if row.where and row.kind == Kind.INPUT and row.loading]
         lines = frozenset(row.where for row in rows if row.where)
-        if around and rows:
+        if in_own_iter and rows:
             summary += " Most of it is at this statement, in the loader's own code."
             fix = "Move this work into the dataset or the collate function, where workers can do it ahead of time."
-            return [Hypothesis(summary, fix, rows[0].where, share=float(share), constant=True, lines=lines)]
-        interventions = []
-        if workers and sum(row.share for row in rows if row.place == Place.WORKER) < share / 2:
-            cure = "Handing the batches over from workers costs more than making them: pass num_workers=0."
-            interventions.append(Intervention({"workers": 0}, "With no workers", cure, decisive=False))
+            return [Hypothesis(summary, fix, rows[0].where, share=share, constant=True, lines=lines)]
+
+        where, fix = loader.site, _PER_SAMPLE_FIX
+        hottest = evidence.hottest_in_dataset()
         if loader.tensors:
-            cure = "Index the tensors once a batch: x[rows], y[rows] for rows in torch.randperm(len(x)).split(size)."
-            fix = f"Try this: {cure[0].lower()}{cure[1:]}"
-            label = "With the TensorDataset fetched a batch at a time, not row by row"
-            interventions.append(Intervention({"batched_fetch": True}, label, cure))
-        elif (hottest := evidence.hottest_in_dataset()) is not None:
+            fix = f"Try this: index {_INDEX_BY_BATCH}"
+        elif hottest is not None:
             where = hottest.where
             summary += f" Most of the dataset's time is at this line{context_of(hottest)}."
-        more = min(_MOST_WORKERS, max(2, 2 * workers, int(evidence.hardware("allowed_cpus") or 1)))
-        if more > workers and not loader.tensors and not loader.on_gpu:
-            cure = f"Pass num_workers={more}, persistent_workers=True. Not tested: doing less for each sample."
-            label = f"With {more} workers"
-            interventions.append(
-                Intervention({"workers": more, "persistent_workers": True}, label, cure, decisive=False)
-            )
-        if share >= _LIMITING:
-            label = "Replaying one batch, which gives the most that faster loading could gain"
-            cure = "Make the loading faster. Not tested: doing less for each sample, such as preparing it only once."
-            interventions.append(
-                Intervention({"replay_batch": True}, label, cure, representative=False, other_data=True)
-            )
-        located = float(share) if share >= _LIMITING else None
-        return [Hypothesis(summary, fix, where, tuple(interventions), share=located, constant=True, lines=lines)]
+        interventions = tuple(_interventions(evidence, loader, rows, share))
+        lost_share = share if share >= _LIMITING_SHARE else None
+        return [Hypothesis(summary, fix, where, interventions, share=lost_share, constant=True, lines=lines)]
 
     def in_trace(self, trace: TraceEvidence) -> list[Hypothesis]:
-        cost = trace.cost(loading := trace.doing(HostActivity.LOADING))
-        if cost.share < (POLICY.idle_share if trace.device else POLICY.usual_input_share):
+        loading = trace.doing(HostActivity.LOADING)
+        cost = trace.cost(loading)
+        min_share = POLICY.idle_share if trace.device else POLICY.usual_input_share
+        if cost.share < min_share:
             return []
         summary = f"The host waits for the DataLoader {trace.phases['data']:.0%} of the time"
-        summary += f", and the GPU idles meanwhile for {ms(cost.ms)} a step, {cost.share:.0%}." if trace.device else "."
+        if trace.device:
+            summary += f", and the GPU idles meanwhile for {ms(cost.ms)} a step, {cost.share:.0%}"
+        summary += "."
         fix = "Raise num_workers, keep them with persistent_workers=True, or do less for each sample."
         if loading["operator"].str.contains("SingleProcess").any():
             summary += " It has no workers."
@@ -83,3 +84,32 @@ class DataLoading(Cause):
 
     def unmeasured(self, evidence: Evidence) -> str | None:
         return "no DataLoader was seen" if evidence.verdict.phases["data"] is None else None
+
+
+def _wait_share(evidence: Evidence, among: Mask) -> float:
+    """Return the share of these steps' time that is spent inside torch's DataLoader."""
+    steps = evidence.recording.steps
+    return float(steps["data"][among].sum() / steps["seconds"][among].sum())
+
+
+def _interventions(evidence: Evidence, loader: TrainingLoader, rows: list[Row], share: float) -> Iterable[Intervention]:
+    workers = evidence.workers
+    share_in_workers = sum(row.share for row in rows if row.place == Place.WORKER)
+    if workers and share_in_workers < share / 2:
+        fix = "Handing the batches over from workers costs more than making them: pass num_workers=0."
+        yield Intervention({"workers": 0}, "With no workers", fix, decisive=False)
+
+    cores = int(evidence.hardware("allowed_cpus") or 1)
+    more_workers = min(_MAX_WORKERS, max(_MIN_WORKERS, 2 * workers, cores))
+    if loader.tensors:
+        label = "With the TensorDataset fetched a batch at a time, not row by row"
+        yield Intervention({"batched_fetch": True}, label, f"Index {_INDEX_BY_BATCH}")
+    elif more_workers > workers and not loader.on_gpu:
+        fix = f"Pass num_workers={more_workers}, persistent_workers=True. Not tested: doing less for each sample."
+        settings = {"workers": more_workers, "persistent_workers": True}
+        yield Intervention(settings, f"With {more_workers} workers", fix, decisive=False)
+
+    if share >= _LIMITING_SHARE:
+        label = "Replaying one batch, which gives the most that faster loading could gain"
+        fix = "Make the loading faster. Not tested: doing less for each sample, such as preparing it only once."
+        yield Intervention({"replay_batch": True}, label, fix, representative=False, other_data=True)

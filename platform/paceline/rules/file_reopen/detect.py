@@ -1,17 +1,26 @@
-"""One file that is opened anew for every sample."""
+"""Detect one file that is opened anew for every sample."""
 
 from collections import Counter
 
 from paceline.analysis.evidence import Evidence
 from paceline.core.values import Location
 from paceline.probe.instruments.opened_files import OpenedFiles, Opens
-from paceline.rules.cause import Cause, Hypothesis, Intervention
+from paceline.rules.cause import Cause
+from paceline.rules.hypothesis import Hypothesis, Intervention
 
-_OFTEN = 30
+_MIN_OPENS = 30  # set-up code opens a file a few times
+# A file is reopened by the loop if either of these rates is reached.
 _OPENS_PER_SAMPLE = 0.05
+_OPENS_PER_STEP = 0.9
+_FIX = (
+    "Open it once in each process and keep the handle: in a Dataset, on the first __getitem__, "
+    "so that every worker has its own."
+)
 
 
 class FileReopen(Cause):
+    """Reports the file that one statement opens most often, in the training process and its workers."""
+
     title = "reopened files"
     instrument = OpenedFiles
     within = ("data_loading", "blocking_call")
@@ -23,31 +32,20 @@ class FileReopen(Cause):
         if not opens:
             return []
         (where, name), count = opens.most_common(1)[0]
-        steps = evidence.recording.steps
-        samples = steps["samples"].sum() or len(steps)
-        # Reading what was opened takes the lines around it, and stays.
-        share = evidence.share_of(evidence.lines_near(where))
-        rare = count < max(_OFTEN, min(_OPENS_PER_SAMPLE * samples, 0.9 * len(steps)))
-        if rare or share < 2 * evidence.policy.worth_testing:
+        steps = len(evidence.recording.steps)
+        samples = evidence.recording.steps["samples"].sum() or steps
+        if count < max(_MIN_OPENS, min(_OPENS_PER_SAMPLE * samples, _OPENS_PER_STEP * steps)):
             return []
-        often = f"{count / samples:.1f} times a sample" if count >= samples / 2 else f"{count / len(steps):.1f} a step"
-        fix = (
-            "Open it once in each process and keep the handle: in a Dataset, on the first __getitem__, "
-            "so that every worker has its own."
-        )
-        summary = f"{name} is opened {count:,} times ({often}); that code takes {share:.0%} of the time."
+        # These lines also read what was opened, which stays. So the share has to be twice the usual.
+        lines = frozenset(evidence.lines_near(where))
+        share = evidence.share_of(lines)
+        if share < 2 * evidence.policy.worth_testing:
+            return []
+        rate = f"{count / samples:.1f} times a sample" if count >= samples / 2 else f"{count / steps:.1f} a step"
+        summary = f"{name} is opened {count:,} times ({rate}); that code takes {share:.0%} of the time."
         intervention = Intervention({"keep_files_open": True}, "With one handle", decisive=False)
-        return [
-            Hypothesis(
-                summary,
-                fix,
-                where,
-                (intervention,),
-                share=share,
-                constant=not evidence.wait_grows,
-                lines=frozenset(evidence.lines_near(where)),
-            )
-        ]
+        constant = not evidence.wait_grows
+        return [Hypothesis(summary, _FIX, where, (intervention,), share=share, constant=constant, lines=lines)]
 
     def unmeasured(self, evidence: Evidence) -> str | None:
         return "`run` counts only HDF5 files" if evidence.recording.is_real else None

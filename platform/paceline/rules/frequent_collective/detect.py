@@ -1,4 +1,4 @@
-"""A reduce or a barrier in every step that the update does not need, as for logging."""
+"""Detect a reduce or a barrier in every step that the update does not need."""
 
 import math
 
@@ -7,34 +7,40 @@ from paceline.core.change import Experiment
 from paceline.core.units import ms
 from paceline.probe.experiments import ONCE_IN
 from paceline.probe.instruments.collectives import BUFFERS, GRADIENTS, Collectives
-from paceline.rules.cause import Hypothesis, Intervention, JobCause
+from paceline.rules.cause import JobCause
+from paceline.rules.hypothesis import Hypothesis, Intervention
 
-_OF_THE_MODEL = ("torch.nn", "torch._tensor", "torch.autograd", "torch.optim", "torch.distributed.fsdp")
+# The model needs the collectives that these packages make.
+_MODEL_PACKAGES = ("torch.nn", "torch._tensor", "torch.autograd", "torch.optim", "torch.distributed.fsdp")
+_REDUCE_FIX = "Sum up on each rank, and reduce only in the steps that log the result, in one tensor."
+_BARRIER_FIX = "Remove it: the exchange of the gradients keeps the ranks in step."
 
 
 class FrequentCollective(JobCause):
+    """Reports each of the script's own collectives that costs time even with no rank late."""
+
     title = "a needless collective"
     instrument = Collectives
     within = ("exposed_communication", "side_work", "costly_line", "blocking_call", "tiny_operations")
+    withdrawn_if_refuted = True
 
     def suspect(self, evidence: Evidence) -> list[Hypothesis]:
-        job, found = evidence.job, {}
-        for exchange in job.compared.exchanges if job else ():
-            one, share = exchange.collective, exchange.ms / evidence.account.step_ms
-            if one is None or not one.lines or one.operation in (GRADIENTS, BUFFERS):
+        if evidence.job is None:
+            return []
+        by_line = {}
+        for exchange in evidence.job.compared.exchanges:
+            collective, share = exchange.collective, exchange.ms / evidence.account.step_ms
+            if collective is None or not collective.lines or collective.operation in (GRADIENTS, BUFFERS):
                 continue
-            if share < evidence.policy.worth_testing or (one.call or "").startswith(_OF_THE_MODEL):
+            if share < evidence.policy.worth_testing or (collective.call or "").startswith(_MODEL_PACKAGES):
                 continue
-            where, barrier = one.lines[-1], "barrier" in one.operation
-            summary = f"This {one.operation} takes {ms(exchange.ms)} a step with no rank late, {share:.0%} of the time."
-            fix = "Sum up on each rank, and reduce only in the steps that log the result, in one tensor."
-            fix = "Remove it: the exchange of the gradients keeps the ranks in step." if barrier else fix
-            edits = (evidence.edit(Experiment.THIN, where),)
-            found[where] = Hypothesis(
-                summary,
-                fix,
+            where, is_barrier = collective.lines[-1], "barrier" in collective.operation
+            edit = evidence.edit(Experiment.THIN, where)
+            by_line[where] = Hypothesis(
+                f"This {collective.operation} takes {ms(exchange.ms)} a step with no rank late, {share:.0%} of the time.",
+                _BARRIER_FIX if is_barrier else _REDUCE_FIX,
                 where,
-                (Intervention({}, f"With it done once in {ONCE_IN} times", edits=edits),),
+                (Intervention({}, f"With it done once in {ONCE_IN} times", edits=(edit,)),),
                 key=str(where),
                 share=share,
                 constant=True,
@@ -42,7 +48,7 @@ class FrequentCollective(JobCause):
                 lines=frozenset([where]),
                 wall_steps=0,
                 # Before an update it may well be the gradients that are reduced by hand.
-                speculative=not (barrier or one.between_steps),
-                located_from=evidence.policy.locating_share if barrier else math.inf,
+                speculative=not (is_barrier or collective.between_steps),
+                located_from=evidence.policy.locating_share if is_barrier else math.inf,
             )
-        return list(found.values())
+        return list(by_line.values())

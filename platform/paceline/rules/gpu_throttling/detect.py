@@ -1,52 +1,66 @@
-"""The GPU lowers its clock, for heat or for power."""
+"""Detect a GPU that lowers its clock, for heat or for power."""
 
 import math
 
 from paceline.analysis.evidence import Evidence
 from paceline.probe.events import OnGpu
-from paceline.rules.cause import Cause, Hypothesis
+from paceline.rules.cause import Cause
+from paceline.rules.gpu_throttling import reasons
+from paceline.rules.hypothesis import Hypothesis
 
-_COOL = "Improve its cooling: clean the fans, and give it air."
-_POWER = "Raise its power limit (nvidia-smi -pl), or check its power supply."
-# NVML's bits. The others, such as being idle, are no fault.
+_COOLING_FIX = "Improve its cooling: clean the fans, and give it air."
+_POWER_FIX = "Raise its power limit (nvidia-smi -pl), or check its power supply."
 _REASONS = (
-    (0x60, "heat", _COOL),
-    (0x80, "a power brake", _POWER),
-    (0x08, "a hardware slowdown", _COOL),
-    (0x04, "a lowered power limit", _POWER),
+    (reasons.HEAT, "heat", _COOLING_FIX),
+    (reasons.POWER_BRAKE, "a power brake", _POWER_FIX),
+    (reasons.HARDWARE_SLOWDOWN, "a hardware slowdown", _COOLING_FIX),
+    (reasons.POWER_LIMIT, "a lowered power limit", _POWER_FIX),
 )
-_FALLEN, _FAR_BELOW_MAXIMUM, _LOWERED = 0.85, 0.65, 0.95
+# A healthy card's clock varies under load, and seldom stays at its maximum.
+_FALLEN_CLOCK_RATIO = 0.85  # of the clock in the fast steps
+_LOW_CLOCK_RATIO = 0.65  # of the maximum
+_LOWERED_LIMIT_RATIO = 0.95  # of the default power limit
+_MIN_THROTTLED_SHARE = 0.3  # of the samples; a brief dip explains no slow run
 
 
 class GpuThrottling(Cause):
+    """Reports a low clock for which NVML gives a reason."""
+
     title = "GPU throttling"
     within = ("growing_work", "blocking_call")
 
     def suspect(self, evidence: Evidence) -> list[Hypothesis]:
-        if (gpu := evidence.recording.gpu) is None or self.unmeasured(evidence):
+        gpu = evidence.recording.gpu
+        if gpu is None or self.unmeasured(evidence):
             return []
         prefix = f"gpu_{gpu.index}_"
-        clock, before = (evidence.hardware(prefix + "clock_mhz", fast=side) or 0 for side in (False, True))
-        fell = evidence.verdict.changes and clock < _FALLEN * before
-        if not fell and not clock < _FAR_BELOW_MAXIMUM * (gpu.max_clock_mhz or 0):
+        clock_mhz = evidence.hardware(prefix + "clock_mhz") or 0
+        earlier_mhz = evidence.hardware(prefix + "clock_mhz", fast=True) or 0
+        fell = evidence.verdict.changes and clock_mhz < _FALLEN_CLOCK_RATIO * earlier_mhz
+        if not fell and clock_mhz >= _LOW_CLOCK_RATIO * (gpu.max_clock_mhz or 0):
             return []
-        bits = evidence.hardware_in_stretch()[prefix + "throttle_reasons"].dropna().astype(int)
-        # A card is built to run into its default limit under load.
-        lowered = (gpu.power_limit_watts or math.inf) < _LOWERED * (gpu.default_power_limit_watts or 0)
-        for mask, reason, fix in _REASONS if lowered else _REASONS[:-1]:
-            if (share := (bits & mask).astype(bool).mean()) >= 0.3:
-                usual = f"{before:,.0f} MHz earlier" if fell else f"{gpu.max_clock_mhz:,.0f} MHz at most"
-                summary = (
-                    f"The GPU runs at {clock:,.0f} MHz against {usual}, held back by {reason} {share:.0%} of the time."
-                )
-                if (heat := evidence.hardware(prefix + "temperature_c")) is not None:
-                    summary += f" It is at {heat:.0f} C."
+        masks = evidence.hardware_in_stretch()[prefix + "throttle_reasons"].dropna().astype(int)
+        default_watts = gpu.default_power_limit_watts or 0
+        limit_is_lowered = (gpu.power_limit_watts or math.inf) < _LOWERED_LIMIT_RATIO * default_watts
+        for bits, reason, fix in _REASONS:
+            if bits == reasons.POWER_LIMIT and not limit_is_lowered:
+                continue  # a card is built to run into its default limit under load
+            share = (masks & bits).astype(bool).mean()
+            if share >= _MIN_THROTTLED_SHARE:
+                usual = f"{earlier_mhz:,.0f} MHz earlier" if fell else f"{gpu.max_clock_mhz:,.0f} MHz at most"
+                summary = f"The GPU runs at {clock_mhz:,.0f} MHz against {usual}, "
+                summary += f"held back by {reason} {share:.0%} of the time."
+                celsius = evidence.hardware(prefix + "temperature_c")
+                if celsius is not None:
+                    summary += f" It is at {celsius:.0f} C."
                 return [Hypothesis(summary, fix, explains=fell)]
         return []
 
     def unmeasured(self, evidence: Evidence) -> str | None:
         if not evidence.events(OnGpu):
             return "it trained on no GPU"
-        index = evidence.recording.gpu and evidence.recording.gpu.index
-        known = all(evidence.hardware(f"gpu_{index}_{name}") is not None for name in ("clock_mhz", "throttle_reasons"))
-        return None if known else "NVML does not report this device's clocks"
+        gpu = evidence.recording.gpu
+        metrics = ("clock_mhz", "throttle_reasons")
+        if gpu is None or any(evidence.hardware(f"gpu_{gpu.index}_{name}") is None for name in metrics):
+            return "NVML does not report this device's clocks"
+        return None

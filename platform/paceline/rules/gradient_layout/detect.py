@@ -1,58 +1,82 @@
-"""A dense gradient that is nearly all zeros, or a sparse one that costs more than a dense one would."""
+"""Detect a dense gradient that is nearly all zeros, or a sparse one that costs more than a dense one would."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 from paceline.analysis.evidence import Evidence
+from paceline.analysis.kinds import Kind
 from paceline.core.units import ms
+from paceline.probe.events import Work
 from paceline.probe.instruments.weights import Table, Weights
-from paceline.rules.cause import Cause, Hypothesis, Intervention
+from paceline.rules.cause import Cause
 from paceline.rules.gradient_layout.runtime import FEW_ROWS
+from paceline.rules.hypothesis import Hypothesis, Intervention
 
-_LOOK_UPS = ("embedding", "embedding_bag", "__getitem__", "index_select")
+_LOOKUPS = ("embedding", "embedding_bag", "__getitem__", "index_select")
 
 
 class GradientLayout(Cause):
+    """Holds the rows that a step touches in each large weight against the layout of its gradient."""
+
     title = "a wasteful gradient layout"
     instrument = Weights
     within = ("growing_work",)
 
     def suspect(self, evidence: Evidence) -> list[Hypothesis]:
-        trained, account = evidence.owners.trained, evidence.account
-        tables = [one for one in trained.tables if one.touched is not None]
-        dense = [one for one in tables if not one.sparse and (one.touched or 0) < FEW_ROWS * one.rows]
-        sparse = [one for one in tables if one.sparse and (one.touched or 0) > one.rows]
-        look_ups = [one for one in evidence.owners.work if one.operation in _LOOK_UPS and one.nodes]
-        if not (dense or sparse) or not look_ups:
+        tables = [table for table in evidence.owners.trained.tables if table.touched is not None]
+        dense = [table for table in tables if not table.sparse and (table.touched or 0) < FEW_ROWS * table.rows]
+        sparse = [table for table in tables if table.sparse and (table.touched or 0) > table.rows]
+        lookups = [call for call in evidence.owners.work if call.operation in _LOOKUPS and call.nodes]
+        if not (dense or sparse) or not lookups:
             return []
-        table: Table = max(dense or sparse, key=lambda one: one.share)
-        backward = sum(one.backward_seconds for one in look_ups) / sum(
-            one.backward_seconds for one in evidence.owners.work
-        )
-        passes = [sum(row.passes.get(name, 0) for row in account.rows) for name in ("backward", "optimizer")]
-        updates = sum(row.passes.get("optimizer", 0) for row in account.rows if row.kind == "model")
-        cost = backward * passes[0] + (updates * sum(one.share for one in dense) if dense else passes[1])
-        if (share := cost / account.step_ms) < evidence.policy.locating_share:
+        cost_ms = _cost_ms(evidence, lookups, dense)
+        share = cost_ms / evidence.account.step_ms
+        if share < evidence.policy.locating_share:
             return []
-        time = f"Making and applying it takes {ms(cost)} a step, {share:.0%} of the time."
-        by_module = any(one.operation.startswith("embedding") for one in look_ups)
         if dense:
-            summary = (
-                f"This weight's gradient is dense, though only {table.touched:,} "
-                f"of its {table.rows:,} rows are not zero. {time}"
-            )
-            fix = "Pass sparse=True." if by_module else "Look its rows up with F.embedding(rows, weight, sparse=True)."
-            if not trained.takes_sparse:
-                fix += f" {trained.optimizer} as it is refuses that: give this weight to SparseAdam or plain SGD."
-            testable = by_module and trained.takes_sparse
+            table = max(dense, key=lambda table: table.share)
+            hypothesis = _should_be_sparse(evidence, table, lookups)
         else:
-            summary = (
-                f"This weight's gradient is sparse, with {table.touched:,} entries for {table.rows:,} rows. {time}"
-            )
-            fix, testable = "Remove sparse=True.", trained.optimizer != "SparseAdam"
-            fix += "" if testable else " Then use Adam in place of SparseAdam."
-        layout = "sparse" if dense else "dense"
-        interventions = (Intervention({"embedding_gradients": layout}, f"With a {layout} gradient"),) * testable
-        lines = frozenset(filter(None, [table.site, *(one.where for one in look_ups)]))
-        where = table.site or look_ups[0].where
-        return [Hypothesis(summary, fix, where, interventions, share=share, constant=True, lines=lines)]
+            table = max(sparse, key=lambda table: table.share)
+            hypothesis = _should_be_dense(evidence, table)
+        summary = f"{hypothesis.summary} Making and applying it takes {ms(cost_ms)} a step, {share:.0%} of the time."
+        sites = [table.site, *(call.where for call in lookups)]
+        lines = frozenset(site for site in sites if site)
+        where = table.site or lookups[0].where
+        return [replace(hypothesis, summary=summary, where=where, share=share, constant=True, lines=lines)]
 
     def unmeasured(self, evidence: Evidence) -> str | None:
         return None if evidence.owners.work else "no step was inspected"
+
+
+def _cost_ms(evidence: Evidence, lookups: Sequence[Work], dense: Sequence[Table]) -> float:
+    """Estimate the time in a step that goes to the lookups' backward pass and to the tables' update."""
+    rows = evidence.account.rows
+    all_backward_seconds = sum(call.backward_seconds for call in evidence.owners.work)
+    backward_share = sum(call.backward_seconds for call in lookups) / all_backward_seconds
+    backward_ms = backward_share * sum(row.passes.get("backward", 0) for row in rows)
+    if not dense:
+        return backward_ms + sum(row.passes.get("optimizer", 0) for row in rows)
+    arithmetic_ms = sum(row.passes.get("optimizer", 0) for row in rows if row.kind == Kind.MODEL)
+    return backward_ms + arithmetic_ms * sum(table.share for table in dense)
+
+
+def _should_be_sparse(evidence: Evidence, table: Table, lookups: Sequence[Work]) -> Hypothesis:
+    trained = evidence.owners.trained
+    summary = f"This weight's gradient is dense, though only {table.touched:,} of its {table.rows:,} rows are not zero."
+    is_embedding = any(call.operation.startswith("embedding") for call in lookups)
+    fix = "Pass sparse=True." if is_embedding else "Look its rows up with F.embedding(rows, weight, sparse=True)."
+    if not trained.takes_sparse:
+        fix += f" {trained.optimizer} as it is refuses that: give this weight to SparseAdam or plain SGD."
+    if not is_embedding or not trained.takes_sparse:
+        return Hypothesis(summary, fix)
+    intervention = Intervention({"embedding_gradients": "sparse"}, "With a sparse gradient")
+    return Hypothesis(summary, fix, interventions=(intervention,))
+
+
+def _should_be_dense(evidence: Evidence, table: Table) -> Hypothesis:
+    summary = f"This weight's gradient is sparse, with {table.touched:,} entries for {table.rows:,} rows."
+    if evidence.owners.trained.optimizer == "SparseAdam":
+        return Hypothesis(summary, "Remove sparse=True. Then use Adam in place of SparseAdam.")
+    intervention = Intervention({"embedding_gradients": "dense"}, "With a dense gradient")
+    return Hypothesis(summary, "Remove sparse=True.", interventions=(intervention,))

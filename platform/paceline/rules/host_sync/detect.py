@@ -1,4 +1,4 @@
-"""Reading a value back from the GPU makes the host wait, and then leaves the GPU with nothing queued."""
+"""Detect read-backs that make the host wait for the GPU, and then leave the GPU with nothing queued."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -14,52 +14,43 @@ from paceline.core.units import ms
 from paceline.core.values import Location
 from paceline.probe.events import OnGpu
 from paceline.probe.instruments.read_backs import ReadBackCounts, ReadBacks
-from paceline.rules.cause import Hypothesis, Intervention, TraceCause, at_operator
+from paceline.rules.cause import TraceCause
+from paceline.rules.hypothesis import Hypothesis, Intervention
+from paceline.rules.wording import largest_operator
 from paceline.storage.recording.profile import Place
 
-_IDLE_SHARE = 0.15
-_LEAST_SAMPLED = 0.1  # of the host's time; a read-back that it spends less in holds little back
+_MIN_IDLE_SHARE = 0.15  # a GPU that idles less has little to gain
+_MIN_SAMPLED_SHARE = 0.1  # of the host's time; a read-back that it spends less in holds little back
+_MIN_READ_BACKS_PER_STEP = 0.5  # rarer ones are ordinary logging
 _FIX = "Keep running sums as tensors on the GPU, and read them every few dozen steps; drop synchronize()."
 # Reads that steer the script cannot be skipped, so finding no gain does not clear them.
-_RARELY = Intervention({"rare_reads": True}, "With rare read-backs", decisive=False)
-
-
-def _sites(evidence: Evidence) -> list[Location | None]:
-    """The most frequent first; or in a real training, where none are counted, the most sampled."""
-    sites: Counter[Location | None] = Counter()
-    for reading in evidence.events(ReadBackCounts):
-        sites.update(dict(reading.sites))
-    if evidence.recording.is_real and not sites:
-        samples, stacks = evidence.recording.profile
-        for number, count in samples["stack"][evidence.verdict.judged[samples["step"]]].value_counts().items():
-            lines = stacks[number].lines
-            if stacks[number].place == Place.MAIN and lines and READS_BACK.search(lines[-1].text):
-                sites[lines[-1]] += count
-        sites = Counter({where: count for where, count in sites.items() if count >= _LEAST_SAMPLED * len(samples)})
-    return [where for where, _ in sites.most_common()]
+_READ_RARELY = Intervention({"rare_reads": True}, "With rare read-backs", decisive=False)
 
 
 class HostSync(TraceCause):
+    """Goes by the trace if there is one, and else by the count of read-backs and the GPU's idle time."""
+
     title = "GPU read-backs"
     instrument = ReadBacks
     within = ("blocking_call", "costly_line", "side_work", "slow_conversion", "tiny_operations")
-    on_one_statement, unlisted_on_cpu = True, False
+    on_one_statement = True
+    unlisted_on_cpu = False
 
     def interventions(self, hypothesis: Hypothesis, evidence: Evidence) -> Iterable[Intervention]:
-        return [_RARELY]
+        return [_READ_RARELY]
 
     def suspect(self, evidence: Evidence) -> list[Hypothesis]:
         if evidence.trace:
             return super().suspect(evidence)
         gpu = gpu_use(evidence.recording)
-        if gpu is None or (gpu.idle_share or 0) < _IDLE_SHARE or evidence.account.bound == Bound.INPUT:
+        if gpu is None or (gpu.idle_share or 0) < _MIN_IDLE_SHARE or evidence.account.bound == Bound.INPUT:
             return []
-        each, sites = gpu.read_backs_per_step, _sites(evidence)
-        if not sites or (each is not None and each < 0.5):
+        per_step, sites = gpu.read_backs_per_step, _sites(evidence)
+        if not sites or (per_step is not None and per_step < _MIN_READ_BACKS_PER_STEP):
             return []
-        how_often = "at this read-back" if each is None else f"{each:.1f} times a step"
+        how_often = "at this read-back" if per_step is None else f"{per_step:.1f} times a step"
         summary = f"The host waits for the GPU {how_often}; the GPU is idle up to {gpu.idle_share:.0%} of the time."
-        return [Hypothesis(summary, _FIX, sites[0], (_RARELY,))]
+        return [Hypothesis(summary, _FIX, sites[0], (_READ_RARELY,))]
 
     def in_trace(self, trace: TraceEvidence) -> list[Hypothesis]:
         waits = trace.waits[trace.waits["doing"] == HostActivity.SYNCHRONISING.value]
@@ -70,9 +61,30 @@ class HostSync(TraceCause):
         waited = trace.cost(waits.assign(us=waits["us"] + waits["busy_us"]))
         summary = (
             f"The host stops for the GPU {ms(waited.ms)} a step, and queues nothing meanwhile. "
-            f"That leaves the GPU idle up to {share:.0%} of the time.{at_operator(waited)}"
+            f"That leaves the GPU idle up to {share:.0%} of the time.{largest_operator(waited)}"
         )
         return [Hypothesis(summary, _FIX, waited.where, share=share)]
 
     def unmeasured(self, evidence: Evidence) -> str | None:
         return None if evidence.events(OnGpu) else "it trained on no GPU"
+
+
+def _sites(evidence: Evidence) -> list[Location | None]:
+    """Return the statements that read back, the most frequent first."""
+    counts: Counter[Location | None] = Counter()
+    for reading in evidence.events(ReadBackCounts):
+        counts.update(dict(reading.sites))
+    if evidence.recording.is_real and not counts:
+        return _sampled_sites(evidence)  # `run` counts none
+    return [where for where, _ in counts.most_common()]
+
+
+def _sampled_sites(evidence: Evidence) -> list[Location | None]:
+    samples, stacks = evidence.recording.profile
+    judged_stacks = samples["stack"][evidence.verdict.judged[samples["step"]]]
+    counts: Counter[Location] = Counter()
+    for stack_id, count in judged_stacks.value_counts().items():
+        stack = stacks[stack_id]
+        if stack.place == Place.MAIN and stack.lines and READS_BACK.search(stack.lines[-1].text):
+            counts[stack.lines[-1]] += count
+    return [where for where, count in counts.most_common() if count >= _MIN_SAMPLED_SHARE * len(samples)]

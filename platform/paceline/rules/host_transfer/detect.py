@@ -1,4 +1,4 @@
-"""Copies to the GPU that no compute hides, or that make the host wait."""
+"""Detect copies to the GPU that no compute hides, or that make the host wait."""
 
 from collections.abc import Iterable
 
@@ -8,14 +8,20 @@ from paceline.analysis.trace.host import HostActivity
 from paceline.core.change import Experiment
 from paceline.core.policy import POLICY
 from paceline.core.units import ms, number
-from paceline.rules.cause import Hypothesis, Intervention, TraceCause
+from paceline.rules.cause import TraceCause
+from paceline.rules.hypothesis import Hypothesis, Intervention
 
-_MANY, _SMALL_BYTES = 20, 1 << 16  # such a copy takes less time than its call
-_JOIN = "Join the small tensors before copying them, and make constants once, on the GPU."
-_PIN = "Pass pin_memory=True to the DataLoader, and copy with .to(device, non_blocking=True)."
+_MANY_COPIES_PER_STEP = 20  # a batch has only a few tensors
+_SMALL_BYTES = 1 << 16  # such a copy takes less time than its call
+_VISIBLE_SHARE = 0.01  # shares are shown in whole percents
+_JOIN_FIX = "Join the small tensors before copying them, and make constants once, on the GPU."
+_PIN_FIX = "Pass pin_memory=True to the DataLoader, and copy with .to(device, non_blocking=True)."
+_OVERLAP_FIX = "Copy the next batch on a second stream while this one trains, or send fewer bytes: uint8, not floats."
 
 
 class HostTransfer(TraceCause):
+    """Tells three faults apart: many small copies, copies from pageable memory, and large copies."""
+
     title = "slow copies to the GPU"
     within = ("costly_line", "tiny_operations", "slow_conversion")
     on_one_statement = True
@@ -23,29 +29,36 @@ class HostTransfer(TraceCause):
     def in_trace(self, trace: TraceEvidence) -> list[Hypothesis]:
         copies = trace.kernels("HtoD")
         cost = trace.cost(copies, trace.doing(HostActivity.UPLOADING))
-        if (share := cost.share + trace.held_back(HostActivity.UPLOADING)) < POLICY.kernel_share or copies.empty:
+        held_back = trace.held_back(HostActivity.UPLOADING)
+        share = cost.share + held_back
+        if share < POLICY.kernel_share or copies.empty:
             return []
-        each, sizes = len(copies) / trace.step_count, copies["bytes"][copies["bytes"] >= 0]
-        summary = f"{number(each)} copies to the GPU a step keep it from computing for {ms(cost.ms)}, {cost.share:.0%}."
-        if share - cost.share >= 0.01:
-            summary += f" They also make the host wait, which idles the GPU up to {share - cost.share:.0%} more."
-        fix = "Copy the next batch on a second stream while this one trains, or send fewer bytes: uint8, not floats."
-        if each >= _MANY and len(sizes) and sizes.median() < _SMALL_BYTES:
-            summary += f" Half are of {sizes.median():,.0f} bytes or less."
-            fix = _JOIN
-        elif (pageable := trace.cost(trace.kernels("HtoD.*Pageable")).ms) > trace.cost(copies).ms / 2:
-            summary += f" Those from pageable memory take {ms(pageable)}."
-            fix = _PIN
+        per_step = len(copies) / trace.step_count
+        summary = (
+            f"{number(per_step)} copies to the GPU a step keep it from computing for {ms(cost.ms)}, {cost.share:.0%}."
+        )
+        if held_back >= _VISIBLE_SHARE:
+            summary += f" They also make the host wait, which idles the GPU up to {held_back:.0%} more."
+
+        known_sizes = copies["bytes"][copies["bytes"] >= 0]
+        pageable_ms = trace.cost(trace.kernels("HtoD.*Pageable")).ms
+        fix = _OVERLAP_FIX
+        if per_step >= _MANY_COPIES_PER_STEP and len(known_sizes) and known_sizes.median() < _SMALL_BYTES:
+            summary += f" Half are of {known_sizes.median():,.0f} bytes or less."
+            fix = _JOIN_FIX
+        elif pageable_ms > trace.cost(copies).ms / 2:
+            summary += f" Those from pageable memory take {ms(pageable_ms)}."
+            fix = _PIN_FIX
         return [Hypothesis(summary, fix, cost.where, share=share)]
 
     def interventions(self, hypothesis: Hypothesis, evidence: Evidence) -> Iterable[Intervention]:
-        if hypothesis.fix == _JOIN and hypothesis.where:
+        if hypothesis.fix == _JOIN_FIX and hypothesis.where:
             fix = "Make this tensor once, before the loop, and keep it on the GPU."
-            yield Intervention(
-                {}, "With its value kept", fix, edits=(evidence.edit(Experiment.KEEP, hypothesis.where),)
-            )
-        elif hypothesis.fix == _PIN and evidence.recording.effect.get("pin_memory") is False:
-            yield Intervention({"pin_memory": True}, "With pinned batches", decisive=False)
-        elif hypothesis.fix == _PIN:
-            fix = "Call pin_memory() on the data once, and copy its slices with .to(device, non_blocking=True)."
-            yield Intervention({"keep_pinned": True}, "Copied from pinned memory", fix, decisive=False)
+            edit = evidence.edit(Experiment.KEEP, hypothesis.where)
+            return [Intervention({}, "With its value kept", fix, edits=(edit,))]
+        if hypothesis.fix != _PIN_FIX:
+            return []
+        if evidence.recording.effect.get("pin_memory") is False:
+            return [Intervention({"pin_memory": True}, "With pinned batches", decisive=False)]
+        fix = "Call pin_memory() on the data once, and copy its slices with .to(device, non_blocking=True)."
+        return [Intervention({"keep_pinned": True}, "Copied from pinned memory", fix, decisive=False)]

@@ -1,29 +1,36 @@
-"""A number type that this hardware computes slowly: half precision on most CPUs, or float64."""
+"""Detect a number type that the hardware computes slowly."""
 
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
 from paceline.probe.instruments.casts import Cast, Casts
-from paceline.rules.cause import Cause, Hypothesis, Intervention
+from paceline.rules.cause import Cause
+from paceline.rules.hypothesis import Hypothesis, Intervention
 
-_COMPUTE_SHARE = 0.3
+_MIN_COMPUTE_SHARE = 0.3  # with less time in the passes, another type could gain little
 
 
 class SlowDtype(Cause):
+    """Suspects float64 anywhere, and half precision on a CPU."""
+
     title = "a slow number type"
     instrument = Casts
     spreads_as = Kind.MODEL
 
     def suspect(self, evidence: Evidence) -> list[Hypothesis]:
-        effect, phases = evidence.recording.effect, evidence.verdict.phases
-        dtype, device = effect.get("dtype", "float32"), effect.get("device", "cpu")
-        compute = (phases["forward"] or 0) + (phases["backward"] or 0)
-        doubtful = dtype == "float64" or (dtype in ("float16", "bfloat16") and device == "cpu")
-        if not doubtful or compute < _COMPUTE_SHARE:
+        recording, phases = evidence.recording, evidence.verdict.phases
+        dtype, device = recording.effect.get("dtype", "float32"), recording.effect.get("device", "cpu")
+        if dtype == "float64":
+            fix = "Compute in float32 on this hardware, if the problem allows it."
+        elif dtype in ("float16", "bfloat16") and device == "cpu":
+            fix = "Compute in float32 on this hardware: remove the cast or the autocast."
+        else:
             return []
-        hardware = evidence.recording.info.machine.cpu if device == "cpu" else device
-        summary = f"It computes in {dtype} on {hardware}; forward and backward take {compute:.0%} of the time."
-        fix = "Compute in float32 on this hardware"
-        fix += ", if the problem allows it." if dtype == "float64" else ": remove the cast or the autocast."
-        where = casts[-1].site if (casts := evidence.events(Cast)) else evidence.top_line()
-        constant = len({one.get("dtype") for one in evidence.recording.effects}) == 1
+        compute_share = (phases["forward"] or 0) + (phases["backward"] or 0)
+        if compute_share < _MIN_COMPUTE_SHARE:
+            return []
+        hardware = recording.info.machine.cpu if device == "cpu" else device
+        summary = f"It computes in {dtype} on {hardware}; forward and backward take {compute_share:.0%} of the time."
+        casts = evidence.events(Cast)
+        where = casts[-1].site if casts else evidence.top_line()
+        constant = len({effect.get("dtype") for effect in recording.effects}) == 1
         return [Hypothesis(summary, fix, where, (Intervention({"dtype": "float32"}, "In float32"),), constant=constant)]

@@ -1,27 +1,35 @@
-"""Whichever ranks of a job are on one node, the others wait for them."""
+"""Detect a node whose ranks are late, whichever ranks they are."""
 
 from paceline.analysis.evidence import Evidence
 from paceline.core.units import ms
-from paceline.rules.cause import Hypothesis, JobCause
+from paceline.rules.cause import JobCause
+from paceline.rules.hypothesis import Hypothesis
 
 
 class SlowNode(JobCause):
+    """Goes by the reruns in which the ranks were moved to other nodes."""
+
     title = "a slow node"
     within = ("straggler", "cpu_contention")
 
     def suspect(self, evidence: Evidence) -> list[Hypothesis]:
-        if (job := evidence.job) is None or (node := evidence.slow_node) is None:
+        job, node = evidence.job, evidence.slow_node
+        if job is None or node is None:
             return []
-        late, others = job.latest, sorted({one.latest.rank for one in evidence.swapped})
+        late_after_moving = sorted({rerun.latest.rank for rerun in evidence.swapped})
         summary = (
-            f"The others wait {ms(late.late_ms)} a step for node {node}. With the ranks moved to other nodes they "
-            f"waited for rank {' and '.join(map(str, others))}, which was then on {node}, in each of "
+            f"The others wait {ms(job.latest.late_ms)} a step for node {node}. With the ranks moved to other nodes "
+            f"they waited for rank {' and '.join(map(str, late_after_moving))}, which was then on {node}, in each of "
             f"{len(evidence.swapped)} runs. So it follows the node, not the rank."
         )
         where = job.extras[0].row.where if job.extras else None
-        summary += " Its extra time is in this statement." if where else " All its statements are slower."
-        fix = f"Leave {node} out, or look at its {'disk, its network and ' * bool(where)}clocks and other programs."
-        return [Hypothesis(summary, fix, where, share=job.compared.waiting_share, rank=late.rank, shown=True)]
+        if where:
+            summary += " Its extra time is in this statement."
+            fix = f"Leave {node} out, or look at its disk, its network and clocks and other programs."
+        else:
+            summary += " All its statements are slower."
+            fix = f"Leave {node} out, or look at its clocks and other programs."
+        return [Hypothesis(summary, fix, where, share=job.compared.waiting_share, rank=job.latest.rank, shown=True)]
 
     def is_listed(self, evidence: Evidence) -> bool:
         return evidence.job is not None and len(evidence.job.nodes) > 1

@@ -1,11 +1,14 @@
-"""DistributedDataParallel searches each step's graph for unused parameters, and there are none."""
+"""Detect a search for unused parameters that never finds one."""
 
 from paceline.analysis.evidence import Evidence
 from paceline.probe.instruments.collectives import Collectives
-from paceline.rules.cause import Hypothesis, Intervention, JobCause
+from paceline.rules.cause import JobCause
+from paceline.rules.hypothesis import Hypothesis, Intervention
 
 
 class UnusedParameters(JobCause):
+    """Reports find_unused_parameters=True, if every checked step used all the parameters."""
+
     title = "a needless search for unused parameters"
     instrument = Collectives
 
