@@ -10,8 +10,7 @@ import psutil
 import pytest
 
 from made_jobs import JOINED, TORCHRUN
-from paceline.commands.attach import processes as running
-from paceline.commands.attach import spy
+from paceline.commands.attach import processes, spy
 from support import BIN, PRELUDE, SGD, alive, command, paceline, read, wait_for, write_script
 
 LOOP = """
@@ -34,18 +33,20 @@ for a, b in DataLoader(Rows(), num_workers=1):
 
 @contextlib.contextmanager
 def training(folder, *words, **options):
+    """Start a command, yield its process once it trains, and kill it with its children afterwards."""
     process = psutil.Popen([*map(str, words)], cwd=folder, **options)
     try:
         wait_for((folder / "begun").exists)
         yield process
     finally:
-        for one in [*process.children(recursive=True), process]:
+        for member in [*process.children(recursive=True), process]:
             with contextlib.suppress(psutil.Error):
-                one.kill()
+                member.kill()
         process.wait()
 
 
 def attached(folder, pid, **options):
+    """Run `paceline attach`, and return its text and its JSON."""
     done = paceline("attach", "--seconds", 3, "--json", folder / "out.json", pid, cwd=folder.parent, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout, read(folder / "out.json")
@@ -53,7 +54,7 @@ def attached(folder, pid, **options):
 
 @pytest.fixture
 def with_workers(tmp_path_factory):
-    """Not shared: it fills a core, which the trainings of other tests would lack."""
+    """A training with a slow loader worker. It is not shared: it fills a core that other tests need."""
     folder = tmp_path_factory.mktemp("a 'folder' ü")
     write_script(folder, PRELUDE, SGD, SLOW_ROWS)
     words = [sys.executable, "-u", "-W", "ignore", "train.py", "a b", "--token", "hunter2hunter2"]
@@ -67,16 +68,19 @@ def test_the_line_in_a_worker_is_named_from_any_of_its_processes_with_the_comman
     text, result = attached(folder, process.children()[0].pid)
     top = result["findings"][0]
     assert (top["cause"], top["status"], result["pid"]) == ("data_loading", "located", process.pid)
-    assert "json.loads" in top["where"]["text"] and result["account"][0]["where"] == top["where"]
+    assert "json.loads" in top["where"]["text"]
+    assert result["account"][0]["where"] == top["where"]
     assert sum(row["share"] for row in result["account"]) == pytest.approx(1, abs=1e-3)
     assert (result["steps"], result["step_ms"], result["account"][0]["ms"]) == (None, None, None)
-    assert result["outside"]["cpu_cores"] > 0.3 and "hunter2" not in text + str(result)
+    assert result["outside"]["cpu_cores"] > 0.3
+    assert "hunter2" not in text + str(result)
     shown = subprocess.run(
         ["sh", "-c", 'paceline() { printf "%s|" "$PWD" "$OMP_NUM_THREADS" "$@"; }; ' + result["fix_with"]],
         capture_output=True,
         text=True,
     )
-    assert shown.stdout == f"{folder}|1|fix|train.py|a b|--token|***|" and alive([process])
+    assert shown.stdout == f"{folder}|1|fix|train.py|a b|--token|***|"
+    assert alive([process])
 
 
 GREEDY_THREAD = """
@@ -94,24 +98,32 @@ def test_a_thread_that_holds_the_gil_is_suspected(tmp_path):
     write_script(tmp_path, PRELUDE, SGD, GREEDY_THREAD + LOOP.lstrip("\n"))
     with training(tmp_path, sys.executable, "train.py") as process:
         top = attached(tmp_path, process.pid)[1]["findings"][0]
-    assert (top["cause"], top["status"]) == ("blocking_call", "suspected") and "max(" in top["where"]["text"]
+    assert (top["cause"], top["status"]) == ("blocking_call", "suspected")
+    assert "max(" in top["where"]["text"]
 
 
 @pytest.mark.trains
 def test_with_no_pid_it_lists_each_training_once(with_workers, tmp_path):
     text = paceline("attach", "--json", "out.json", cwd=tmp_path).stdout
-    (own,) = (one for one in read(tmp_path / "out.json")["processes"] if "train.py a b" in one["command"])
-    assert (own["pid"], own["processes"]) == (with_workers[1].pid, 2) and "hunter2" not in text
+    listed = read(tmp_path / "out.json")["processes"]
+    (own,) = (entry for entry in listed if "train.py a b" in entry["command"])
+    assert (own["pid"], own["processes"]) == (with_workers[1].pid, 2)
+    assert "hunter2" not in text
 
 
 @pytest.mark.trains
 def test_a_killed_attach_leaves_no_spy_and_the_training_was_never_stopped(with_workers):
     folder, process = with_workers
-    look = psutil.Popen(command("attach", "--seconds", 60, process.pid), env=os.environ | {"TMPDIR": str(folder)})
-    spies = wait_for(lambda: len(found := look.children()) == 2 and found)
+    attach = psutil.Popen(command("attach", "--seconds", 60, process.pid), env=os.environ | {"TMPDIR": str(folder)})
+
+    def both_spies():
+        children = attach.children()
+        return children if len(children) == 2 else None
+
+    spies = wait_for(both_spies)
     states = {process.status() for _ in range(20_000)}
-    look.kill()
-    look.wait()
+    attach.kill()
+    attach.wait()
     wait_for(lambda: not alive(spies), 5)
     assert not {*states, process.status()} & {psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP}
 
@@ -124,8 +136,10 @@ def test_where_ptrace_is_denied_it_says_what_would_allow_it_and_gives_the_rest(w
     words = command("attach", "--seconds", 1, "--json", folder / "out.json", process.pid)
     done = subprocess.run(["setpriv", "--bounding-set=-sys_ptrace", *words], capture_output=True, text=True)
     result = read(folder / "out.json")
-    assert (result["account"], result["samples"]) == ([], None) and "SYS_PTRACE" in done.stdout
-    assert result["outside"]["cpu_cores"] > 0.3 and " fix train.py " in result["fix_with"]
+    assert (result["account"], result["samples"]) == ([], None)
+    assert "SYS_PTRACE" in done.stdout
+    assert result["outside"]["cpu_cores"] > 0.3
+    assert " fix train.py " in result["fix_with"]
 
 
 @pytest.mark.parametrize(("scope", "advice"), [("1", "ptrace_scope=0"), ("3", "until a reboot"), ("0", "sudo again")])
@@ -146,7 +160,7 @@ def test_the_advice_follows_the_kernels_rule(tmp_path, monkeypatch, scope, advic
     ],
 )
 def test_the_interpreters_own_options_are_left_out(typed, left):
-    assert running._after_python(typed.split()) == left.split()
+    assert processes._after_python(typed.split()) == left.split()
 
 
 @pytest.mark.slow
@@ -156,9 +170,8 @@ def test_time_in_backward_is_blamed_on_nothing(tmp_path):
     with training(tmp_path, sys.executable, "train.py") as process:
         text, result = attached(tmp_path, process.pid)
     assert (result["account"][0]["where"], result["account"][0]["detail"]) == (None, "the backward pass")
-    assert not [one for one in result["findings"] if one["where"]] and "cannot be seen from outside" in " ".join(
-        text.split()
-    )
+    assert not any(finding["where"] for finding in result["findings"])
+    assert "cannot be seen from outside" in " ".join(text.split())
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import tomllib
 
 import pytest
 
-from paceline.commands.traces import command as traces
+from paceline.commands.traces import command
 from paceline.core.errors import UsageError
 from paceline.storage.recording import trace_files
 from support import paceline, read
@@ -19,7 +19,7 @@ EXPECTED = tomllib.loads((REAL / "expected.toml").read_text()) if REAL.is_dir() 
 
 
 def report(home, *paths):
-    return traces.report(list(map(str, paths)), str(home), None).to_dict()
+    return command.report(list(map(str, paths)), str(home), None).to_dict()
 
 
 def simple(trace, us=1000, **options):
@@ -47,17 +47,20 @@ def test_a_loader_with_no_workers_is_the_top_finding_and_one_with_four_is_none(t
     none, four = report(tmp_path, *(REAL / f"resnet50_{n}_workers.json.gz" for n in ("no", "four")))["traces"]
     top = none["findings"][0]
     assert (top["cause"], top["status"], top["where"]["line"]) == ("data_loading", "located", 42)
-    assert "data_loading" not in [one["cause"] for one in four["findings"]]
+    assert "data_loading" not in [finding["cause"] for finding in four["findings"]]
     # Line 46 is the forward pass, which made the nodes.
-    assert four["account"][0]["where"]["line"] == 46 and "backward" in four["account"][0]["detail"]
+    assert four["account"][0]["where"]["line"] == 46
+    assert "backward" in four["account"][0]["detail"]
 
 
 @needs_real_traces
 def test_ranks_are_listed_and_led_by_the_one_that_waits_least(tmp_path):
     result = report(tmp_path, REAL / "job128_rank1.json.gz", REAL / "job128_rank0.json.gz")
-    assert [one["rank"] for one in result["traces"]] == [0, 1] and result["rank"] == 1
-    assert 0 < result["waiting_share"] < 1 and result["straggler"] == (1 if result["waiting_share"] >= 0.15 else None)
-    assert "exposed_communication" in [one["cause"] for one in result["findings"]]
+    assert [trace["rank"] for trace in result["traces"]] == [0, 1]
+    assert result["rank"] == 1
+    assert 0 < result["waiting_share"] < 1
+    assert result["straggler"] == (1 if result["waiting_share"] >= 0.15 else None)
+    assert "exposed_communication" in [finding["cause"] for finding in result["findings"]]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -78,22 +81,28 @@ def test_any_overlap_of_streams_gives_an_account_that_sums_up(tmp_path, seed):
 
 
 def test_of_several_devices_the_busiest_is_described_and_the_others_are_named(tmp_path):
-    trace = Trace().steps(lambda own: (simple(own), simple(own, 7000, device=1))).write(tmp_path / "a.json")
-    result = report(tmp_path, trace)
-    assert result["gpu"]["busy_share"] == pytest.approx(0.7, abs=0.01) and "0 is busy 10%" in str(result["notes"])
+    def step(trace):
+        simple(trace)
+        simple(trace, 7000, device=1)
+
+    result = report(tmp_path, Trace().steps(step).write(tmp_path / "a.json"))
+    assert result["gpu"]["busy_share"] == pytest.approx(0.7, abs=0.01)
+    assert "0 is busy 10%" in str(result["notes"])
 
 
 def test_a_trace_of_kernels_alone_gives_the_shares_and_says_what_it_lacks(tmp_path):
     trace = Trace().steps(simple)
-    trace.events = [one for one in trace.events if one["cat"] in ("kernel", "cuda_runtime")]
+    trace.events = [event for event in trace.events if event["cat"] in ("kernel", "cuda_runtime")]
     result = report(tmp_path, trace.write(tmp_path / "a.json"))
-    assert result["gpu"]["busy_share"] == pytest.approx(4 / 7, abs=0.01) and result["step_ms"] is None
-    assert set(result["phases"].values()) == {None} and "ProfilerActivity.CPU" in str(result["notes"])
+    assert result["gpu"]["busy_share"] == pytest.approx(4 / 7, abs=0.01)
+    assert result["step_ms"] is None
+    assert set(result["phases"].values()) == {None}
+    assert "ProfilerActivity.CPU" in str(result["notes"])
 
 
 @pytest.mark.trains
 @pytest.mark.parametrize("marks", [True, False])
-def test_todays_profiler_on_a_cpu_is_read_from_its_folder(tmp_path, marks):
+def test_the_installed_profiler_on_a_cpu_is_read_from_its_folder(tmp_path, marks):
     import torch
 
     model = torch.nn.Linear(512, 512)
@@ -114,18 +123,22 @@ def test_todays_profiler_on_a_cpu_is_read_from_its_folder(tmp_path, marks):
     result = read(tmp_path / "out.json")
     top = next(row for row in result["account"] if row["kind"] == "model")
     assert (result["steps"], result["gpu"], top["where"]["text"]) == (3, None, "in forward"), done.stdout
-    assert "backward" in top["detail"] and "forward" in top["detail"]
+    assert "backward" in top["detail"]
+    assert "forward" in top["detail"]
 
 
 @pytest.mark.trains
 def test_the_page_shows_the_lanes_and_keeps_names_as_text(tmp_path, page):
     name = "aten::<img src=x onerror=alert(1)>"
-    trace = Trace().steps(lambda own: own.op(name, "gemm", 1000, host=1000, waits=True)).write(tmp_path / "a.json")
-    assert "\\<img" in traces.report([str(trace)], str(tmp_path), None).to_markdown()
+    trace = Trace().steps(lambda trace: trace.op(name, "gemm", 1000, host=1000, waits=True)).write(tmp_path / "a.json")
+    assert "\\<img" in command.report([str(trace)], str(tmp_path), None).to_markdown()
     page.goto((tmp_path / "traces" / "a" / "report.html").as_uri())
-    lane, bar = (page.locator(one).last.bounding_box() for one in (".lanes svg", "rect.is-compute[height='1.0']"))
+    lane, bar = (
+        page.locator(selector).last.bounding_box() for selector in (".lanes svg", "rect.is-compute[height='1.0']")
+    )
     assert bar["width"] / lane["width"] == pytest.approx(0.5, abs=0.02)
-    assert name in page.inner_text("main") and page.locator("img").count() == 0
+    assert name in page.inner_text("main")
+    assert page.locator("img").count() == 0
 
 
 WHOLE = json.dumps({"traceEvents": Trace().steps(simple).events}).encode()

@@ -1,4 +1,4 @@
-"""Each cause on a script that has it: the evidence points at the right line, and its remedy removes the evidence."""
+"""Each cause on a script that has it: the evidence points at the right line, and its intervention removes it."""
 
 import shutil
 import sys
@@ -8,8 +8,9 @@ import pytest
 from paceline.analysis.evidence import Evidence
 from paceline.probe.events import Toggled
 from paceline.probe.spec import TogglePlan
-from paceline.rules import finding as findings
 from paceline.rules.cause import all_causes
+from paceline.rules.detection import account_with, suspects_in
+from paceline.rules.ranking import ranked
 from support import PRELUDE, ROOT, SGD
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
@@ -21,9 +22,11 @@ CASES = {case.name: case for case in corpus.load()}
 @pytest.fixture
 def record(record):
     """With one thread: on a busy machine a pool of them stalls, and buries the fault under its own."""
-    return lambda *parts, settings=None, **options: record(
-        *parts, settings={"threads": 1, **(settings or {})}, **options
-    )
+
+    def record_with_one_thread(*parts, settings=None, **options):
+        return record(*parts, settings={"threads": 1, **(settings or {})}, **options)
+
+    return record_with_one_thread
 
 
 def hypotheses(recording, cause):
@@ -45,12 +48,13 @@ def hypotheses(recording, cause):
         ("changing_shapes", 70),
     ],
 )
-def test_the_evidence_names_the_line_and_the_remedy_removes_it(record, name, steps):
+def test_the_evidence_names_the_line_and_the_intervention_removes_it(record, name, steps):
     case = CASES[name]
     (found,) = hypotheses(record(case.script.read_text(), inspect=True, steps=steps), case.cause[0])
     assert any(text.strip() in found.where.text for text in case.lines)
     treated = record(case.script.read_text(), inspect=True, steps=steps, settings=found.interventions[0].change)
-    assert len(treated.steps) == steps and not hypotheses(treated, case.cause[0])
+    assert len(treated.steps) == steps
+    assert not hypotheses(treated, case.cause[0])
 
 
 @pytest.mark.parametrize(
@@ -63,7 +67,7 @@ def test_the_evidence_names_the_line_and_the_remedy_removes_it(record, name, ste
         ("narrow_kernels", 60),
     ],
 )
-def test_the_evidence_names_the_line_and_the_remedy_keeps_the_loss(record, name, steps):
+def test_the_evidence_names_the_line_and_the_intervention_keeps_the_loss(record, name, steps):
     case = CASES[name]
     plain = record(case.script.read_text(), inspect=True, steps=steps)
     found = hypotheses(plain, case.cause[0])[0]
@@ -109,20 +113,20 @@ GROWING = {
 @pytest.mark.parametrize("where", GROWING)
 def test_an_unknown_fault_is_located_wherever_it_is(record, tmp_path, where):
     (tmp_path / "slow.py").write_text("import time\ndef wait(step):\n    time.sleep(step**2 / 300_000)\n")
-    ranked = findings.ranked(findings.suspects_in(Evidence(record(PRELUDE, SGD, GROWING[where][0], inspect=True))))
-    top = ranked[0]
-    assert (top.cause, top.status, str(top.hypothesis.where)) == ("growing_work", "located", "slow.py:3")
-    assert ("in a loader worker" in top.hypothesis.summary) == (GROWING[where][1] == "worker")
+    loop, place = GROWING[where]
+    top = ranked(suspects_in(Evidence(record(PRELUDE, SGD, loop, inspect=True))))[0]
+    assert (top.cause, top.status, str(top.where)) == ("growing_work", "located", "slow.py:3")
+    assert ("in a loader worker" in top.hypothesis.summary) == (place == "worker")
 
 
 @pytest.mark.parametrize("name", ["flaky_logger", "epoch_watchers"])
-def test_a_cause_with_no_remedy_is_found_in_one_recording(record, tmp_path, name):
+def test_a_cause_with_no_intervention_is_found_in_one_recording(record, tmp_path, name):
     case = CASES[name]
     shutil.copy(case.script, tmp_path)
     evidence = Evidence(record(case.script.read_text(), inspect=True, seconds=60))
-    found = findings.ranked(findings.suspects_in(evidence))
+    found = ranked(suspects_in(evidence))
     assert found[0].cause == case.cause[0]
-    for where in (found[0].hypothesis.where, findings.account_with(evidence, found).rows[0].where):
+    for where in (found[0].where, account_with(evidence, found).rows[0].where):
         assert any(text in where.text for text in case.lines)
 
 
@@ -130,24 +134,26 @@ def test_memory_that_keeps_growing_is_projected_to_its_end(record):
     source = "import time\nkept = []\nfor _ in range(150):\n    update(optimizer)\n"
     source += "    kept.append(torch.ones(800_000))\n    time.sleep(0.02)\n"
     (found,) = hypotheses(record(PRELUDE, SGD, source, inspect=True), "memory_pressure")
-    assert "kept.append" in found.where.text and "Projection" in found.summary
+    assert "kept.append" in found.where.text
+    assert "Projection" in found.summary
 
 
-def test_a_reversible_remedy_is_tested_inside_the_process_and_undone(record):
+def test_a_reversible_intervention_is_tested_inside_the_process_and_undone(record):
     source = "import time\nfor step in range(10**6):\n    if step < 30:\n"
     source += "        model.register_forward_hook(lambda *_: time.sleep(0.001))\n    update(optimizer)\n"
     recording = record(PRELUDE, SGD, source, inspect=True, toggles=TogglePlan(seconds=2, step=60))
-    blocks = recording.events(Toggled)
-    steps = recording.steps.set_index("end")["seconds"]
-    paces = {
-        on: [steps[b.start : b.time].median() for b in blocks if b.on == on and "dedupe_hooks" in b.change]
-        for on in (False, True)
-    }
-    assert len(paces[True]) >= 4 and min(paces[False]) > 0.03 > max(paces[True])
+    seconds = recording.steps.set_index("end")["seconds"]
+    medians = {False: [], True: []}
+    for block in recording.events(Toggled):
+        if "dedupe_hooks" in block.change:
+            medians[block.on].append(seconds[block.start : block.time].median())
+    assert len(medians[True]) >= 4
+    assert min(medians[False]) > 0.03 > max(medians[True])
 
 
-def test_the_advice_of_a_remedy_is_what_its_settings_test(record):
+def test_the_advice_of_an_intervention_is_what_its_settings_test(record):
     loop = "for _ in range(8):\n    for batch in DataLoader(TensorDataset(x, y), 32, num_workers=1): update(optimizer)"
     (found,) = hypotheses(record(PRELUDE, SGD, loop), "worker_restart")
     (intervention,) = found.interventions
-    assert intervention.settings == {"workers": 0} and intervention.fix.startswith("Pass num_workers=0. Not tested")
+    assert intervention.settings == {"workers": 0}
+    assert intervention.fix.startswith("Pass num_workers=0. Not tested")

@@ -12,8 +12,9 @@ from paceline.core.workload.prepare import prepare
 from paceline.probe.experiments import Reused
 from paceline.rewriting.project import Project
 from paceline.rules.cause import all_causes
-from paceline.rules.finding import ranked, suspects_in
+from paceline.rules.detection import suspects_in
 from paceline.rules.fix import fix_for
+from paceline.rules.ranking import ranked
 from paceline.study.proof import same_weights
 from support import PRELUDE, ROOT, SGD
 
@@ -23,11 +24,11 @@ ONE_THREAD = Change({"threads": 1})
 
 @pytest.fixture(autouse=True)
 def no_rise(monkeypatch):
-    """These scripts keep their pace. The machine's can halve in mid-run, and the line would then be called growing."""
+    """These scripts are steady. The machine's speed can halve in mid-run, and the line would then be called growing."""
     monkeypatch.setattr("paceline.analysis.shape._rise", lambda *_: None)
 
 
-def found_in(record, *parts, steps=40):
+def diagnosed(record, *parts, steps=40):
     evidence = Evidence(record(*parts, inspect=True, settings=ONE_THREAD, steps=steps))
     return evidence, ranked(suspects_in(evidence))
 
@@ -43,23 +44,27 @@ def found_in(record, *parts, steps=40):
         ("point_denoiser", "repeated_work", "next(iter("),
     ],
 )
-def test_one_look_locates_it_and_its_setting_keeps_the_steps(record, name, cause, text):
+def test_one_profiling_run_locates_it_and_its_setting_keeps_the_steps(record, name, cause, text):
     script = (REPORTED / f"{name}.py").read_text()
-    evidence, (top, *_) = found_in(record, script, steps=80)
-    assert (top.cause, top.status) == (cause, "located") and text in top.hypothesis.where.text and top.ceiling > 1.5
+    evidence, (top, *_) = diagnosed(record, script, steps=80)
+    assert (top.cause, top.status) == (cause, "located")
+    assert text in top.where.text
+    assert top.ceiling > 1.5
     for intervention in top.hypothesis.interventions[:1]:
         changed = record(script, change=ONE_THREAD | intervention.change, steps=40)
-        assert changed.step_count == 40 and changed.steps["seconds"].median() < evidence.verdict.step_ms / 2000
+        assert changed.step_count == 40
+        assert changed.steps["seconds"].median() < evidence.verdict.step_ms / 2000
 
 
 def test_a_healthy_training_gets_its_layers_and_no_finding(record):
-    evidence, findings = found_in(record, (REPORTED / "ok_shapes_cnn.py").read_text(), steps=130)
-    assert not [one for one in findings if one.is_measured] and evidence.account.bound == "compute"
+    evidence, findings = diagnosed(record, (REPORTED / "ok_shapes_cnn.py").read_text(), steps=130)
+    assert not any(finding.is_measured for finding in findings)
+    assert evidence.account.bound == "compute"
     assert any("Conv2d" in layer.name for layer in evidence.account.layers[:3])
 
 
 @pytest.mark.parametrize(("period", "steps", "count"), [(500, 2, 0), (500, 8, 0), (1, 12, 1)])
-def test_a_chore_seen_only_after_the_first_step_gets_no_period(record, period, steps, count):
+def test_upkeep_seen_only_after_the_first_step_gets_no_period(record, period, steps, count):
     script = f"""
         for step in range(1000):
             update(optimizer)
@@ -69,8 +74,8 @@ def test_a_chore_seen_only_after_the_first_step_gets_no_period(record, period, s
                     for _ in range(300): model(x.repeat(500, 1))
                 model.train()
     """
-    _, findings = found_in(record, PRELUDE, SGD, script, steps=steps)
-    assert len([one for one in findings if one.cause == "side_work"]) == count
+    _, findings = diagnosed(record, PRELUDE, SGD, script, steps=steps)
+    assert [finding.cause for finding in findings].count("side_work") == count
 
 
 def test_a_costly_evaluation_is_one_finding_and_gets_no_grad(record, tmp_path):
@@ -85,21 +90,21 @@ def test_a_costly_evaluation_is_one_finding_and_gets_no_grad(record, tmp_path):
             update(optimizer)
             if step % 50 == 49: validate()
     """
-    evidence, findings = found_in(record, PRELUDE, SGD, script, steps=300)
-    assert [one.cause for one in findings if one.hypothesis.where and "validate" in one.hypothesis.where.text] == [
-        "side_work"
-    ]
+    evidence, findings = diagnosed(record, PRELUDE, SGD, script, steps=300)
+    on_evaluation = [finding for finding in findings if finding.where and "validate" in finding.where.text]
+    assert [finding.cause for finding in on_evaluation] == ["side_work"]
     project = Project(sources.frozen(prepare(next(tmp_path.glob("*.py")))), evidence)
-    assert [one.summary for one in fix_for("side_work").improvements(project)] == ["evaluate under no_grad"]
+    assert [patch.summary for patch in fix_for("side_work").improvements(project)] == ["evaluate under no_grad"]
 
 
 def test_a_loop_of_tiny_operations_is_not_cleared_for_being_only_a_quarter_of_the_step(record):
-    evidence, (top, *_) = found_in(record, (REPORTED / "speaker_codes.py").read_text())
+    evidence, (top, *_) = diagnosed(record, (REPORTED / "speaker_codes.py").read_text())
     evidence.account = replace(evidence.account, step_ms=10 * evidence.account.step_ms)  # and on a slow machine
-    fixed = sum(row.share for row in top.hypothesis.costly.rows if row.kind != Kind.MODEL)
+    fixed = sum(row.share for row in top.hypothesis.hotspot.rows if row.kind != Kind.MODEL)
     evidence.steady_rows = [replace(row, share=row.share * 0.25 / fixed) for row in evidence.steady_rows]
     found = all_causes()["tiny_operations"].suspect(evidence)[0]
-    assert "torch calls in each step" in found.summary and found.located_from > found.share >= 0.25
+    assert "torch calls in each step" in found.summary
+    assert found.located_from > found.share >= 0.25
 
 
 def test_padding_is_found_at_the_line_that_asks_for_it(record):
@@ -113,8 +118,9 @@ def test_padding_is_found_at_the_line_that_asks_for_it(record):
             net(ids).mean().backward()
             optimizer.step()
     """
-    top = found_in(record, PRELUDE, script)[1][0]
-    assert (top.cause, top.hypothesis.where.text) == ("padding", "MAX_LEN = 256") and "95%" in top.hypothesis.summary
+    top = diagnosed(record, PRELUDE, script)[1][0]
+    assert (top.cause, top.where.text) == ("padding", "MAX_LEN = 256")
+    assert "95%" in top.hypothesis.summary
 
 
 def test_a_loaders_own_iter_is_slow_loading(record):
@@ -127,11 +133,12 @@ def test_a_loaders_own_iter_is_slow_loading(record):
                     yield batch
         for batch in Augmenting(TensorDataset(x, y)): update(optimizer, *batch)
     """
-    evidence, findings = found_in(record, PRELUDE, SGD, script)
+    evidence, findings = diagnosed(record, PRELUDE, SGD, script)
     top = findings[0]
-    assert [one.hypothesis.summary for one in findings[1:] if one.is_measured] == []
-    assert (top.cause, top.hypothesis.where.text) == ("data_loading", "time.sleep(0.01)")
-    assert evidence.verdict.phases["data"] > 0.6 and evidence.account.bound == "input"
+    assert [finding.hypothesis.summary for finding in findings[1:] if finding.is_measured] == []
+    assert (top.cause, top.where.text) == ("data_loading", "time.sleep(0.01)")
+    assert evidence.verdict.phases["data"] > 0.6
+    assert evidence.account.bound == "input"
 
 
 LOOP = """
@@ -146,13 +153,20 @@ while True:
 
 
 def experiment(record, how, before="pass", after="pass"):
-    """Whether the weights stay the same when it is applied to the statement that is not `pass`, and what it said."""
+    """Apply an experiment to the statement that is not `pass`.
+
+    Return whether the weights stay the same, and whether each reused value differed from a fresh one.
+    """
     script = PRELUDE + SGD + LOOP.format(before=before, after=after)
     evidence = Evidence(record(script, steps=5, seed=0))
-    where = replace(evidence.owners.trained.site, line=script.count("\n") - (0 if before == "pass" else 2))
-    control = Change({}, (evidence.edit(Experiment.CONTROL, where),) * (how == Experiment.THIN))
-    pair = [record(script, change=one, steps=70, seed=0) for one in (control, Change({}, (evidence.edit(how, where),)))]
-    return same_weights([pair, pair]), [event.differs for event in pair[1].events(Reused)]
+    line_after_update = script.count("\n")
+    line = line_after_update if before == "pass" else line_after_update - 2
+    where = replace(evidence.owners.trained.site, line=line)
+    control_edits = (evidence.edit(Experiment.CONTROL, where),) if how == Experiment.THIN else ()
+    control = record(script, change=Change({}, control_edits), steps=70, seed=0)
+    treated = record(script, change=Change({}, (evidence.edit(how, where),)), steps=70, seed=0)
+    pair = [control, treated]
+    return same_weights([pair, pair]), [event.differs for event in treated.events(Reused)]
 
 
 @pytest.mark.parametrize(
@@ -165,7 +179,7 @@ def experiment(record, how, before="pass", after="pass"):
         ({"before": "noise = torch.randn(8)"}, False),  # its control must not repeat the batch too
     ],
 )
-def test_thinning_out_keeps_the_weights_only_if_the_update_does_not_need_it(record, statement, same):
+def test_throttling_keeps_the_weights_only_if_the_update_does_not_need_it(record, statement, same):
     assert experiment(record, Experiment.THIN, **statement) == (same, [False])
 
 
@@ -185,6 +199,6 @@ def test_short_stretches_of_python_are_not_charged_to_the_torch_calls_after_them
                 torch.tensor(1)
             update(optimizer)
     """
-    top = found_in(record, PRELUDE, SGD, script, steps=150)[0].account.rows[0]
+    top = diagnosed(record, PRELUDE, SGD, script, steps=150)[0].account.rows[0]
     assert top.where.text.startswith("sum(")
     assert top.share > 0.5

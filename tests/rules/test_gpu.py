@@ -14,12 +14,13 @@ from timelines import Trace
 
 def test_a_cpu_training_reports_no_gpu_figures_rather_than_zeros(record):
     recording = record(PRELUDE, SGD, "for _ in range(20): update(optimizer)")
-    assert gpu_use(recording) is None and "gpu_busy_ms" not in recording.step_table
+    assert gpu_use(recording) is None
+    assert "gpu_busy_ms" not in recording.step_table
     assert all_causes()["host_sync"].unmeasured(Evidence(recording))
 
 
 def hot_recording(folder, uuid, watts=None, **columns):
-    """It falls off a cliff half-way, when NVML's second device drops its clock."""
+    """A run whose speed falls off a cliff half-way, when NVML's second device drops its clock."""
     synthetic_recording(
         folder, {"forward": np.r_[np.full(500, 0.01), np.full(500, 0.04)]}, [{"kind": "gpu", "uuid": uuid}]
     )
@@ -41,13 +42,22 @@ def hot_recording(folder, uuid, watts=None, **columns):
     return Evidence(Recording(folder))
 
 
-def test_throttling_is_read_from_the_device_with_the_runs_uuid(tmp_path):
+def test_throttling_is_reported_with_its_clocks_and_reason(tmp_path):
+    (found,) = all_causes()["gpu_throttling"].suspect(hot_recording(tmp_path, "hot"))
+    assert "450 MHz against 1,800" in found.summary
+    assert "heat" in found.summary
+    assert found.explains
+
+
+def test_throttling_is_read_only_from_the_device_with_the_runs_uuid(tmp_path):
+    assert not all_causes()["gpu_throttling"].suspect(hot_recording(tmp_path, "cool"))
+
+
+def test_throttling_is_not_measured_where_nvml_gives_no_reasons(tmp_path):
     cause = all_causes()["gpu_throttling"]
-    (found,) = cause.suspect(hot_recording(tmp_path / "hot", "hot"))
-    assert "450 MHz against 1,800" in found.summary and "heat" in found.summary and found.explains
-    assert not cause.suspect(hot_recording(tmp_path / "cool", "cool"))
-    unsupported = hot_recording(tmp_path / "wsl", "hot", gpu_1_throttle_reasons=np.nan)
-    assert not cause.suspect(unsupported) and "NVML" in cause.unmeasured(unsupported)
+    evidence = hot_recording(tmp_path, "hot", gpu_1_throttle_reasons=np.nan)
+    assert not cause.suspect(evidence)
+    assert "NVML" in cause.unmeasured(evidence)
 
 
 def test_allocator_retries_are_memory_pressure(tmp_path):
@@ -57,7 +67,8 @@ def test_allocator_retries_are_memory_pressure(tmp_path):
 
     evidence = Evidence(synthetic_recording(tmp_path, {"forward": np.full(99, 0.01)}, map(reading, (0, 20, 50))))
     (found,) = all_causes()["memory_pressure"].suspect(evidence)
-    assert "retry 50 times" in found.summary and found.interventions[0].change == {"release_memory": True}
+    assert "retry 50 times" in found.summary
+    assert found.interventions[0].change == {"release_memory": True}
 
 
 @pytest.mark.parametrize(("watts", "findings"), [(350, 0), (None, 0), (150, 1)])
@@ -89,9 +100,10 @@ def test_a_cause_in_the_trace_of_a_study_has_its_experiment(tmp_path, step, caus
     write_info(tmp_path, machine={"gpus": [{"index": 0, "uuid": "a", "memory_bytes": 24 * 2**30}]})
     evidence = Evidence(Recording(tmp_path))
     evidence.recording.steps["elements"] = 64
-    evidence.trace = (
-        Trace().steps(lambda trace: trace.op(*step, line=2, waits=step[2] > 1 and "conv" not in step[0])).read(tmp_path)
-    )
+    operator, _, kernel_us = step
+    waits = kernel_us > 1 and "conv" not in operator
+    evidence.trace = Trace().steps(lambda trace: trace.op(*step, line=2, waits=waits)).read(tmp_path)
     (found,) = all_causes()[cause].suspect(evidence)
-    assert [str(one.change) for one in found.interventions] == changes and found.where.line == 2
+    assert [str(intervention.change) for intervention in found.interventions] == changes
+    assert found.where.line == 2
     assert ("room for about 19 times the batch" in found.fix) == (cause == "launch_bound")

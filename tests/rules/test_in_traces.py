@@ -3,10 +3,15 @@
 import pytest
 
 from paceline.analysis.trace.evidence import TraceEvidence
-from paceline.commands.traces.findings import findings_in
+from paceline.rules.detection import suspects_in_trace
+from paceline.rules.ranking import ranked_in_trace
 from timelines import Trace
 
 FAST = "ampere_fp16_s16816gemm"
+
+
+def findings_in(trace):
+    return ranked_in_trace(suspects_in_trace(trace))
 
 
 def busy(trace, kernel=FAST):
@@ -27,9 +32,9 @@ def uploads(trace, count=1, us=4000, size=1 << 26):
     busy(trace)
 
 
-def launches(trace, **options):
+def launches(trace, us=3, call=None):
     for _ in range(100):
-        trace.op("aten::add", "elementwise", options.get("us", 3), line=2, call=options.get("call"))
+        trace.op("aten::add", "elementwise", us, line=2, call=call)
 
 
 def attends(trace):
@@ -46,7 +51,13 @@ def saves(trace):
 
 
 def beside(*args, **options):
-    return lambda trace: (trace.op(*args, line=2, **options), busy(trace))
+    """A step with this operator on line 2, before the healthy work."""
+
+    def step(trace):
+        trace.op(*args, line=2, **options)
+        busy(trace)
+
+    return step
 
 
 def pauses(trace):
@@ -77,36 +88,39 @@ def pauses(trace):
 )
 def test_the_fault_is_the_only_finding_and_is_at_its_line(tmp_path, step, cause, words):
     found = findings_in(Trace().steps(step).read(tmp_path))
-    assert (found[0].cause, found[0].hypothesis.where.line) == (cause, 2)
+    assert (found[0].cause, found[0].where.line) == (cause, 2)
     assert words in found[0].hypothesis.summary + found[0].hypothesis.fix
-    assert {one.cause for one in found[1:]} <= ({"launch_bound"} if cause == "host_sync" else set())
+    assert {finding.cause for finding in found[1:]} <= ({"launch_bound"} if cause == "host_sync" else set())
 
 
 def test_blocking_launches_stand_in_for_the_idling_that_they_cause(tmp_path):
-    trace = Trace().steps(lambda own: launches(own, us=25, call="cudaLaunchKernel")).read(tmp_path)
-    assert [one.cause for one in findings_in(trace)] == ["blocking_launches"]
+    trace = Trace().steps(lambda trace: launches(trace, us=25, call="cudaLaunchKernel")).read(tmp_path)
+    assert [finding.cause for finding in findings_in(trace)] == ["blocking_launches"]
 
 
 def test_a_line_that_only_waits_for_earlier_kernels_is_not_blamed(tmp_path):
     trace = Trace().steps(busy).read(tmp_path)
-    assert findings_in(trace) == [] and sum(row.share for row in trace.account.rows if row.where.line == 9) < 0.01
+    assert findings_in(trace) == []
+    assert sum(row.share for row in trace.account.rows if row.where.line == 9) < 0.01
 
 
 def test_communication_beside_compute_costs_nothing(tmp_path):
     trace = Trace().steps(beside("nccl:all_reduce", "ncclDevKernel_AllReduce", 4000, stream=9)).read(tmp_path)
-    assert findings_in(trace) == [] and trace.shares.exposed_communication_share < 0.01
+    assert findings_in(trace) == []
+    assert trace.shares.exposed_communication_share < 0.01
 
 
 @pytest.mark.parametrize(("card", "generation"), [("Tesla P100", 6), ("GeForce GTX 1660", 7), ("AMD Instinct", 9)])
 def test_float32_is_no_fault_on_a_card_without_nvidias_tensor_cores(tmp_path, card, generation):
-    assert findings_in(Trace(card, generation).steps(lambda own: busy(own, "sgemm_nn")).read(tmp_path)) == []
+    assert findings_in(Trace(card, generation).steps(lambda trace: busy(trace, "sgemm_nn")).read(tmp_path)) == []
 
 
 def test_idling_that_only_the_profiler_causes_is_no_finding(tmp_path):
     traced = Trace().steps(lambda trace: launches(trace, us=8)).read(tmp_path)
-    assert [one.cause for one in findings_in(traced)] == ["launch_bound"]
+    assert [finding.cause for finding in findings_in(traced)] == ["launch_bound"]
     kernels_ms = traced.shares.busy_share * traced.step_ms
-    for pace_ms, busy_share in ((1.1 * kernels_ms, 1 / 1.1), (0.9 * kernels_ms, 1)):
-        fitted = TraceEvidence(traced.timeline, pace_ms)
-        assert fitted.shares.busy_share == pytest.approx(busy_share) and not findings_in(fitted)
-        assert sum(row.ms for row in fitted.account.rows) == pytest.approx(pace_ms)
+    for step_ms, busy_share in ((1.1 * kernels_ms, 1 / 1.1), (0.9 * kernels_ms, 1)):
+        fitted = TraceEvidence(traced.timeline, step_ms)
+        assert fitted.shares.busy_share == pytest.approx(busy_share)
+        assert not findings_in(fitted)
+        assert sum(row.ms for row in fitted.account.rows) == pytest.approx(step_ms)

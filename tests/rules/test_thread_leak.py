@@ -12,7 +12,7 @@ STEP = np.arange(3000)
 
 
 @pytest.mark.parametrize(("slow", "explains"), [((STEP > 1500) & (STEP % 300 < 100), True), (STEP % 600 > 480, False)])
-def test_they_explain_slow_stretches_only_if_those_came_with_them(tmp_path, slow, explains):
+def test_leaking_threads_explain_slow_stretches_only_if_those_came_with_them(tmp_path, slow, explains):
     reading = {"kind": "gauge", "cause": StartedThreads.kind, "site": ["/train.py", 3, "f", "Thread().start()"]}
     readings = [reading | {"step": 300 * n, "time": n, "count": 1 + 2 * n, "cpu_seconds": 0.5 * n} for n in range(11)]
     evidence = Evidence(synthetic_recording(tmp_path, {"forward": np.where(slow, 0.04, 0.01)}, readings))

@@ -1,3 +1,5 @@
+"""Which thread pool is blamed when threads queue for cores."""
+
 import numpy as np
 import pandas as pd
 
@@ -8,7 +10,7 @@ from support import synthetic_recording
 
 
 def hypotheses(folder, torch_threads, cpu_cores):
-    """Of a run on two cores whose threads queue, and whose BLAS has a pool of eight."""
+    """The hypotheses on a run with two cores whose threads queue, and whose BLAS has a pool of eight."""
     site = ["train.py", 3, "<module>", f"torch.set_num_threads({torch_threads})"]
     events = [
         {"kind": "process", "pools": [{"library": "openblas", "threads": 8}]},
@@ -22,12 +24,15 @@ def hypotheses(folder, torch_threads, cpu_cores):
 
 def test_torchs_own_pool_is_blamed_on_the_line_that_sized_it(tmp_path):
     (found,) = hypotheses(tmp_path, torch_threads=4, cpu_cores=2)
-    assert found.where.line == 3 and "torch.set_num_threads(2)" in found.fix
+    assert found.where.line == 3
+    assert "torch.set_num_threads(2)" in found.fix
 
 
 def test_another_librarys_pool_is_named_and_not_blamed_on_torchs_setting(tmp_path):
     (found,) = hypotheses(tmp_path, torch_threads=1, cpu_cores=2)
-    assert "8 compute threads of openblas" in found.summary and found.where is None and "torch.set" not in found.fix
+    assert "8 compute threads of openblas" in found.summary
+    assert found.where is None
+    assert "torch.set" not in found.fix
 
 
 def test_a_pool_that_does_no_work_is_no_suspect(tmp_path):

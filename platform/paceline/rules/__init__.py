@@ -1,6 +1,6 @@
 """One folder for each cause or setting. No list names them: they are found by their files.
 
-    __init__.py   describes the rule; docs/causes.md is generated from the docstrings of the causes
+    __init__.py   describes the rule; a cause's Evidence, Experiment, Fix and Limits become its row in docs/causes.md
     detect.py     finds the cause in a recording or a profiler's trace (see cause.py)
     attach.py     finds it from outside a running process, and imports nothing heavy (see outside.py)
     runtime.py    acts inside the measured process, and imports only the standard library and torch

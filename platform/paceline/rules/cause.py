@@ -34,6 +34,8 @@ class Cause:
     catch_all: ClassVar[bool] = False
     # It claims that the update does not need some work, so it is no finding if skipping that changes the weights.
     withdrawn_if_refuted: ClassVar[bool] = False
+    # Only a training on a GPU can have it.
+    needs_gpu: ClassVar[bool] = False
     # Results on a CPU leave it out, or "Not measured" would be a long list.
     unlisted_on_cpu: ClassVar[bool] = False
     # If its cost shows on other statements than its own: the kind as which the account moves it there, once measured.
@@ -74,6 +76,7 @@ class Cause:
 class TraceCause(Cause):
     """A cause that a GPU's timeline shows. A subclass defines `in_trace`, and `interventions` if it can be tested."""
 
+    needs_gpu = True
     unlisted_on_cpu = True
     # It is the reason for the time that the account gives to its line.
     on_one_statement: ClassVar[bool] = False

@@ -23,7 +23,9 @@ _ADVICE_BY_SYNTAX = {
     r"\.index\(": "Build a dict from item to position once, and look the item up there.",
     r"\b(if|while|not)\b(?!.*\bfor\b).* in \w": "If that is a list, make it a set: a list is searched from its start.",
     r"deepcopy\(": "Copy only what changes, or copy into tensors that are made once, with load_state_dict or copy_().",
-    r"^([\w.]+) = [\w.]*(cat|concatenate|vstack|append)\([\[(]?\1\b": "Collect the parts in a list, and join them once.",
+    r"^([\w.]+) = [\w.]*(cat|concatenate|vstack|append)\([\[(]?\1\b": (
+        "Collect the parts in a list, and join them once."
+    ),
 }
 _ADVICE_BY_KIND = {
     Kind.INPUT: "Do this once before the loop if it can be, or for a whole batch at a time, or in loader workers.",

@@ -37,7 +37,8 @@ class FrequentCollective(JobCause):
             where, is_barrier = collective.lines[-1], "barrier" in collective.operation
             edit = evidence.edit(Experiment.THIN, where)
             by_line[where] = Hypothesis(
-                f"This {collective.operation} takes {ms(exchange.ms)} a step with no rank late, {share:.0%} of the time.",
+                f"This {collective.operation} takes {ms(exchange.ms)} a step with no rank late, "
+                f"{share:.0%} of the time.",
                 _BARRIER_FIX if is_barrier else _REDUCE_FIX,
                 where,
                 (Intervention({}, f"With it done once in {ONCE_IN} times", edits=(edit,)),),

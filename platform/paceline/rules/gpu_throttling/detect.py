@@ -27,6 +27,7 @@ class GpuThrottling(Cause):
     """Reports a low clock for which NVML gives a reason."""
 
     title = "GPU throttling"
+    needs_gpu = True
     within = ("growing_work", "blocking_call")
 
     def suspect(self, evidence: Evidence) -> list[Hypothesis]:

@@ -1,1 +1,7 @@
-"""Gradients are exchanged after every backward pass, though only the last before an update has to."""
+"""Gradients are exchanged after every backward pass, though only the last before an update has to.
+
+Evidence: Gradients are exchanged several times for one update.
+Experiment: `sync_once`
+Fix: `no_sync()`.
+Limits: Patched only if all ranks can tell the last pass alike.
+"""

@@ -1,1 +1,6 @@
-"""One rank of a job does more than the others, and they wait for it."""
+"""One rank of a job does more than the others, and they wait for it.
+
+Evidence: One rank is late, and a statement takes longer there.
+Experiment: Throttling
+Fix: Share the work, or do it less often.
+"""

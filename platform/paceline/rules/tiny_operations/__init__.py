@@ -1,1 +1,8 @@
-"""A Python loop over elements, or many torch operations that are too small to repay their dispatch."""
+"""A Python loop over elements, or many torch operations that are too small to repay their dispatch.
+
+Evidence: A loop of 100 small torch calls or 200 Python rounds a step, one call that runs as hundreds, or an update of
+    many small tensors.
+Experiment: None
+Fix: Vectorise.
+Limits: Torch calls under 35% of the time stay suspected: recurrent models may need them. Not under `run`.
+"""

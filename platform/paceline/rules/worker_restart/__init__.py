@@ -1,1 +1,7 @@
-"""Loader workers that are started afresh for every epoch, when epochs are short."""
+"""Loader workers that are started afresh for every epoch, when epochs are short.
+
+Evidence: Spikes at each epoch's first batch.
+Experiment: `persistent_workers`
+Fix: `persistent_workers=True`.
+Limits: It can change the shuffling order.
+"""
