@@ -34,7 +34,7 @@ class Cause:
     catch_all: ClassVar[bool] = False
     # It claims that the update does not need some work, so it is no finding if skipping that changes the weights.
     withdrawn_if_refuted: ClassVar[bool] = False
-    # Only a training on a GPU can have it.
+    # A training in one process can have it only on a GPU.
     needs_gpu: ClassVar[bool] = False
     # Results on a CPU leave it out, or "Not measured" would be a long list.
     unlisted_on_cpu: ClassVar[bool] = False
