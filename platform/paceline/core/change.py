@@ -1,4 +1,4 @@
-"""What is tried on a workload. `diagnose`, `tune`, `compare` and `--set` all put it this way."""
+"""A change that is tried on a workload: settings, experiments and text edits. Every command describes it this way."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ Value = bool | int | float | str
 
 
 class Experiment(StrEnum):
-    THIN = "thin"  # run it once in a while, and reuse its last result in between
-    CONTROL = "control"  # run it always, but leave the random streams as THIN does
-    KEEP = "keep"  # keep its value, by the variables that it reads
-    KEEP_CALLS = "keep calls"  # keep the value of the function around it, by that function's arguments
+    """What a trial does to a statement, to learn what it costs and whether the training needs it."""
+
+    THIN = "thin"  # throttle it: run it once in a while, and reuse its last result in between
+    CONTROL = "control"  # always run it, but reseed the random generators as throttling does
+    KEEP = "keep"  # memoize its value, by the variables that it reads
+    KEEP_CALLS = "keep calls"  # memoize the function around it, by that function's arguments
 
 
 @dataclass(frozen=True)
@@ -23,30 +25,32 @@ class Edit:
     """An experiment on a statement of the user's, or on a framework's function. Only trials load it."""
 
     experiment: Experiment
-    file: str  # or a module's name
+    file: str  # or the name of a framework's module
     line: int = 0
-    function: str = ""  # in that module
-    training_lines: tuple[int, ...] = ()  # a block around the statement goes with it, unless it holds one of these
-    shown: str = field(default="", compare=False)  # the file, from the project's root
+    function: str = ""  # `Class.method` in that module
+    training_lines: tuple[int, ...] = ()  # a block around the statement is throttled too, unless it holds one of these
+    shown: str = field(default="", compare=False)  # the file's path from the project's root
 
     @property
     def place(self) -> str:
-        return self.function or f"{self.shown or os.path.basename(self.file)}:{self.line}"
+        if self.function:
+            return self.function
+        return f"{self.shown or os.path.basename(self.file)}:{self.line}"
 
 
 @dataclass(frozen=True, order=True)
 class TextEdit:
-    """Bytes of a user's file that a patch replaces. They are held as Latin-1, so that any encoding is kept."""
+    """Replaces the bytes from `start` to `stop` of a user's file."""
 
     file: str
     start: int
     stop: int
-    text: str
+    text: str  # the new bytes as Latin-1, so that any encoding survives JSON
 
 
 @dataclass(frozen=True, eq=False)
 class Change(Mapping[str, Value]):
-    """Values by name, of settings and of the workload's own placeholders; and edits of its source."""
+    """A mapping of settings and placeholders to their values, which also carries experiments and text edits."""
 
     settings: Mapping[str, Value] = field(default_factory=dict)
     edits: tuple[Edit, ...] = ()
@@ -65,33 +69,50 @@ class Change(Mapping[str, Value]):
         return bool(self.settings or self.edits or self.text_edits)
 
     def __eq__(self, other: object) -> bool:
-        theirs = getattr(other, "edits", ()), getattr(other, "text_edits", ())
-        return super().__eq__(other) is True and (self.edits, self.text_edits) == theirs
+        if not isinstance(other, Mapping):
+            return False
+        other = _as_change(other)
+        return dict(self) == dict(other) and self.edits == other.edits and self.text_edits == other.text_edits
 
     def __hash__(self) -> int:
         return hash((frozenset(self.items()), self.edits, self.text_edits))
 
     def __or__(self, other: Mapping[str, Value]) -> Change:
-        edits = {(one.file, one.line, one.function): one for one in (*self.edits, *getattr(other, "edits", ()))}
-        text_edits = dict.fromkeys([*self.text_edits, *getattr(other, "text_edits", ())])  # two may add the same import
+        """Combine two changes. `other` wins where both have the same setting, or experiment on the same place."""
+        other = _as_change(other)
+        edits = {(edit.file, edit.line, edit.function): edit for edit in (*self.edits, *other.edits)}
+        text_edits = dict.fromkeys([*self.text_edits, *other.text_edits])  # both may add the same import
         return Change({**self, **other}, tuple(edits.values()), tuple(text_edits))
 
     def __str__(self) -> str:
-        pairs = (f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in self.items())
-        edits = [f"{one.experiment} {one.place}" for one in self.edits] + ["patched"] * bool(self.text_edits)
-        return " ".join([*pairs, *edits]) or "as it is"
+        words = []
+        for name, value in self.items():
+            text = str(value).lower() if isinstance(value, bool) else value
+            words.append(f"{name}={text}")
+        words += [f"{edit.experiment} {edit.place}" for edit in self.edits]
+        if self.text_edits:
+            words.append("patched")
+        return " ".join(words) or "as it is"
 
     def only(self, names: Collection[str]) -> Change:
+        """Return these settings alone, with no experiments or text edits."""
         return Change({name: value for name, value in self.items() if name in names})
 
     def without(self, *names: str) -> Change:
-        return replace(self.only(self.keys() - names), edits=self.edits, text_edits=self.text_edits)
+        return replace(self, settings={name: value for name, value in self.items() if name not in names})
 
     def beyond(self, base: Mapping[str, Value]) -> Change:
-        """Less what `base` has already."""
-        edits = tuple(one for one in self.edits if one not in getattr(base, "edits", ()))
-        text_edits = tuple(one for one in self.text_edits if one not in getattr(base, "text_edits", ()))
-        return Change({name: value for name, value in self.items() if value != base.get(name)}, edits, text_edits)
+        """Return the part of this change that `base` does not have."""
+        base = _as_change(base)
+        return Change(
+            {name: value for name, value in self.items() if value != base.get(name)},
+            tuple(edit for edit in self.edits if edit not in base.edits),
+            tuple(text_edit for text_edit in self.text_edits if text_edit not in base.text_edits),
+        )
+
+
+def _as_change(settings: Mapping[str, Value]) -> Change:
+    return settings if isinstance(settings, Change) else Change(settings)
 
 
 NO_CHANGE = Change()

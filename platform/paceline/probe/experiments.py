@@ -1,4 +1,7 @@
-"""What an edited statement calls in place of doing its work: `take() if has(...) else keep(its own value)`."""
+"""Experiments at run time: throttle or memoize a statement, and report whether that took hold.
+
+`launch/editing.py` turns the statement's value into `reuse.take() if reuse.has(inputs) else reuse.keep(value)`.
+"""
 
 import contextlib
 import ctypes
@@ -7,124 +10,232 @@ import hashlib
 import pickle
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from paceline.core.change import Edit, Experiment
 from paceline.probe import start
 from paceline.probe.events import Event
 
-ONCE_IN = 50
-_CHECKED_REUSES = (1, 2, 64, 1024)  # these are computed again, to see that the value stays the same
-_MOST_KEPT, _MOST_BYTES = 200_000, 1 << 30
-_LARGEST_KEY_BYTES = 1 << 18
+Node = TypeVar("Node")
+
+ONCE_IN = 50  # a throttled statement runs once in so many times, which leaves 2% of its cost
+_CHECKED_HITS = (1, 2, 64, 1024)  # at these cache hits the value is computed again, to see that it stays the same
+_MAX_CACHE_ENTRIES = 200_000  # with the next, so that a cache that never hits cannot exhaust the memory
+_MAX_CACHE_BYTES = 1 << 30
+_MAX_KEY_BYTES = 1 << 18  # hashing a larger input in each call would cost more than memoizing saves
+_ASSUMED_ITEM_BYTES = 1024  # of an item in a list, tuple or dict
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reused(Event):
-    """An edit has taken hold; or has found that the value differs, and given up."""
+    """An experiment has reused a value; or has found that the value differs, and given up."""
 
     kind = "reused"
     edit: Edit
     differs: bool = False
 
 
-def _identity(value: Any, most_bytes: float) -> Any:
-    """Equal for equal values. What is too large to read, or opaque, goes by its address."""
+def block_to_throttle(statement: Node, ancestors: Iterable[Node], trains: Callable[[Node], bool]) -> Node:
+    """Return the outermost loop or `with` around a statement, in its function, that does not train; or the statement.
+
+    An experiment and the patch that it vouches for must skip the same block, so both ask here. `ancestors` are
+    innermost first, and may be nodes of `ast` or of LibCST, whose classes have the same names.
+    """
+    block = statement
+    for outer in ancestors:
+        kind = type(outer).__name__
+        if kind in ("FunctionDef", "AsyncFunctionDef", "ClassDef", "Module") or trains(outer):
+            break
+        if kind in ("For", "While", "With"):  # not `if step % 10`, which may do nothing when its turn comes
+            block = outer
+    return block
+
+
+def _fingerprint(value: Any, max_bytes: int) -> Any:
+    """Return something hashable that is equal for equal values.
+
+    What is opaque or over `max_bytes` goes by its address in a cache key, and by its type in a check of a result.
+    """
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
-    if type(value) in (tuple, list, dict) and len(value) * 1024 <= most_bytes:
-        return tuple(_identity(item, most_bytes) for item in (value.items() if type(value) is dict else value))
+    if type(value) in (tuple, list, dict) and len(value) * _ASSUMED_ITEM_BYTES <= max_bytes:
+        items = value.items() if type(value) is dict else value
+        return tuple(_fingerprint(item, max_bytes) for item in items)
+    is_key = max_bytes <= _MAX_KEY_BYTES
     with contextlib.suppress(Exception):  # the script's objects can raise anything
         if getattr(value, "requires_grad", False):
             return object()  # it is being trained, or has a graph: never the same
-        if hasattr(value, "nbytes") and value.nbytes <= most_bytes:
-            dense = value.to_dense().cpu().contiguous().clone() if hasattr(value, "to_dense") else None
-            content = value.tobytes() if dense is None else _bytes_of(dense)
-            return tuple(value.shape), hashlib.blake2b(content).digest()
-        if most_bytes > _LARGEST_KEY_BYTES:
+        if hasattr(value, "nbytes") and value.nbytes <= max_bytes:
+            return tuple(value.shape), hashlib.blake2b(_content_of(value)).digest()
+        if not is_key:
             return pickle.dumps(value)
-    return id(value) if most_bytes <= _LARGEST_KEY_BYTES else type(value)
+    return id(value) if is_key else type(value)
 
 
-def _bytes_of(tensor: Any) -> bytes:
-    return ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
+def _content_of(array: Any) -> Any:
+    """Return the bytes of a NumPy array or a tensor."""
+    if not hasattr(array, "to_dense"):
+        return array.tobytes()
+    dense = array.to_dense().cpu().contiguous().clone()
+    return ctypes.string_at(dense.data_ptr(), dense.nbytes)
+
+
+def _size_in_bytes(value: Any) -> int:
+    """Count the arrays and tensors in a value, one level deep."""
+    if type(value) is dict:
+        parts = list(value.values())
+    elif type(value) is tuple:
+        parts = list(value)
+    else:
+        parts = [value]
+    sizes = [getattr(part, "nbytes", 0) for part in parts]
+    return sum(size for size in sizes if type(size) is int)
 
 
 def _random_state() -> object:
-    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy.random")
-    states = [random.getstate(), numpy and numpy.get_state(), torch and torch.get_rng_state()]
-    return _identity([*states, torch and torch.cuda.is_initialized() and torch.cuda.get_rng_state()], _MOST_BYTES)
+    states: list[object] = [random.getstate()]
+    numpy_random = sys.modules.get("numpy.random")
+    if numpy_random is not None:
+        states.append(numpy_random.get_state())
+    torch = sys.modules.get("torch")
+    if torch is not None:
+        states.append(torch.get_rng_state())
+        if torch.cuda.is_initialized():
+            states.append(torch.cuda.get_rng_state())
+    return _fingerprint(states, _MAX_CACHE_BYTES)
 
 
-def _seed(number: int) -> None:
-    random.seed(number)
+def _seed_all(seed: int) -> None:
+    random.seed(seed)
     for module, function in (("numpy.random", "seed"), ("torch", "manual_seed")):
         if module in sys.modules:
-            getattr(sys.modules[module], function)(number)
+            getattr(sys.modules[module], function)(seed)
 
 
 class Reuse:
-    def __init__(self, edit: Edit) -> None:
-        self._edit, self._thins = edit, edit.experiment in (Experiment.THIN, Experiment.CONTROL)
-        self._kept: dict[Any, Any] = {}
-        self._key: Any = None
-        self._state: object = None
-        self._draws = False
-        self._calls = self._reuses = self._bytes = 0
-        self._said: set[bool] = set()
+    """Decides, each time that an edited statement is reached, whether it runs or an earlier value is used."""
 
-    def _say(self, differs: bool) -> None:
-        if differs not in self._said and start.probe is not None:
-            self._said.add(differs)
-            start.probe.stream.emit(Reused(edit=self._edit, differs=differs))
+    def __init__(self, edit: Edit) -> None:
+        self._edit = edit
+        self._reported: set[bool] = set()
 
     def has(self, *inputs: Any) -> bool:
-        if self._thins:
-            self._calls += 1
-            self._state = None if self._kept else _random_state()
-            return self._edit.experiment == Experiment.THIN and self._calls % ONCE_IN != 1 and bool(self._kept)
-        self._key = _identity(inputs, _LARGEST_KEY_BYTES)
-        self._reuses += self._key in self._kept
-        return self._key in self._kept and self._reuses not in _CHECKED_REUSES and True not in self._said
-
-    def _leave_streams_alike(self) -> None:
-        """An evaluation that draws numbers changes later steps without being needed by them.
-
-        So the streams go on from a new seed, whether it ran or not. To put them back would not do: the control
-        would then draw the same batch again and again, just as a skipped statement repeats it.
-        """
-        self._draws |= self._state is not None and self._state != _random_state()
-        if self._draws:
-            _seed(self._calls)
+        """Whether to skip the statement this time."""
+        raise NotImplementedError
 
     def take(self) -> Any:
-        self._leave_streams_alike()
-        self._say(differs=False)
-        return self._kept[self._key]
+        """Return the value that stands in for the skipped statement."""
+        raise NotImplementedError
 
     def keep(self, value: Any = None) -> Any:
-        self._leave_streams_alike()
-        if self._thins:
-            self._kept[None] = value
-        elif value is None:  # it is run for its effect
-            self._say(differs=True)
-        elif self._key not in self._kept:
-            parts = value.values() if type(value) is dict else value if type(value) is tuple else [value]
-            self._bytes += sum(size for one in parts if type(size := getattr(one, "nbytes", 0)) is int)
-            if len(self._kept) < _MOST_KEPT and self._bytes < _MOST_BYTES:
-                self._kept[self._key] = value
-        elif True not in self._said and _identity(value, _MOST_BYTES) != _identity(self._kept[self._key], _MOST_BYTES):
-            self._say(differs=True)
-        return value
+        """Note the value of the statement, which has just run, and return it."""
+        raise NotImplementedError
 
     def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Apply the experiment to a whole function, as a decorator."""
+
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            return self.take() if self.has(args, kwargs) else self.keep(function(*args, **kwargs))
+            if self.has(args, kwargs):
+                return self.take()
+            return self.keep(function(*args, **kwargs))
 
         return call
 
+    def _report_once(self, differs: bool) -> None:
+        if differs not in self._reported and start.probe is not None:
+            self._reported.add(differs)
+            start.probe.stream.emit(Reused(edit=self._edit, differs=differs))
 
+
+class Throttle(Reuse):
+    """Runs a statement once in `ONCE_IN` times. As the control it always runs it, and only reseeds alike."""
+
+    def __init__(self, edit: Edit) -> None:
+        super().__init__(edit)
+        self._calls = 0
+        self._has_run = False
+        self._last_value: Any = None
+        self._state_before_first_run: object = None
+        self._draws_numbers = False
+
+    def has(self, *inputs: Any) -> bool:
+        self._calls += 1
+        if not self._has_run:
+            self._state_before_first_run = _random_state()
+            return False
+        self._state_before_first_run = None
+        return self._edit.experiment == Experiment.THIN and self._calls % ONCE_IN != 1
+
+    def take(self) -> Any:
+        self._reseed_if_it_draws()
+        self._report_once(differs=False)
+        return self._last_value
+
+    def keep(self, value: Any = None) -> Any:
+        self._reseed_if_it_draws()
+        self._has_run = True
+        self._last_value = value
+        return value
+
+    def _reseed_if_it_draws(self) -> None:
+        """An evaluation that draws random numbers changes later steps without being needed by them.
+
+        So the generators go on from a new seed, whether it ran or not. Restoring their state would not do: the control
+        would then draw the same batch again and again, just as a skipped statement repeats it.
+        """
+        if self._state_before_first_run is not None and self._state_before_first_run != _random_state():
+            self._draws_numbers = True
+        if self._draws_numbers:
+            _seed_all(self._calls)
+
+
+class Memo(Reuse):
+    """Memoizes a statement by its inputs, and gives up if the same inputs turn out to give another value."""
+
+    def __init__(self, edit: Edit) -> None:
+        super().__init__(edit)
+        self._cache: dict[Any, Any] = {}
+        self._cache_bytes = 0
+        self._key: Any = None
+        self._hits = 0
+
+    @property
+    def _has_given_up(self) -> bool:
+        return True in self._reported
+
+    def has(self, *inputs: Any) -> bool:
+        self._key = _fingerprint(inputs, _MAX_KEY_BYTES)
+        if self._key not in self._cache:
+            return False
+        self._hits += 1
+        return self._hits not in _CHECKED_HITS and not self._has_given_up
+
+    def take(self) -> Any:
+        self._report_once(differs=False)
+        return self._cache[self._key]
+
+    def keep(self, value: Any = None) -> Any:
+        if value is None:  # the statement is run for its effect
+            self._report_once(differs=True)
+        elif self._key not in self._cache:
+            self._cache_bytes += _size_in_bytes(value)
+            if len(self._cache) < _MAX_CACHE_ENTRIES and self._cache_bytes < _MAX_CACHE_BYTES:
+                self._cache[self._key] = value
+        elif not self._has_given_up:
+            cached = self._cache[self._key]
+            if _fingerprint(value, _MAX_CACHE_BYTES) != _fingerprint(cached, _MAX_CACHE_BYTES):
+                self._report_once(differs=True)
+        return value
+
+
+def reuse_for(edit: Edit) -> Reuse:
+    if edit.experiment in (Experiment.THIN, Experiment.CONTROL):
+        return Throttle(edit)
+    return Memo(edit)
+
+
+# One for each edit of this trial. The edited code finds its own here, by index.
 running: list[Reuse] = []

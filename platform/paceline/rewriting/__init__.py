@@ -1,6 +1,7 @@
-"""Edits of the user's source, as a careful colleague would write them. Each goes by syntax, and is only a proposal.
+"""The toolkit with which rules edit the user's source, and the `Patch` that they return.
 
-Causes and settings say which of them apply.
+The edits themselves are in the rules' folders. This module must not import LibCST, which is slow to load: every
+command that reads a stored patch imports it.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from paceline.core.values import Location, StrEnum
 
 
 class Tier(StrEnum):
-    """From the gentlest on. docs/fix.md defines them."""
+    """How much a patch changes the training, from least to most. docs/fix.md defines the tiers."""
 
     EXACT = "exact"
     NUMERICS = "numerics"
@@ -26,14 +27,16 @@ class Tier(StrEnum):
 
 @dataclass(frozen=True)
 class Patch:
+    """A proposed edit of the user's files. It is made from syntax alone, so trials still have to judge it."""
+
     summary: str  # a short imperative
     text_edits: tuple[TextEdit, ...] = field(metadata={STORED_AS: "splices"})
-    where: Location | None  # in the user's file as it is
-    allowed: Tier = Tier.EXACT  # if it changes more than this, it is not the edit that was meant
+    where: Location | None  # in the user's unpatched file
+    allowed: Tier = Tier.EXACT  # a patch that changes more than this is not the edit that was meant
     differs: str = ""  # what a user would notice, if it does come out as `behaviour`
-    visible: bool = False  # they would notice that even with the same weights
+    visible: bool = False  # the user would notice that even if the weights are the same
     may_round: bool = False  # though more is allowed, it may turn out only to round differently
-    skips: Edit | None = None  # the experiment that must show that the update does not need what it skips
+    skips: Edit | None = None  # an experiment that must show that the update does not need the skipped work
     cause: str | None = None
 
     def __add__(self, other: Patch) -> Patch:

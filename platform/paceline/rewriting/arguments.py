@@ -1,4 +1,4 @@
-"""Read and set a call's arguments, at the constant or the flag's default if that is where the value is kept."""
+"""Read and set a call's arguments. A value that is kept in a constant or a flag's default is changed there."""
 
 import re
 from collections.abc import Iterator
@@ -6,85 +6,128 @@ from collections.abc import Iterator
 import libcst as cst
 
 from paceline.core.values import Location
-from paceline.rewriting import Patch, Tier
+from paceline.rewriting import Patch, Tier, flow
+from paceline.rewriting.parsed import Node
 from paceline.rewriting.project import Project
-from paceline.rewriting.source import Node, SourceFile, TextEdits
+from paceline.rewriting.source import SourceFile, TextEdits
 
 
-def given(call: cst.Call, name: str, position: int | None = None) -> cst.Arg | None:
-    plain = [one for one in call.args if not one.keyword and not one.star]
-    named = (one for one in call.args if one.keyword and one.keyword.value == name)
-    return next(named, plain[position] if position is not None and position < len(plain) else None)
+def find(call: cst.Call, name: str, position: int | None = None) -> cst.Arg | None:
+    """Return the argument that is given by this keyword, or else at this position."""
+    for argument in call.args:
+        if argument.keyword and argument.keyword.value == name:
+            return argument
+    positional = [argument for argument in call.args if not argument.keyword and not argument.star]
+    if position is not None and position < len(positional):
+        return positional[position]
+    return None
 
 
 def is_literal(source: SourceFile, node: Node) -> bool:
     return isinstance(node, (cst.BaseNumber, cst.SimpleString)) or source.code(node) in ("True", "False", "None")
 
 
-def literal_behind(project: Project, source: SourceFile, value: Node) -> Node | None:
-    """The literal that gives a value, if nothing else depends on that."""
+def origin_of(project: Project, source: SourceFile, value: Node) -> Node:
+    """Return the node to edit for a value: the one literal behind it if nothing else uses that, or else the value."""
     if is_literal(source, value):
         return value
-    code, module, found = source.code(value), source.module, []
+    definitions = _definitions_of(project, source, value)
+    code = source.code(value)
+    occurrences = [node for node in source.within(source.module, type(value)) if source.code(node) == code]
+    expected_occurrences = 2 if isinstance(value, cst.Name) else 1  # a variable also occurs in its assignment
+    is_used_once = len(occurrences) == expected_occurrences and len(list(project.files_with(code))) == 1
+    if is_used_once and len(definitions) == 1 and is_literal(source, definitions[0]):
+        return definitions[0]
+    return value
+
+
+def _definitions_of(project: Project, source: SourceFile, value: Node) -> list[cst.BaseExpression]:
+    """Return what may give the value of `NAME`, `args.name` or `config["name"]`."""
     if isinstance(value, cst.Name):
-        assignments = source.within(module, cst.Assign)
-        found = [one.value for one in assignments if source.code(one.targets[0].target) == code]
-    elif isinstance(value, cst.Attribute):
-        flag = re.compile("--" + value.attr.value.replace("_", "[-_]") + r"\b")
-        if not any(map(flag.match, project.program.args)):
-            options = [one for one in source.calls(module, "add_argument") if flag.search(source.code(one))]
-            found = [default.value for one in options if (default := given(one, "default"))]
-    elif isinstance(value, cst.Subscript):
+        return [assignment.value for assignment in flow.assignments_to(source, value.value)]
+    if isinstance(value, cst.Attribute):
+        return _flag_defaults(project, source, value.attr.value)
+    if isinstance(value, cst.Subscript):
         key = source.code(value.slice[0].slice)
-        found = [one.value for one in source.within(module, cst.DictElement) if source.code(one.key) == key]
-    uses = [one for one in source.within(module, type(value)) if source.code(one) == code]
-    alone = len(uses) == 1 + isinstance(value, cst.Name) and len(list(project.holding(code))) == 1
-    return found[0] if alone and len(found) == 1 and is_literal(source, found[0]) else None
+        return [item.value for item in source.within(source.module, cst.DictElement) if source.code(item.key) == key]
+    return []
+
+
+def _flag_defaults(project: Project, source: SourceFile, name: str) -> list[cst.BaseExpression]:
+    flag = re.compile("--" + name.replace("_", "[-_]") + r"\b")
+    if any(flag.match(word) for word in project.program.args):
+        return []  # the command line overrides the default
+    defaults = []
+    for call in source.calls(source.module, "add_argument"):
+        default = find(call, "default")
+        if default and flag.search(source.code(call)):
+            defaults.append(default.value)
+    return defaults
 
 
 def assign(
     project: Project, source: SourceFile, call: cst.Call, name: str, text: str, position: int | None = None
 ) -> TextEdits:
-    if (own := given(call, name, position)) is not None:
-        target = literal_behind(project, source, own.value) or own.value
-        return () if source.code(target) == text else source.replace(target, text)
+    """Make the call pass `name=text`. There are no edits if it does already, or cannot take another argument."""
+    argument = find(call, name, position)
+    if argument is None:
+        return _add(source, call, f"{name}={text}")
+    origin = origin_of(project, source, argument.value)
+    if source.code(origin) == text:
+        return ()
+    return source.replace(origin, text)
+
+
+def _add(source: SourceFile, call: cst.Call, argument: str) -> TextEdits:
     if not call.args:
-        return source.replace(call, f"{source.code(call)[:-1].rstrip()}{name}={text})")
+        opening = source.code(call).removesuffix(")").rstrip()
+        return source.replace(call, f"{opening}{argument})")
     last = call.args[-1]
     if isinstance(last.value, cst.GeneratorExp) and not last.value.lpar:
         return ()
-    begins_line = source.where(last).text.startswith(source.code(last).partition("\n")[0])
-    alone = begins_line and len({source.line(one) for one in call.args}) == len(call.args)
-    if alone and isinstance(last.comma, cst.Comma) and source.code(call).rpartition("\n")[2].strip() == ")":
-        return source.after(last.value, f"{name}={text},", level=last)
-    return source.wrap(last.value.rpar[-1] if last.value.rpar else last.value, "", f", {name}={text}")
+    if _has_one_argument_a_line(source, call):
+        return source.insert_after(last.value, f"{argument},", level=last)
+    return source.append(last.value, f", {argument}")
+
+
+def _has_one_argument_a_line(source: SourceFile, call: cst.Call) -> bool:
+    last = call.args[-1]
+    last_begins_its_line = source.where(last).text.startswith(source.code(last).partition("\n")[0])
+    on_separate_lines = len({source.line(argument) for argument in call.args}) == len(call.args)
+    closes_on_own_line = source.code(call).rpartition("\n")[2].strip() == ")"
+    return last_begins_its_line and on_separate_lines and isinstance(last.comma, cst.Comma) and closes_on_own_line
 
 
 def drop(source: SourceFile, call: cst.Call, name: str) -> TextEdits:
-    own = given(call, name)
-    at = call.args.index(own) if own else 0
-    return source.cut(call.args[at - 1].value, own.value) if own and at else ()
+    """Remove a keyword argument, unless it is the call's first."""
+    argument = find(call, name)
+    if argument is None or argument is call.args[0]:
+        return ()
+    previous = call.args[call.args.index(argument) - 1]
+    return source.cut(previous.value, argument.value)
 
 
-def set_at(
-    project: Project, where: Location | None, pattern: str, name: str, text: str, allowed: Tier, differs: str = ""
+def set_at(project: Project, where: Location | None, callee: str, name: str, text: str, tier: Tier) -> Iterator[Patch]:
+    """Pass `name=text` in the statement's first call that matches the pattern `callee`."""
+    site = project.site(where)
+    call = site.first_call(callee) if site else None
+    if site is None or call is None:
+        return
+    text_edits = assign(project, site.source, call, name, text)
+    if text_edits:
+        yield Patch(f"pass {name}={text}", text_edits, site.where, tier)
+
+
+def change_in_any_call(
+    project: Project, name: str, old: str, new: str, tier: Tier, differs: str = ""
 ) -> Iterator[Patch]:
-    """In the call of that name in the statement."""
-    for site in project.at(where):
-        for call in site.calls(pattern)[:1]:
-            if text_edits := assign(project, site.source, call, name, text):
-                yield Patch(f"pass {name}={text}", text_edits, site.where, allowed, differs)
-
-
-def change_everywhere(
-    project: Project, name: str, old: str, new: str, allowed: Tier, differs: str = ""
-) -> Iterator[Patch]:
-    """In whichever call has that argument, with a value that matches `old`."""
-    for source in project.holding(name):
+    """Yield a patch for each call whose keyword `name` matches the pattern `old`. Write strings in double quotes."""
+    for source in project.files_with(name):
+        text = source.quoted(new[1:-1]) if new.startswith('"') else new
         for call in source.within(source.module, cst.Call):
-            if (own := given(call, name)) is None:
+            argument = find(call, name)
+            if argument is None:
                 continue
-            value = literal_behind(project, source, own.value) or own.value
-            text = source.quoted(new[1:-1]) if new[0] == '"' else new
-            if re.fullmatch(old, source.code(value).replace("'", '"')):
-                yield Patch(f"pass {name}={text}", source.replace(value, text), source.where(own), allowed, differs)
+            origin = origin_of(project, source, argument.value)
+            if re.fullmatch(old, source.code(origin).replace("'", '"')):
+                yield Patch(f"pass {name}={text}", source.replace(origin, text), source.where(argument), tier, differs)

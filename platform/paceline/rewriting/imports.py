@@ -1,96 +1,137 @@
-"""Name a module as the file does, and add its import where the file would have it."""
+"""Edit the top level of a file: use or add an import as the file would have it, drop one, or add a definition."""
 
 import sys
+from typing import NamedTuple
 
 import libcst as cst
 
-from paceline.rewriting.source import Node, SourceFile, TextEdits
+from paceline.rewriting.parsed import Node
+from paceline.rewriting.source import SourceFile, TextEdits
 
-_USUAL_NAMES = {"numpy": "np"}
+_USUAL_ALIASES = {"numpy": "np"}
+_BLANK_LINES_AROUND_DEFINITION = 2
 
 
-def _module_of(source: SourceFile, statement: Node) -> str | None:
-    first = statement.body[0] if isinstance(statement, cst.SimpleStatementLine) else None
+class ImportLine(NamedTuple):
+    """A top-level import statement, and the first module that it names."""
+
+    statement: Node
+    module: str
+
+
+def _imported_module(source: SourceFile, statement: Node) -> str | None:
+    if not isinstance(statement, cst.SimpleStatementLine):
+        return None
+    first = statement.body[0]
     if isinstance(first, cst.Import):
         return source.code(first.names[0].name)
     if isinstance(first, cst.ImportFrom):
-        return "." * len(first.relative) + (source.code(first.module) if first.module else "")
+        dots = "." * len(first.relative)
+        return dots + source.code(first.module) if first.module else dots
     return None
 
 
-def leading(source: SourceFile) -> list[tuple[Node, str]]:
-    """The imports before the first definition or block, each with its module."""
-    found: list[tuple[Node, str]] = []
+def leading_imports(source: SourceFile) -> list[ImportLine]:
+    """Return the imports above the file's first definition or loop."""
+    lines = []
     for statement in source.module.body:
         if isinstance(statement, (cst.FunctionDef, cst.ClassDef, cst.For, cst.While)):
             break
-        if module := _module_of(source, statement):
-            found.append((statement, module))
-    return found
+        module = _imported_module(source, statement)
+        if module:
+            lines.append(ImportLine(statement, module))
+    return lines
 
 
 def is_standard(module: str) -> bool:
     return module.partition(".")[0] in sys.stdlib_module_names
 
 
-def first_code(source: SourceFile) -> Node:
-    """After the docstring and any `__future__` import."""
-    body = source.module.body[source.module.get_docstring() is not None :]
-    return next(one for one in body if _module_of(source, one) != "__future__")
+def _first_code(source: SourceFile) -> Node:
+    """Return the first statement after the docstring and any `__future__` import."""
+    body = source.module.body
+    if source.module.get_docstring() is not None:
+        body = body[1:]
+    return next(statement for statement in body if _imported_module(source, statement) != "__future__")
 
 
-def imported(source: SourceFile, module: str) -> tuple[str, TextEdits]:
-    """The name that it goes by, and the splices that make it so."""
-    known = [(one, name) for one, name in leading(source) if name != "__future__"]
-    for alias in (alias for one, _ in known for line in source.within(one, cst.Import) for alias in line.names):
-        if alias.evaluated_name == module or (alias.evaluated_name.startswith(f"{module}.") and not alias.asname):
-            return alias.evaluated_alias or module, ()
-    name = source.fresh(_USUAL_NAMES.get(module, module))
-    text = f"import {module}" + f" as {name}" * (name != module)
-    group = [(one, other) for one, other in known if is_standard(other) == is_standard(module)]
-    later = [one for one, other in group if other > module or source.within(one, cst.ImportFrom)]
-    if later:
-        return name, source.before(later[0], text)
+def require(source: SourceFile, module: str) -> tuple[str, TextEdits]:
+    """Return the name that a module has in the file, and the text edits that import it if it is missing."""
+    lines = [line for line in leading_imports(source) if line.module != "__future__"]
+    for line in lines:
+        name = _name_given_by(source, line.statement, module)
+        if name:
+            return name, ()
+    name = source.unused_name(_USUAL_ALIASES.get(module, module))
+    text = f"import {module}" if name == module else f"import {module} as {name}"
+    return name, _insert_in_order(source, lines, module, text)
+
+
+def _name_given_by(source: SourceFile, statement: Node, module: str) -> str | None:
+    for plain_import in source.within(statement, cst.Import):
+        for alias in plain_import.names:
+            binds_the_package = alias.evaluated_name.startswith(f"{module}.") and not alias.asname
+            if alias.evaluated_name == module or binds_the_package:
+                return alias.evaluated_alias or module
+    return None
+
+
+def _insert_in_order(source: SourceFile, lines: list[ImportLine], module: str, text: str) -> TextEdits:
+    """Keep isort's order: the standard library first, and in each group `import` before `from`, alphabetically."""
+    group = [line for line in lines if is_standard(line.module) == is_standard(module)]
+    for line in group:
+        if line.module > module or source.contains(line.statement, cst.ImportFrom):
+            return source.insert_before(line.statement, text)
     if group:
-        return name, source.after(group[-1][0], text)
-    if known and not is_standard(module):
-        return name, source.after(known[-1][0], f"\n{text}")
-    return name, source.before(known[0][0] if known else first_code(source), f"{text}\n")
+        return source.insert_after(group[-1].statement, text)
+    if not lines:
+        return source.insert_before(_first_code(source), f"{text}\n")
+    if is_standard(module):
+        return source.insert_before(lines[0].statement, f"{text}\n")
+    return source.insert_after(lines[-1].statement, f"\n{text}")
 
 
-def functional(source: SourceFile) -> tuple[str, TextEdits]:
-    """The same for torch.nn.functional."""
-    for line, module in leading(source):
-        for alias in source.within(line, cst.ImportAlias):
-            if "torch.nn.functional" in (alias.evaluated_name, f"{module}.{alias.evaluated_name}"):
+def require_functional(source: SourceFile) -> tuple[str, TextEdits]:
+    """Like `require`, for torch.nn.functional."""
+    for line in leading_imports(source):
+        for alias in source.within(line.statement, cst.ImportAlias):
+            if "torch.nn.functional" in (alias.evaluated_name, f"{line.module}.{alias.evaluated_name}"):
                 return alias.evaluated_alias or alias.evaluated_name, ()
-    torch, text_edits = imported(source, "torch")
+    torch, text_edits = require(source, "torch")
     return f"{torch}.nn.functional", text_edits
 
 
-def after_imports(source: SourceFile, text: str) -> TextEdits:
-    known = leading(source)
-    return source.after(known[-1][0], f"\n{text}") if known else source.before(first_code(source), f"{text}\n")
+def insert_after_imports(source: SourceFile, text: str) -> TextEdits:
+    lines = leading_imports(source)
+    if lines:
+        return source.insert_after(lines[-1].statement, f"\n{text}")
+    return source.insert_before(_first_code(source), f"{text}\n")
 
 
-def without_unused(source: SourceFile, name: str, removed: list[Node]) -> TextEdits:
-    """Drop the import of a name, if only the removed nodes used it."""
-    for line in (one for one in source.module.body if _module_of(source, one)):
-        aliases = source.within(line, cst.ImportAlias)
-        gone = {one for node in (*removed, line) for one in source.within(node, cst.Name)}
-        used = any(one.value == name and one not in gone for one in source.within(source.module, cst.Name))
-        if not used and name in (names := [source.code(one) for one in aliases]):
-            rest = ", ".join(one for one in names if one != name)
-            return source.replace(aliases[0], rest, aliases[-1]) if rest else source.remove(line)
+def drop_if_unused(source: SourceFile, name: str, removed: Node) -> TextEdits:
+    """Drop the import of a name, if only the removed node used it."""
+    uses = {node for node in source.within(source.module, cst.Name) if node.value == name}
+    uses -= set(source.within(removed, cst.Name))
+    for statement in source.module.body:
+        if not _imported_module(source, statement) or uses - set(source.within(statement, cst.Name)):
+            continue
+        aliases = source.within(statement, cst.ImportAlias)
+        names = [source.code(alias) for alias in aliases]
+        if name not in names:
+            continue
+        others = [other for other in names if other != name]
+        if others:
+            return source.replace(aliases[0], ", ".join(others), aliases[-1])
+        return source.remove(statement)
     return ()
 
 
 def define(source: SourceFile, user: Node, definition: str) -> TextEdits:
-    """Put a function or a class above the top-level statement that holds its user."""
-    top = [user, *source.around(user)][-2]
-    body = source.module.body
-    earlier = body[body.index(top) - 1] if body[0] is not top else None
-    if earlier is None:
-        return source.before(top, f"{definition}\n\n")
-    blank = sum(not line.comment for line in getattr(top, "leading_lines", ()))
-    return source.after(earlier, f"\n\n{definition}" + "\n" * max(0, 2 - blank))
+    """Put a function or a class above the top-level statement that holds `user`."""
+    top_statement = [user, *source.ancestors(user)][-2]
+    earlier = source.preceding(top_statement)
+    if not earlier:
+        return source.insert_before(top_statement, f"{definition}\n\n")
+    blank_lines = sum(not line.comment for line in getattr(top_statement, "leading_lines", ()))
+    padding = "\n" * max(0, _BLANK_LINES_AROUND_DEFINITION - blank_lines)
+    return source.insert_after(earlier[-1], f"\n\n{definition}{padding}")

@@ -1,4 +1,4 @@
-"""The user's files and one recording of them: where a rewrite finds what it edits."""
+"""The user's files together with one recording of them: where an edit finds what it changes."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -10,24 +10,37 @@ from paceline.analysis.evidence import Evidence
 from paceline.core.change import TextEdit
 from paceline.core.values import Location
 from paceline.core.workload import sources
-from paceline.core.workload import text_edits as splicing
 from paceline.core.workload.program import Program
-from paceline.rewriting.source import Node, SourceFile
+from paceline.core.workload.text_edits import content_of, original_location
+from paceline.rewriting.parsed import Node
+from paceline.rewriting.source import SourceFile
 
-_LARGEST_BYTES = 400_000  # LibCST takes seconds for each 100 kB
+_MAX_FILE_BYTES = 400_000  # LibCST takes seconds for each 100 kB
 
 
 @dataclass(frozen=True)
 class Site:
+    """The statement at a recorded location."""
+
     source: SourceFile
     statement: Node
-    line: int  # of a long statement, the one that was asked for
+    line: int  # the recorded one, of a statement that has several
 
     def calls(self, pattern: str) -> list[cst.Call]:
-        """Of a block, only those in its header."""
+        """Return the statement's matching calls. Of a compound statement, only those in its header count."""
+        calls = self.source.calls(self.statement, pattern)
         body = getattr(self.statement, "body", None)
-        inner = self.source.calls(body, pattern) if isinstance(body, cst.IndentedBlock) else []
-        return [one for one in self.source.calls(self.statement, pattern) if one not in inner]
+        if isinstance(body, cst.IndentedBlock):
+            return [call for call in calls if not self.source.is_inside(call, body)]
+        return calls
+
+    def first_call(self, pattern: str) -> cst.Call | None:
+        return next(iter(self.calls(pattern)), None)
+
+    def is_only_a_call_to(self, pattern: str) -> bool:
+        """Whether the statement is such a call and nothing else, so that it can be removed."""
+        code = self.source.code(self.statement)
+        return any(self.source.code(call) == code for call in self.calls(pattern))
 
     @property
     def where(self) -> Location:
@@ -35,53 +48,99 @@ class Site:
 
 
 class Project:
+    """Parses the workload's files on demand, and finds the statements that a recording names."""
+
     def __init__(self, program: Program, evidence: Evidence, text_edits: Sequence[TextEdit] = ()) -> None:
-        """`text_edits` were in the files when the recording was made. New ones are still against the user's own."""
-        self.program, self.evidence, self._splices = program, evidence, text_edits
+        """`text_edits` were in the files during the recording. New edits are still made against the user's files."""
+        self.program = program
+        self.evidence = evidence
+        self.unparsed: dict[str, str] = {}  # the reason, by file name
+        self._recorded_edits = text_edits
         self._sources: dict[str, SourceFile | None] = {}
-        self.unparsed: dict[str, str] = {}  # with the reason
 
     def source(self, file: str) -> SourceFile | None:
         if file not in self._sources:
-            self._sources[file], name = None, os.path.relpath(file, self.program.cwd)
-            name, content = (
-                os.path.basename(file) if name[:2] == ".." else name,
-                splicing.content_of(self.program, file),
-            )
-            try:
-                if len(content) > _LARGEST_BYTES:
-                    raise ValueError(f"it is over {_LARGEST_BYTES // 1000} kB")
-                self._sources[file] = SourceFile(file, content, name)
-            except cst.ParserSyntaxError as error:
-                self.unparsed[name] = f"LibCST cannot parse line {error.raw_line}"
-            except (ValueError, SyntaxError, RecursionError) as error:
-                self.unparsed[name] = str(error)
+            self._sources[file] = self._parse(file)
         return self._sources[file]
 
-    def original(self, where: Location) -> Location:
-        return splicing.before_splices(self.program, self._splices, where)
+    def _parse(self, file: str) -> SourceFile | None:
+        name = os.path.relpath(file, self.program.cwd)
+        if name.startswith(".."):
+            name = os.path.basename(file)
+        content = content_of(self.program, file)
+        if len(content) > _MAX_FILE_BYTES:
+            self.unparsed[name] = f"it is over {_MAX_FILE_BYTES // 1000} kB"
+            return None
+        try:
+            return SourceFile(file, content, name)
+        except cst.ParserSyntaxError as error:
+            self.unparsed[name] = f"LibCST cannot parse line {error.raw_line}"
+        except (ValueError, SyntaxError, RecursionError) as error:
+            self.unparsed[name] = str(error)
+        return None
 
-    def at(self, *places: Location | None) -> Iterator[Site]:
-        """Those that are known, and can be parsed."""
-        for where in dict.fromkeys(self.original(one) for one in places if one):
-            if (source := self.source(where.file)) and (statement := source.statement_at(where.line)):
+    def original(self, where: Location) -> Location:
+        """Map a recorded location to the user's unpatched file."""
+        return original_location(self.program, self._recorded_edits, where)
+
+    def site(self, where: Location | None) -> Site | None:
+        """Return the statement at a recorded location, if that is known and its file can be parsed."""
+        return next(self.sites(where), None)
+
+    def sites(self, *locations: Location | None) -> Iterator[Site]:
+        """Yield the `site` of each distinct location that has one."""
+        for where in dict.fromkeys(self.original(location) for location in locations if location):
+            source = self.source(where.file)
+            if source is None:
+                continue
+            statement = source.statement_at(where.line)
+            if statement is not None:
                 yield Site(source, statement, where.line)
 
-    def holding(self, word: str) -> Iterator[SourceFile]:
-        """The workload's own files that have this word in them."""
-        names = (name for name, content in self.program.sources.items() if word.encode() in content)
-        return filter(None, (self.source(name) for name in names if name.endswith(".py")))
+    def files_with(self, text: str) -> Iterator[SourceFile]:
+        """Yield the workload's own Python files that contain the text."""
+        for file, content in self.program.sources.items():
+            if file.endswith(".py") and text.encode() in content:
+                source = self.source(file)
+                if source is not None:
+                    yield source
 
-    def main(self) -> Iterator[SourceFile]:
-        """The file that Python starts."""
-        files = [str(one) for one in sources.own_code(self.program)]
-        starts = [one for one in files if not one.endswith("__init__.py")] if not self.program.source else files
-        return filter(None, map(self.source, starts[:1]))
+    def mentions(self, text: str) -> bool:
+        return bool(list(self.files_with(text)))
 
-    def training_lines(self, source: SourceFile) -> list[int]:
-        """Those from which the backward pass or the update is reached."""
-        lines = self.evidence.training_lines(source.file)
-        return [self.original(Location(source.file, line, "", "")).line for line in lines]
+    def main_file(self) -> SourceFile | None:
+        """Return the file that Python starts."""
+        files = [str(path) for path in sources.own_code(self.program)]
+        if not self.program.source:
+            files = [file for file in files if not file.endswith("__init__.py")]
+        return self.source(files[0]) if files else None
 
     def trains(self, source: SourceFile, node: Node) -> bool:
-        return any(source.spans(node, line) for line in self.training_lines(source))
+        """Whether the backward pass or the update is reached from within the node."""
+        for line in self.evidence.training_lines(source.file):
+            if source.spans(node, self.original(Location(source.file, line, "", "")).line):
+                return True
+        return False
+
+    def update_site(self) -> Site | None:
+        """Return the innermost of the user's statements that lead to the optimizer's update."""
+        chain = self.evidence.owners.trained.chain
+        return self.site(chain[-1]) if chain else None
+
+    def loader_call(self) -> tuple[Site, cst.Call] | None:
+        """Return the statement that makes the training's DataLoader, and the call in it."""
+        loader = self.evidence.loader
+        site = self.site(loader.site) if loader else None
+        if site is None:
+            return None
+        call = site.first_call(r"\w*DataLoader")
+        return (site, call) if call else None
+
+    def optimized_model(self) -> tuple[Site, str] | None:
+        """Return the statement that makes the optimizer, and the code for the model whose weights it is given."""
+        site = self.site(self.evidence.owners.trained.site)
+        call = site.first_call("parameters") if site else None
+        if site is None or call is None:
+            return None
+        model = site.source.code(call.func).removesuffix(".parameters")
+        return None if model == "self" else (site, model)

@@ -1,4 +1,4 @@
-"""Whether code gives the same answer each time: it draws no number, and its inputs change only in the set-up."""
+"""Whether code is pure: it draws no random number, and its inputs change only during the script's set-up."""
 
 import builtins
 import re
@@ -6,73 +6,122 @@ import re
 import libcst as cst
 
 from paceline.rewriting import flow
+from paceline.rewriting.parsed import Loop, Node
 from paceline.rewriting.project import Project
-from paceline.rewriting.source import Node, SourceFile
+from paceline.rewriting.source import SourceFile
+
+# Names of calls that may draw a number, read a clock or advance an iterator.
+_IMPURE_CALL = re.compile(
+    r"random|rng|\b(rand\w*|normal_?|uniform_?|bernoulli|multinomial|dropout\w*|r?sample|choices?|shuffle|permutation"
+    r"|augment\w*|\w*transforms?|noise|next|iter|time|perf_counter|now|today|uuid\w*|input|empty\w*)\b",
+    re.IGNORECASE,
+)
 
 
-def _scopes(source: SourceFile, name: str, user: Node) -> list[Node]:
-    """The code that runs again and again, and in which this name means the same variable."""
-    if (function := source.function(user)) and name in own_names(source, function):
+def is_pure(project: Project, source: SourceFile, node: Node) -> bool:
+    """Whether the code, with the functions of its file that it calls, gives the same value each time."""
+    parts = flow.with_callees(source, node)
+    if any(_has_impure_call(source, part) for part in parts):
+        return False
+    for part in parts:
+        body = part.body if isinstance(part, cst.FunctionDef) else part
+        if _calls_an_object(source, body):
+            return False
+        inputs = flow.reads(source, body) - constant_names(source)
+        if any(_may_change(project, source, name, body) for name in inputs):
+            return False
+    return True
+
+
+def constant_names(source: SourceFile) -> set[str]:
+    """Return the imported names and the builtins."""
+    names = set(vars(builtins))
+    for alias in source.within(source.module, cst.ImportAlias):
+        names.add(alias.evaluated_alias or alias.evaluated_name.partition(".")[0])
+    return names
+
+
+def local_names(source: SourceFile, function: cst.FunctionDef) -> set[str]:
+    """Return a function's parameters and local variables."""
+    names: set[str] = set()
+    for part in source.descendants(function):
+        if isinstance(part, (cst.AssignTarget, cst.For)):
+            is_unpacking = not flow.variable_of(part.target)
+            if is_unpacking or isinstance(part.target, cst.Name):
+                names.update(name.value for name in source.within(part.target, cst.Name))
+    for declaration in source.within(function, cst.Global):
+        names -= {item.name.value for item in declaration.names}
+    names.discard("self")
+    return names | {parameter.name.value for parameter in source.within(function.params, cst.Param)}
+
+
+def _has_impure_call(source: SourceFile, node: Node) -> bool:
+    return any(_IMPURE_CALL.search(source.qualified_name(call.func)) for call in source.within(node, cst.Call))
+
+
+def _calls_an_object(source: SourceFile, node: Node) -> bool:
+    """An object that is called may be a network, whose weights anything can change."""
+    classes = {definition.name.value for definition in source.within(source.module, cst.ClassDef)}
+    known = constant_names(source) | classes
+    for call in source.within(node, cst.Call):
+        callee = source.code(call.func)
+        if re.fullmatch(r"(self\.)?\w+", callee) and callee not in known and not flow.definitions(source, callee):
+            return True
+    return False
+
+
+def _may_change(project: Project, source: SourceFile, name: str, reader: Node) -> bool:
+    scopes = _repeated_scopes(source, name, reader)
+    if not scopes and name in flow.mutated(source, source.module):
+        return True  # an argument, which the caller may know by the same name
+    for scope in scopes:
+        if name in flow.changed(source, scope) or _is_passed_to_a_writer(project, source, name, scope):
+            return True
+    attribute = name.partition(".")[2]
+    return bool(attribute) and _is_set_from_outside(project, attribute)
+
+
+def _repeated_scopes(source: SourceFile, name: str, reader: Node) -> list[Node]:
+    """Return the code that runs again and again, and in which the name means the same variable as in `reader`."""
+    own_function = source.function(reader)
+    if own_function and name in local_names(source, own_function):
         return []
-    functions = [one for one in source.within(source.module, cst.FunctionDef) if one.name.value != "__init__"]
-    loops: list[Node] = [one for kind in (cst.For, cst.While) for one in source.within(source.module, kind)]
-    return [*(one.body for one in functions if name not in own_names(source, one)), *loops]
+    scopes: list[Node] = [node for node in source.descendants(source.module) if isinstance(node, Loop)]
+    for function in source.within(source.module, cst.FunctionDef):
+        if function.name.value != "__init__" and name not in local_names(source, function):
+            scopes.append(function.body)
+    return scopes
 
 
-def own_names(source: SourceFile, function: cst.FunctionDef) -> set[str]:
-    targets = [one.target for one in source.within(function, cst.AssignTarget)]
-    targets += [one.target for one in source.within(function, cst.For)]
-    bound = {
-        name.value
-        for one in targets
-        if not flow.dotted(one) or isinstance(one, cst.Name)
-        for name in source.within(one, cst.Name)
-    }
-    shared = {one.name.value for line in source.within(function, cst.Global) for one in line.names}
-    return (bound - shared - {"self"}) | {one.name.value for one in source.within(function.params, cst.Param)}
-
-
-def _is_lent_out(project: Project, source: SourceFile, name: str, scope: Node) -> bool:
-    """To one of the user's functions, in any file, that writes into the argument."""
+def _is_passed_to_a_writer(project: Project, source: SourceFile, name: str, scope: Node) -> bool:
+    """Whether the variable goes to a function of the user's, in any file, that writes into that argument."""
     for call in source.within(scope, cst.Call):
-        given = [(at, one.keyword) for at, one in enumerate(call.args) if flow.dotted(one.value) == name]
-        called = re.split(r"\W", source.name(call.func))[-1]
-        for other in project.holding(f"def {called}(") if given else ():
-            for function in flow.definitions(other, called):
-                own = [one.name.value for one in function.params.params if one.name.value != "self"]
-                taken = {word.value if word else own[at] for at, word in given if word or at < len(own)}
-                if taken & flow.written_into(other, function.body):
+        if not any(flow.variable_of(argument.value) == name for argument in call.args):
+            continue
+        callee = re.split(r"\W", source.qualified_name(call.func))[-1]
+        for other_file in project.files_with(f"def {callee}("):
+            for function in flow.definitions(other_file, callee):
+                if _parameters_given(name, call, function) & flow.written_into(other_file, function.body):
                     return True
     return False
 
 
-def is_steady(project: Project, source: SourceFile, node: Node) -> bool:
-    if flow.is_unsteady(source, node):
-        return False
-    for part in flow.with_callees(source, node):
-        inner = part.body if isinstance(part, cst.FunctionDef) else part
-        known = fixed_names(source) | {one.name.value for one in source.within(source.module, cst.ClassDef)}
-        called = [source.code(one.func) for one in source.within(inner, cst.Call)]
-        # An object that is called may be a network, whose weights anything can change.
-        if any(
-            re.fullmatch(r"(self\.)?\w+", one) and one not in known and not flow.definitions(source, one)
-            for one in called
-        ):
-            return False
-        for name in flow.reads(source, inner) - fixed_names(source):
-            if name in flow.mutated(source, source.module) and not _scopes(source, name, inner):
-                return False  # an argument, which its caller may know by the same name
-            for scope in _scopes(source, name, inner):
-                if name in flow.changed(source, scope) or _is_lent_out(project, source, name, scope):
-                    return False
-            attribute = name.partition(".")[2]  # which other code can set from outside
-            change = rf"(\[.*\])?\s*[-+*/]?=(?!=)|\.({flow.MUTATES.pattern})\("
-            pattern = re.compile(rf"(?<!self)\.{attribute}({change})".encode())
-            if attribute and any(map(pattern.search, project.program.sources.values())):
-                return False
-    return True
+def _parameters_given(name: str, call: cst.Call, function: cst.FunctionDef) -> set[str]:
+    """Return the function's parameters that receive the variable in this call."""
+    positional = [parameter.name.value for parameter in function.params.params if parameter.name.value != "self"]
+    parameters = set()
+    for position, argument in enumerate(call.args):
+        if flow.variable_of(argument.value) != name:
+            continue
+        if argument.keyword:
+            parameters.add(argument.keyword.value)
+        elif position < len(positional):
+            parameters.add(positional[position])
+    return parameters
 
 
-def fixed_names(source: SourceFile) -> set[str]:
-    aliases = source.within(source.module, cst.ImportAlias)
-    return {one.evaluated_alias or one.evaluated_name.partition(".")[0] for one in aliases} | set(vars(builtins))
+def _is_set_from_outside(project: Project, attribute: str) -> bool:
+    """Whether any file assigns or mutates this attribute on something other than `self`."""
+    change = rf"(\[.*\])?\s*[-+*/]?=(?!=)|\.({flow.MUTATING_METHOD.pattern})\("
+    pattern = re.compile(rf"(?<!self)\.{attribute}({change})".encode())
+    return any(pattern.search(content) for content in project.program.sources.values())

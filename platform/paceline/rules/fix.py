@@ -1,4 +1,8 @@
-"""The part of a rule that edits the user's source."""
+"""The part of a rule that edits the user's source.
+
+A rule's `fix.py` defines one subclass of `Fix`. Its `examples/` folder shows each edit before and after;
+tests/rules/test_examples.py runs them, and tests/rules/example_files.py describes their form.
+"""
 
 import functools
 import itertools
@@ -18,31 +22,37 @@ class Fix:
     """Proposes patches for one rule. A patch is only a proposal until a paired test has judged it."""
 
     def for_hypothesis(self, hypothesis: Hypothesis, project: Project) -> Iterable[Patch]:
-        """Patches that would remove the cause, the likeliest first. By default, its interventions' settings."""
+        """Return patches that would remove the cause, the likeliest first. By default, its interventions' settings."""
         patches = []
         for intervention in hypothesis.interventions:
             patches += patches_for(intervention.settings, project, hypothesis.where)
         return patches
 
     def for_setting(self, value: Value, project: Project, where: Location | None) -> Iterable[Patch]:
-        """The ways to write the rule's setting into the source. `where` is the suspected line, if there is one."""
+        """Return the ways to write the rule's setting into the source. `where` is the suspected line, if any."""
         return ()
 
     def improvements(self, project: Project) -> Iterable[Patch]:
-        """Patches that may pay although nothing is at fault."""
+        """Return patches that may pay although nothing is at fault."""
         return ()
 
 
 def fix_for(rule: str) -> Fix:
-    fix: Fix = classes_in_rules("fix", Fix).get(rule, Fix)()
-    return fix
+    fix_class: type[Fix] = classes_in_rules("fix", Fix).get(rule, Fix)
+    return fix_class()
 
 
 def patches_for(settings: Mapping[str, Value], project: Project, where: Location | None) -> list[Patch]:
-    """The ways to write all of these settings at once."""
-    ways = [
-        list(fix_for(rule_of(all_settings()[name])).for_setting(value, project, where))
-        for name, value in settings.items()
-        if does_something(name, value)
-    ]
-    return [functools.reduce(operator.add, parts) for parts in itertools.product(*ways) if parts]
+    """Return the ways to write all of these settings at once."""
+    alternatives = []
+    for name, value in settings.items():
+        if does_something(name, value):
+            fix = fix_for(rule_of(all_settings()[name]))
+            alternatives.append(list(fix.for_setting(value, project, where)))
+    if not alternatives:
+        return []
+    return [combined(patches) for patches in itertools.product(*alternatives)]
+
+
+def combined(patches: Iterable[Patch]) -> Patch:
+    return functools.reduce(operator.add, patches)

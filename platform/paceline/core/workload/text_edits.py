@@ -1,10 +1,10 @@
-"""A workload's files with splices in them: their new bytes, the lines' old numbers, and the diff for `git apply`."""
+"""Apply text edits to a workload's files in memory, map lines back, and write the diff for `git apply`."""
 
 import difflib
 import io
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,102 +13,142 @@ from paceline.core.redaction import redact, redact_source
 from paceline.core.values import Location
 from paceline.core.workload.program import Program
 
+_USUAL_CONTEXT_LINES = 3
+_ESCAPED_IN_NAMES = '"\\\t\n'
+
 
 @dataclass(frozen=True)
 class Diff:
-    text: str  # in Latin-1, like a splice's
+    """A unified diff. `str()` gives it in a form for people to read."""
+
+    text: str  # its bytes as Latin-1, as in a text edit
     folder: str  # in which it applies
-    context: int
+    context: int  # lines around each change
 
     def __str__(self) -> str:
         return self.text.encode("latin-1").decode(errors="replace").replace("\r\n", "\n").replace("\t\n", "\n")
 
 
 def content_of(program: Program, file: str) -> bytes:
-    """As the study began. A file that a patch creates is empty."""
+    """Return a file as it was when the study began. A file that a patch creates is empty."""
     if file in program.sources:
         return program.sources[file]
-    return Path(file).read_bytes() if os.path.isfile(file) else b""
+    if os.path.isfile(file):
+        return Path(file).read_bytes()
+    return b""
 
 
 def clash(text_edits: Iterable[TextEdit]) -> bool:
-    ordered = sorted(set(text_edits))
-    return any(one.file == other.file and other.start < one.stop for one, other in itertools.pairwise(ordered))
+    """Whether any two of the edits overlap."""
+    neighbours = itertools.pairwise(sorted(set(text_edits)))
+    return any(first.file == second.file and second.start < first.stop for first, second in neighbours)
 
 
-def spliced(program: Program, text_edits: Sequence[TextEdit]) -> dict[str, bytes]:
-    """Insertions at one place keep their order."""
-    contents = {one.file: content_of(program, one.file) for one in text_edits}
-    for one in sorted(dict.fromkeys(text_edits), key=lambda one: (one.start, one.stop))[::-1]:
-        content = contents[one.file]
-        contents[one.file] = content[: one.start] + one.text.encode("latin-1") + content[one.stop :]
+def edited_files(program: Program, text_edits: Sequence[TextEdit]) -> dict[str, bytes]:
+    """Return the new content of each edited file. Insertions at one offset keep their order."""
+    contents = {edit.file: content_of(program, edit.file) for edit in text_edits}
+    in_order = sorted(dict.fromkeys(text_edits), key=lambda edit: (edit.start, edit.stop))
+    for edit in reversed(in_order):  # so that the offsets of the others stay valid
+        content = contents[edit.file]
+        contents[edit.file] = content[: edit.start] + edit.text.encode("latin-1") + content[edit.stop :]
     return contents
 
 
 def patched(program: Program, text_edits: Sequence[TextEdit]) -> Program:
-    return replace(program, replaced={**program.replaced, **spliced(program, text_edits)}) if text_edits else program
+    """Return the program whose trials see the edited files."""
+    if not text_edits:
+        return program
+    return replace(program, replaced={**program.replaced, **edited_files(program, text_edits)})
 
 
 def _lines(content: bytes) -> list[str]:
-    """As git has them: only a line feed ends one."""
+    """Split into lines as git does: only a line feed ends one."""
     return [line.decode("latin-1") for line in io.BytesIO(content)]
 
 
 def between(file: str, before: bytes, after: bytes) -> list[TextEdit]:
+    """Return edits of whole lines that turn `before` into `after`."""
     old, new = _lines(before), _lines(after)
-    starts = [0, *itertools.accumulate(map(len, old))]
-    parts = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-    return [TextEdit(file, starts[a], starts[b], "".join(new[c:d])) for tag, a, b, c, d in parts if tag != "equal"]
+    offsets = [0, *itertools.accumulate(map(len, old))]
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
+    text_edits = []
+    for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
+        if tag != "equal":
+            text_edits.append(TextEdit(file, offsets[old_start], offsets[old_stop], "".join(new[new_start:new_stop])))
+    return text_edits
 
 
-def before_splices(program: Program, text_edits: Sequence[TextEdit], where: Location) -> Location:
-    """A statement of the patched program, with the number of the line that it stands for in the user's file."""
-    if (after := spliced(program, text_edits).get(where.file)) is None:
+def original_location(program: Program, text_edits: Sequence[TextEdit], where: Location) -> Location:
+    """Map a location in the patched program to the line that it stands for in the user's file."""
+    after = edited_files(program, text_edits).get(where.file)
+    if after is None:
         return where
-    old, new = ([line.strip() for line in _lines(one)] for one in (content_of(program, where.file), after))
-    for _, a, b, c, d in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        if c < where.line <= d:
-            return replace(where, line=max(1, min(a + where.line - c, b)))
+    old = [line.strip() for line in _lines(content_of(program, where.file))]
+    new = [line.strip() for line in _lines(after)]
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
+    for _, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
+        if new_start < where.line <= new_stop:
+            line = min(old_start + where.line - new_start, old_stop)
+            return replace(where, line=max(1, line))
     return where
 
 
-def _header(side: str, name: str) -> str:
-    name = os.fsencode(f"{side}/{name}").decode("latin-1")
-    if any(mark in name for mark in '"\\\t\n'):
-        return '"' + "".join(f"\\{ord(one):03o}" if one in '"\\\t\n' else one for one in name) + '"'
-    return name + "\t" * (" " in name)
-
-
-def _hidden_lines(content: bytes) -> set[str]:
-    """Those that are not shown as they are."""
-    text = content.decode("latin-1")
-    return {
-        line for line, shown in zip(text.split("\n"), redact_source(text).split("\n"), strict=False) if line != shown
-    }
-
-
 def diff(program: Program, text_edits: Sequence[TextEdit]) -> Diff | None:
-    """With as much context as shows no literal that is hidden elsewhere. None if what changes holds a secret.
+    """Return the diff, with as much context as shows no secret. Return None if a changed line holds one.
 
     It has no `diff --git` line: with that, git takes paths from a repository's top, and skips the patch elsewhere.
     """
     secrets = [*program.secrets, *patched(program, text_edits).secrets]
-    if any(
-        redact(splice.text, known=secrets, is_code=True) != splice.text for splice in text_edits
-    ):  # they are stored with each run
+
+    def shows_a_secret(text: str) -> bool:
+        return redact(text, known=secrets, is_code=True) != text
+
+    if any(shows_a_secret(edit.text) for edit in text_edits):  # the edits are stored with each run
         return None
-    contents = {os.path.realpath(file): (file, after) for file, after in sorted(spliced(program, text_edits).items())}
-    folder = os.path.commonpath([os.path.realpath(program.cwd), *map(os.path.dirname, contents)])
-    hidden = {line for file, _ in contents.values() for line in _hidden_lines(content_of(program, file))}
-    for context in (3, 2, 1, 0):
-        lines: list[str] = []
-        for path, (file, after) in contents.items():
-            name = os.path.relpath(path, folder)
-            names = _header("a", name) if os.path.exists(path) else os.devnull, _header("b", name)
-            lines += difflib.unified_diff(_lines(content_of(program, file)), _lines(after), *names, n=context)
-        if any(line[0] == " " and line[1:].removesuffix("\n") in hidden for line in lines):
-            continue
-        text = "".join(line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines)
-        if redact(text, known=secrets, is_code=True) == text:
+    versions = {}
+    redacted_lines: set[str] = set()
+    for file, after in sorted(edited_files(program, text_edits).items()):
+        before = content_of(program, file)
+        versions[os.path.realpath(file)] = (before, after)
+        redacted_lines |= _redacted_lines(before)
+    folder = os.path.commonpath([os.path.realpath(program.cwd), *map(os.path.dirname, versions)])
+
+    for context in range(_USUAL_CONTEXT_LINES, -1, -1):
+        lines = _diff_lines(versions, folder, context)
+        unchanged_lines = {line[1:].removesuffix("\n") for line in lines if line.startswith(" ")}
+        text = "".join(map(_with_line_end, lines))
+        if not unchanged_lines & redacted_lines and not shows_a_secret(text):
             return Diff(text, folder, context)
     return None
+
+
+def _redacted_lines(content: bytes) -> set[str]:
+    """Return the lines of a file that Paceline never shows as they are."""
+    text = content.decode("latin-1")
+    pairs = zip(text.split("\n"), redact_source(text).split("\n"), strict=False)
+    return {line for line, shown in pairs if line != shown}
+
+
+def _diff_lines(versions: Mapping[str, tuple[bytes, bytes]], folder: str, context: int) -> list[str]:
+    lines: list[str] = []
+    for path, (before, after) in versions.items():
+        name = os.path.relpath(path, folder)
+        old_name = _quoted_for_git(f"a/{name}") if os.path.exists(path) else os.devnull
+        lines += difflib.unified_diff(_lines(before), _lines(after), old_name, _quoted_for_git(f"b/{name}"), n=context)
+    return lines
+
+
+def _with_line_end(line: str) -> str:
+    if line.endswith("\n"):
+        return line
+    return line + "\n\\ No newline at end of file\n"
+
+
+def _quoted_for_git(path: str) -> str:
+    name = os.fsencode(path).decode("latin-1")
+    if any(character in name for character in _ESCAPED_IN_NAMES):
+        escapes = {ord(character): f"\\{ord(character):03o}" for character in _ESCAPED_IN_NAMES}
+        return f'"{name.translate(escapes)}"'
+    if " " in name:
+        return name + "\t"
+    return name

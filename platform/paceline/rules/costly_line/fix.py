@@ -1,15 +1,21 @@
-"""Edits of the user's source for `costly_line`."""
+"""Try other rules' edits on a costly line whose cause has no name."""
 
 from collections.abc import Iterable
 
-from paceline.rewriting import Patch, caching, lookups, loop_carried
+from paceline.rewriting import Patch
 from paceline.rewriting.project import Project
 from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
+from paceline.rules.growing_work.fix import join_once
+from paceline.rules.repeated_work.lookups import search_by_hash
+from paceline.rules.repeated_work.pure_calls import compute_once
 
 
 class CostlyLineFix(Fix):
+    """Offers the edits that go by syntax alone."""
+
     def for_hypothesis(self, hypothesis: Hypothesis, project: Project) -> Iterable[Patch]:
-        yield from loop_carried.join_once(project, hypothesis.where)
-        yield from lookups.by_hash(project, hypothesis.where)
-        yield from caching.compute_once(project, hypothesis.hotspot.top.path if hypothesis.hotspot else ())
+        yield from join_once(project, hypothesis.where)
+        yield from search_by_hash(project, hypothesis.where)
+        if hypothesis.hotspot is not None:
+            yield from compute_once(project, hypothesis.hotspot.top.path)

@@ -1,4 +1,4 @@
-"""Edits of the user's source for `gradient_layout`."""
+"""Give an embedding table sparse or dense gradients."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,8 @@ from paceline.rules.fix import Fix
 
 
 class GradientLayoutFix(Fix):
+    """Passes `sparse` to the embedding."""
+
     def for_setting(self, value: Value, project: Project, where: Location | None) -> Iterable[Patch]:
-        sparse = str(value == "sparse")
-        return arguments.set_at(project, where, "Embedding(Bag)?", "sparse", sparse, Tier.NUMERICS)
+        is_sparse = value == "sparse"
+        return arguments.set_at(project, where, "Embedding(Bag)?", "sparse", str(is_sparse), Tier.NUMERICS)

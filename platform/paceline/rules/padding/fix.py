@@ -1,4 +1,4 @@
-"""Edits of the user's source for `padding`."""
+"""Pad each batch only to its longest sequence."""
 
 from collections.abc import Iterable
 
@@ -11,5 +11,7 @@ from paceline.rules.padding.runtime import _SHORTER
 
 
 class PaddingFix(Fix):
+    """Changes a tokenizer's `padding` argument."""
+
     def for_setting(self, value: Value, project: Project, where: Location | None) -> Iterable[Patch]:
-        return arguments.change_everywhere(project, "padding", '"max_length"', '"longest"', Tier.BEHAVIOUR, _SHORTER)
+        return arguments.change_in_any_call(project, "padding", '"max_length"', '"longest"', Tier.BEHAVIOUR, _SHORTER)

@@ -1,18 +1,32 @@
-"""Edits of the user's source for `recompilation`."""
+"""Stop torch.compile from compiling again for each new shape."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from paceline.core.change import Value
 from paceline.core.values import Location
-from paceline.rewriting import Patch, model
+from paceline.rewriting import Patch, Tier, arguments
 from paceline.rewriting.project import Project
 from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
 
 
 class RecompilationFix(Fix):
+    """Tries dynamic shapes first, and then no compiling at all."""
+
     def for_hypothesis(self, hypothesis: Hypothesis, project: Project) -> Iterable[Patch]:
-        return [*model.recompile_less(project, "dynamic"), *super().for_hypothesis(hypothesis, project)]
+        yield from _turn_on(project, "dynamic")
+        yield from super().for_hypothesis(hypothesis, project)
 
     def for_setting(self, value: Value, project: Project, where: Location | None) -> Iterable[Patch]:
-        return model.recompile_less(project, "disable")
+        return _turn_on(project, "disable")
+
+
+def _turn_on(project: Project, option: str) -> Iterator[Patch]:
+    """Pass `option=True` in each file's first call of torch.compile."""
+    for source in project.files_with("compile"):
+        calls = source.calls(source.module, r"torch\.compile")
+        if not calls:
+            continue
+        text_edits = arguments.assign(project, source, calls[0], option, "True")
+        if text_edits:
+            yield Patch(f"pass {option}=True to torch.compile", text_edits, source.where(calls[0]), Tier.NUMERICS)

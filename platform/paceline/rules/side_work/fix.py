@@ -1,16 +1,20 @@
-"""Edits of the user's source for `side_work`."""
+"""Spend less on evaluating, saving and logging. Each edit has a module beside this one."""
 
 from collections.abc import Iterable
 
-from paceline.rewriting import Patch, model, throttling
+from paceline.rewriting import Patch
 from paceline.rewriting.project import Project
 from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
+from paceline.rules.side_work.no_grad import evaluate_under_no_grad
+from paceline.rules.side_work.throttling import throttle
 
 
 class SideWorkFix(Fix):
-    def improvements(self, project: Project) -> Iterable[Patch]:
-        return model.evaluate_without_gradients(project, project.evidence.policy.culprit_share)
+    """Throttles the work, or spares an evaluation its graph."""
 
     def for_hypothesis(self, hypothesis: Hypothesis, project: Project) -> Iterable[Patch]:
-        return throttling.thin_out(project, hypothesis.hotspot) if hypothesis.hotspot else ()
+        return throttle(project, hypothesis.hotspot)
+
+    def improvements(self, project: Project) -> Iterable[Patch]:
+        return evaluate_under_no_grad(project)

@@ -1,4 +1,4 @@
-"""Edits of the user's source for `slow_dtype`."""
+"""Offer bfloat16 to a float32 training that is bound by its arithmetic."""
 
 from collections.abc import Iterable
 
@@ -9,9 +9,13 @@ from paceline.rules.fix import Fix, patches_for
 
 
 class SlowDtypeFix(Fix):
+    """Offers it only on hardware that has the type; elsewhere it is emulated, and slower."""
+
     def improvements(self, project: Project) -> Iterable[Patch]:
-        recording = project.evidence.recording
-        native = recording.gpu is not None or "bfloat16" in (recording.info.machine.cpu_types or ())
-        computes = project.evidence.account.share_of(Kind.MODEL) >= project.evidence.policy.dominant_share
-        fits = native and computes and recording.effect.get("dtype") == "float32"
-        return patches_for({"dtype": "bfloat16"}, project, None) if fits else ()
+        evidence = project.evidence
+        recording = evidence.recording
+        is_native = recording.gpu is not None or "bfloat16" in (recording.info.machine.cpu_types or ())
+        is_compute_bound = evidence.account.share_of(Kind.MODEL) >= evidence.policy.dominant_share
+        if is_native and is_compute_bound and recording.effect.get("dtype") == "float32":
+            return patches_for({"dtype": "bfloat16"}, project, None)
+        return ()

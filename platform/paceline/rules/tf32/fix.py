@@ -1,15 +1,24 @@
-"""Edits of the user's source for `tf32`."""
+"""Allow or forbid TF32 in float32 matrix products."""
 
 from collections.abc import Iterable
 
 from paceline.core.change import Value
 from paceline.core.values import Location
-from paceline.rewriting import Patch, devices
+from paceline.rewriting import Patch, switches
 from paceline.rewriting.project import Project
 from paceline.rules.fix import Fix
 from paceline.rules.tf32.runtime import _precision
 
 
 class Tf32Fix(Fix):
+    """Changes the script's own switch, whichever of torch's two it uses, or else adds one at its start."""
+
     def for_setting(self, value: Value, project: Project, where: Location | None) -> Iterable[Patch]:
-        return devices.matmul_precision(project, _precision(value))
+        summary = "let float32 products use TF32" if value else "keep float32 products from TF32"
+        patch = switches.change_assignment(project, "matmul.allow_tf32", bool(value), summary)
+        if patch is not None:
+            return [patch]
+        main = project.main_file()
+        if main is None:
+            return ()
+        return switches.set_by_call(project, "set_float32_matmul_precision", main.quoted(_precision(value)), summary)

@@ -1,14 +1,17 @@
-"""Edits of the user's source for `threads`."""
+"""Set the number of threads with which torch computes."""
 
 from collections.abc import Iterable
 
 from paceline.core.change import Value
 from paceline.core.values import Location
-from paceline.rewriting import Patch, process
+from paceline.rewriting import Patch, switches
 from paceline.rewriting.project import Project
 from paceline.rules.fix import Fix
 
 
 class ThreadsFix(Fix):
+    """Calls `torch.set_num_threads`."""
+
     def for_setting(self, value: Value, project: Project, where: Location | None) -> Iterable[Patch]:
-        return process.call_at_start(project, "set_num_threads", value, f"use {value} thread" + "s" * (value != 1))
+        summary = "use 1 thread" if value == 1 else f"use {value} threads"
+        return switches.set_by_call(project, "set_num_threads", value, summary)

@@ -1,4 +1,4 @@
-"""Edits of the user's source for `unused_parameters`."""
+"""Stop DistributedDataParallel from searching each step's graph for unused parameters."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,9 +9,14 @@ from paceline.rewriting import Patch, Tier, arguments
 from paceline.rewriting.project import Project
 from paceline.rules.fix import Fix
 
+_DIFFERS = "a later step that leaves a parameter unused would fail"
+
 
 class UnusedParametersFix(Fix):
+    """Passes `find_unused_parameters=False`."""
+
     def for_setting(self, value: Value, project: Project, where: Location | None) -> Iterable[Patch]:
-        differs = "a later step that leaves a parameter unused would fail"
-        ways = arguments.change_everywhere(project, "find_unused_parameters", "True", "False", Tier.BEHAVIOUR)
-        return [replace(one, differs=differs, visible=True) for one in ways]
+        patches = arguments.change_in_any_call(
+            project, "find_unused_parameters", "True", "False", Tier.BEHAVIOUR, _DIFFERS
+        )
+        return [replace(patch, visible=True) for patch in patches]

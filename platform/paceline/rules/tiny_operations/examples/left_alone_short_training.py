@@ -1,0 +1,10 @@
+# Compiling would take longer than the training.
+
+# --- given
+# improvements = true
+# row.passes.forward = 7.0
+# evidence.gauged_seconds = 5
+
+# --- left alone
+optimizer = torch.optim.Adam(net.parameters())  # <- optimizer
+loss = net(x)  # <- suspect
