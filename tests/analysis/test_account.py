@@ -1,15 +1,10 @@
 """Where the time goes. Sleeps stand in for work, so that each share is known."""
 
-import numpy as np
 import pytest
 
 from paceline.analysis.evidence import Evidence
-from paceline.analysis.kinds import Purposes
-from paceline.core.values import Location
 from paceline.probe import source
-from paceline.probe.stream import FORWARD
-from paceline.storage.recording.profile import Place, Stack
-from support import PRELUDE, SGD, machine_noise, synthetic_recording, write_script
+from support import PRELUDE, SGD, write_script
 
 
 @pytest.fixture
@@ -17,15 +12,14 @@ def account(record):
     def run(*parts, **options):
         found = Evidence(record(PRELUDE, SGD, *parts, inspect=True, settings={"threads": 1}, **options)).account
         assert sum(row.share for row in found.rows) == pytest.approx(1)
-        assert not [
-            row for row in found.rows if row.where and row.where.text.endswith(".backward()") and row.share > 0.02
-        ]
+        at_backward = [row for row in found.rows if row.where and row.where.text.endswith(".backward()")]
+        assert all(row.share <= 0.02 for row in at_backward)
         return found
 
     return run
 
 
-def top(account):
+def top_row(account):
     return account.rows[0].where.text, account.rows[0].kind
 
 
@@ -54,7 +48,8 @@ def test_a_slow_update_of_one_large_tensor_is_arithmetic(account):
             loss.backward()
             optimizer.step()
     """)
-    assert found.share_of("dispatch") < 0.2 and found.bound == "compute"
+    assert found.share_of("dispatch") < 0.2
+    assert found.bound == "compute"
 
 
 def test_a_rollout_is_input_and_not_evaluation(account):
@@ -66,7 +61,7 @@ def test_a_rollout_is_input_and_not_evaluation(account):
             for _ in range(10):
                 update(optimizer)
     """)
-    assert top(found) == ("action = model(torch.ones(1, 8)).argmax()", "input")
+    assert top_row(found) == ("action = model(torch.ones(1, 8)).argmax()", "input")
     assert found.mostly_infers
 
 
@@ -80,7 +75,8 @@ def test_a_rare_statement_keeps_its_time_though_no_traced_step_holds_it(account)
             elif step % 50 == 49:
                 time.sleep(0.1)
     """)
-    assert top(found) == ("time.sleep(0.1)", "waiting") and found.rows[0].share > 0.4
+    assert top_row(found) == ("time.sleep(0.1)", "waiting")
+    assert found.rows[0].share > 0.4
 
 
 def test_backward_time_goes_to_the_forward_statement_and_the_update_to_the_weight(account):
@@ -99,7 +95,8 @@ def test_backward_time_goes_to_the_forward_statement_and_the_update_to_the_weigh
     rows = {row.where.text: row for row in found.rows[:2]}
     assert rows["rows = table(torch.arange(4))"].passes["backward"] > 0.2 * found.step_ms
     assert set(rows["table = nn.Embedding(300_000, 32)"].passes) == {"optimizer"}
-    assert found.layers[0].name == "Embedding" and found.bound == "compute"
+    assert found.layers[0].name == "Embedding"
+    assert found.bound == "compute"
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -112,7 +109,9 @@ def test_the_wait_for_a_batch_goes_to_the_datasets_own_statement(account, worker
                 return super().__getitem__(index)
         for batch in DataLoader(Rows(x, y), num_workers={workers}): update(optimizer, *batch)
     """)
-    assert top(found) == ("time.sleep(0.01)", "input") and found.rows[0].share > 0.6 and found.bound == "input"
+    assert top_row(found) == ("time.sleep(0.01)", "input")
+    assert found.rows[0].share > 0.6
+    assert found.bound == "input"
 
 
 def test_an_evaluation_is_one_row_at_the_statement_that_starts_it(account):
@@ -125,7 +124,8 @@ def test_an_evaluation_is_one_row_at_the_statement_that_starts_it(account):
             if step % 3 == 0:
                 best = check()
     """)
-    assert top(found) == ("best = check()", "upkeep") and found.rows[0].share > 0.6
+    assert top_row(found) == ("best = check()", "upkeep")
+    assert found.rows[0].share > 0.6
 
 
 def test_under_lightning_the_answer_is_the_argument(account):
@@ -141,7 +141,7 @@ def test_under_lightning_the_answer_is_the_argument(account):
         )
         trainer.fit(Task(), DataLoader(TensorDataset(x, y)), DataLoader(TensorDataset(x, y)))
     """)
-    assert top(found) == ("val_check_interval=4,", "upkeep")
+    assert top_row(found) == ("val_check_interval=4,", "upkeep")
     assert not [row for row in found.rows if row.where and "trainer.fit" in row.where.text and row.share > 0.02]
 
 
@@ -157,23 +157,8 @@ def test_episodes_that_get_longer_are_more_work(record):
             optimizer.step()
     """
     verdict = Evidence(record(PRELUDE, SGD, loop, inspect=True, settings={"threads": 1})).verdict
-    assert verdict.worsens and verdict.more_work.of == "elements"
-
-
-@pytest.mark.parametrize(
-    ("text", "kind"),
-    [
-        ("mean, logvar = encode_logvar(x)", "model"),
-        ("items = catalog(rows)", "model"),
-        ("loss = -torch.log(p) + F.log_softmax(x) + p.log()", "model"),
-        ("log_metrics(loss)", "upkeep"),
-        ("self.log('loss', loss)", "upkeep"),
-    ],
-)
-def test_only_a_whole_word_makes_a_call_logging(tmp_path, text, kind):
-    evidence = Evidence(synthetic_recording(tmp_path, {"forward": machine_noise(np.random.default_rng(0), 50)}))
-    stack = Stack((Location("a.py", 1, "f", text),), None, None, FORWARD, Place.MAIN)
-    assert Purposes(evidence.recording, evidence.owners).of(stack).kind == kind
+    assert verdict.worsens
+    assert verdict.more_work.of == "elements"
 
 
 def test_a_statement_is_named_from_the_projects_root_and_shows_where_it_is_cut(tmp_path, monkeypatch):
@@ -181,6 +166,6 @@ def test_a_statement_is_named_from_the_projects_root_and_shows_where_it_is_cut(t
     path = write_script(tmp_path / "data", "x = f(\n" + "    12345,  # why\n" * 60 + ")\n")
     monkeypatch.setattr(source, "roots", [str(tmp_path)])
     where = source.statement(str(path), 30, "")
-    assert (
-        str(where) == "data/train.py:1" and where.text.startswith("x = f(12345, 12345,") and where.text.endswith("...")
-    )
+    assert str(where) == "data/train.py:1"
+    assert where.text.startswith("x = f(12345, 12345,")
+    assert where.text.endswith("...")

@@ -15,7 +15,7 @@ from paceline.commands.attach.sections import Attached
 from paceline.storage.recording.snapshot import Seen, Snapshot, Thread
 
 TORCH = "/env/lib/python3.12/site-packages/torch/"
-BELOW = {
+LIBRARY_FRAMES = {
     "backward(": [
         (TORCH + "autograd/__init__.py", 1, "backward"),
         (TORCH + "autograd/graph.py", 1, "_engine_run_backward"),
@@ -40,35 +40,50 @@ for x in rows:
 """
 
 
+def marked_count(line, marker):
+    match = re.search(rf"{marker} (\d+)", line)
+    return int(match[1]) if match else 0
+
+
+def samples_of(script):
+    """The samples of the main thread and of the second, as the script's comments give them."""
+    main, second = [], []
+    for number, line in enumerate(script.read_text().splitlines(), 1):
+        library = next((frames for call, frames in LIBRARY_FRAMES.items() if call in line), [])
+        main += [((str(script), number, "<module>"), *library)] * marked_count(line, "#")
+        second += [((str(script), number, "helper"),)] * marked_count(line, "# thread")
+    return main, second
+
+
 @pytest.fixture
-def seen(tmp_path):
+def attach_to(tmp_path):
     def run(
         text, *, shuffled=True, torn=0, moved_on_to=None, busy=(1, 0), running=None, hardware=None, gpus=(), **facts
     ):
-        (path := tmp_path / "train.py").write_text(textwrap.dedent(text))
-        samples, beside = [], []
-        for at, line in enumerate(path.read_text().splitlines(), 1):
-            below = next((frames for mark, frames in BELOW.items() if mark in line), [])
-            samples += [((str(path), at, "<module>"), *below)] * int((re.findall(r"# (\d+)", line) or [0])[0])
-            beside += [((str(path), at, "helper"),)] * int((re.findall(r"# thread (\d+)", line) or [0])[0])
-        samples += [((str(path), moved_on_to, "<module>"), *BELOW["backward("])] * 2 * bool(moved_on_to)
-        samples += [((TORCH + "_tensor.py", 1, "__len__"),)] * torn
+        """`busy` and `running` have a share for each of the two threads, and `facts` are of the process."""
+        script = tmp_path / "train.py"
+        script.write_text(textwrap.dedent(text))
+        main, second = samples_of(script)
+        if moved_on_to:
+            main += [((str(script), moved_on_to, "<module>"), *LIBRARY_FRAMES["backward("])] * 2
+        main += [((TORCH + "_tensor.py", 1, "__len__"),)] * torn
         if shuffled:
-            np.random.default_rng(0).shuffle(samples)
-            np.random.default_rng(0).shuffle(beside)
-        threads = [*map(Thread, (samples, beside), busy, running or busy)]
-        process = Seen(pid=1, parent=0, threads=threads[::-1], **facts)
+            np.random.default_rng(0).shuffle(main)
+            np.random.default_rng(0).shuffle(second)
+        running = running or busy
+        threads = [Thread(second, busy[1], running[1]), Thread(main, busy[0], running[0])]
+        process = Seen(pid=1, parent=0, threads=threads, **facts)
         return sighted(Snapshot(pid=1, seconds=7, processes=[process], hardware=hardware or {}, own_gpus=gpus))
 
     return run
 
 
-def told(sighting):
-    return [(one.cause, one.where and one.where.line, one.located) for one in sighting.leads]
+def findings_of(result):
+    return [(finding.cause, finding.where.line if finding.where else None, finding.located) for finding in result.leads]
 
 
 @pytest.mark.parametrize(
-    ("counts", "leads"),
+    ("counts", "expected"),
     [
         ((100, 20, 0, 0, 0), [("costly_line", 3, True)]),
         ((10, 20, 50, 0, 0), [("side_work", 6, True)]),
@@ -77,31 +92,32 @@ def told(sighting):
         ((1, 10, 1, 1, 300), []),
     ],
 )
-def test_a_costly_statement_is_located_and_backward_or_a_collective_never(seen, counts, leads):
-    found = seen(LOOP.format(*counts))
-    assert told(found) == leads and sum(row.share for row in found.shown.rows) == pytest.approx(1)
+def test_a_costly_statement_is_located_and_backward_or_a_collective_never(attach_to, counts, expected):
+    found = attach_to(LOOP.format(*counts))
+    assert findings_of(found) == expected
+    assert sum(row.share for row in found.shown.rows) == pytest.approx(1)
 
 
-def test_stacks_that_changed_while_they_were_read_are_left_out(seen):
-    assert seen(LOOP.format(100, 20, 0, 0, 0), torn=30).shown.samples == 140
+def test_stacks_that_changed_while_they_were_read_are_left_out(attach_to):
+    assert attach_to(LOOP.format(100, 20, 0, 0, 0), torn=30).shown.samples == 140
 
 
-def test_the_statement_that_makes_the_loss_is_the_models_though_no_module_is_seen(seen):
-    assert told(seen("loss = criterion(net(sample()))  # 100\nloss.backward()  # 20\n")) == []
+def test_the_statement_that_makes_the_loss_is_the_models_though_no_module_is_seen(attach_to):
+    assert findings_of(attach_to("loss = criterion(net(sample()))  # 100\nloss.backward()  # 20\n")) == []
 
 
-def test_a_model_too_small_to_be_sampled_is_not_taken_for_plain_tensor_code(seen):
+def test_a_model_too_small_to_be_sampled_is_not_taken_for_plain_tensor_code(attach_to):
     text = "net = nn.Linear(1, 1)\npaths = recall(128)  # 100\nloss = net(paths)\nloss.backward()  # 5\n"
-    assert told(seen(text)) == [("costly_line", 2, True)]
+    assert findings_of(attach_to(text)) == [("costly_line", 2, True)]
 
 
 @pytest.mark.parametrize(("call", "line"), [("sorted", 3), ("score", 2)])
-def test_a_line_that_the_loop_moved_on_to_while_a_stack_was_read_is_not_the_models(seen, call, line):
+def test_a_line_that_the_loop_moved_on_to_while_a_stack_was_read_is_not_the_models(attach_to, call, line):
     text = f"loss = model(x)  # 5\nloss.backward()  # 15\nranked = {call}(rows)  # 100\n"
-    assert told(seen(text, moved_on_to=3)) == [("side_work", line, True)]
+    assert findings_of(attach_to(text, moved_on_to=3)) == [("side_work", line, True)]
 
 
-HELPED = """
+WITH_THREAD = """
 def helper():
     image = decode(path)  # thread 90
     results.put(image)  # thread 10
@@ -112,7 +128,7 @@ loss.backward()  # 10
 
 
 @pytest.mark.parametrize(
-    ("waits", "busy", "leads"),
+    ("waits", "busy", "expected"),
     [
         (100, (0.2, 1.0), [("costly_line", 3, True)]),
         (100, (0.2, 0.01), [("blocking_call", 5, True)]),  # the thread idles, so it is not what is waited for
@@ -121,54 +137,56 @@ loss.backward()  # 10
         (0, (0.95, 0.95), []),  # both run at once
     ],
 )
-def test_another_threads_line_is_named_only_if_it_holds_the_training_up(seen, waits, busy, leads):
-    found = seen(HELPED.format(waits), busy=busy)
-    assert told(found) == leads and sum(row.share for row in found.shown.rows) == pytest.approx(1)
+def test_another_threads_line_is_named_only_if_it_holds_the_training_up(attach_to, waits, busy, expected):
+    found = attach_to(WITH_THREAD.format(waits), busy=busy)
+    assert findings_of(found) == expected
+    assert sum(row.share for row in found.shown.rows) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
-    ("busy", "running", "leads"),
+    ("busy", "running", "expected"),
     [
         ((0.6, 0.98), (0.03, 0.9), [("blocking_call", 3, False)]),  # it queues behind the GIL's holder
         ((0.6, 0.98), (0.02, 0.4), [("blocking_call", 3, False)]),  # and both behind other processes
         ((0.98, 0.98), (0.3, 0.3), []),  # both lack only a core
     ],
 )
-def test_queueing_for_a_core_neither_hides_a_holder_of_the_gil_nor_makes_one(seen, busy, running, leads):
-    assert told(seen(HELPED.format(0), busy=busy, running=running)) == leads
+def test_queueing_for_a_core_neither_hides_a_holder_of_the_gil_nor_makes_one(attach_to, busy, running, expected):
+    assert findings_of(attach_to(WITH_THREAD.format(0), busy=busy, running=running)) == expected
 
 
 @pytest.mark.parametrize(
-    ("second", "told_of"), [(1, "80% of its time at t.py:1."), (2, "80% of its time at t.py:1 and the other lines")]
+    ("second", "wording"), [(1, "80% of its time at t.py:1."), (2, "80% of its time at t.py:1 and the other lines")]
 )
-def test_a_share_that_is_a_whole_helpers_is_not_given_as_one_lines(tmp_path, second, told_of):
-    (path := tmp_path / "t.py").write_text("a = sorted(b)\nc = sorted(d)\nloss.backward()\nrank()\n")
+def test_a_share_that_is_a_whole_helpers_is_not_given_as_one_lines(tmp_path, second, wording):
+    path = tmp_path / "t.py"
+    path.write_text("a = sorted(b)\nc = sorted(d)\nloss.backward()\nrank()\n")
     helper = [((str(path), 4, "<module>"), (str(path), line, "rank")) for line in (1, 1, 1, second)]
-    thread = Thread([*helper, ((str(path), 3, "<module>"), *BELOW["backward("])] * 10)
+    thread = Thread([*helper, ((str(path), 3, "<module>"), *LIBRARY_FRAMES["backward("])] * 10)
     found = sighted(Snapshot(pid=1, seconds=7, processes=[Seen(pid=1, parent=0, threads=[thread])]))
-    assert told_of in Attached(found, Started(python=None, folder=None, words=None, variables={}, name="t")).verdict
+    assert wording in Attached(found, Started(python=None, folder=None, words=None, variables={}, name="t")).verdict
 
 
-def test_one_long_save_may_be_a_passing_phase(seen):
-    assert told(seen(LOOP.format(1, 20, 200, 0, 0), shuffled=False)) == [("side_work", 6, False)]
+def test_one_long_save_may_be_a_passing_phase(attach_to):
+    assert findings_of(attach_to(LOOP.format(1, 20, 200, 0, 0), shuffled=False)) == [("side_work", 6, False)]
 
 
-def test_a_read_back_on_a_gpu_only_waits_for_earlier_kernels(seen):
-    assert told(seen(LOOP.format(1, 20, 0, 200, 0), on_gpu=True)) == []
+def test_a_read_back_on_a_gpu_only_waits_for_earlier_kernels(attach_to):
+    assert findings_of(attach_to(LOOP.format(1, 20, 0, 200, 0), on_gpu=True)) == []
 
 
 @pytest.mark.parametrize(
-    ("percent", "leads"),
+    ("percent", "expected"),
     [(10, [("side_work", 6, True)]), (70, [("side_work", 6, False)]), (None, [("side_work", 6, False)]), (98, [])],
 )
-def test_on_a_gpu_a_line_costs_only_the_time_in_which_that_idles(seen, percent, leads):
+def test_on_a_gpu_a_line_costs_only_the_time_in_which_that_idles(attach_to, percent, expected):
     hardware = {"gpu_0_utilization_percent": 100, "gpu_1_utilization_percent": percent}
-    assert told(seen(LOOP.format(1, 20, 200, 0, 0), on_gpu=True, gpus=[1], hardware=hardware)) == leads
+    assert findings_of(attach_to(LOOP.format(1, 20, 200, 0, 0), on_gpu=True, gpus=[1], hardware=hardware)) == expected
 
 
-def test_under_a_trainer_the_argument_is_named(seen):
+def test_under_a_trainer_the_argument_is_named(attach_to):
     text = "loss.backward()  # 20\ntrainer = Trainer(\n    val_check_interval=1,\n)\ntrainer.fit(net)  # 80\n"
-    assert told(seen(text)) == [("side_work", 3, True)]
+    assert findings_of(attach_to(text)) == [("side_work", 3, True)]
 
 
 @pytest.mark.parametrize(
@@ -181,6 +199,6 @@ def test_under_a_trainer_the_argument_is_named(seen):
         (2, {"allowed_cpus": 2, "run_queue_cores": 0.02, "gpu_0_throttle_reasons": 0x4, "steal_cores": None}, None),
     ],
 )
-def test_the_machine_is_suspected_by_its_own_figures(seen, threads, hardware, cause):
-    found = seen(LOOP.format(1, 40, 0, 0, 0), hardware=hardware, busy_threads=threads)
-    assert told(found) == [(cause, None, False)] * bool(cause)
+def test_the_machine_is_suspected_by_its_own_figures(attach_to, threads, hardware, cause):
+    found = attach_to(LOOP.format(1, 40, 0, 0, 0), hardware=hardware, busy_threads=threads)
+    assert findings_of(found) == ([(cause, None, False)] if cause else [])

@@ -1,3 +1,5 @@
+"""Trends across retrainings, and the best interval between restarts."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,18 +11,18 @@ from paceline.analysis.retraining import best_interval, trend
 def sequences(rng, repeats, growth, count=30):
     series = []
     for _ in range(repeats):
-        mood = np.zeros(count)
-        for at in range(1, count):
-            mood[at] = 0.5 * mood[at - 1] + rng.normal(0, 0.1)
-        series.append((1 + growth * np.arange(count)) * np.exp(mood))
+        noise = np.zeros(count)
+        for i in range(1, count):
+            noise[i] = 0.5 * noise[i - 1] + rng.normal(0, 0.1)
+        series.append((1 + growth * np.arange(count)) * np.exp(noise))
     return series
 
 
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_the_trend_interval_covers_the_truth_and_noise_is_steady(repeats):
-    found = [trend(sequences(np.random.default_rng(seed), repeats, 0)) for seed in range(600)]
-    assert np.mean([one.percent_per_100.low <= 0 <= one.percent_per_100.high for one in found]) >= 0.92
-    assert np.mean([one.shape == "steady" for one in found]) >= 0.98
+    trends = [trend(sequences(np.random.default_rng(seed), repeats, 0)) for seed in range(600)]
+    assert np.mean([found.percent_per_100.low <= 0 <= found.percent_per_100.high for found in trends]) >= 0.92
+    assert np.mean([found.shape == "steady" for found in trends]) >= 0.98
 
 
 def test_a_leak_is_a_decay_of_its_size():
@@ -32,6 +34,15 @@ def test_a_leak_is_a_decay_of_its_size():
 def test_a_jump_is_a_cliff_at_its_retraining():
     found = trend([np.r_[np.ones(8), np.full(6, 5.0)]] * 3)
     assert (found.shape, found.onset, found.slowdown) == ("cliff", 8, 5)
+
+
+def test_retrainings_that_are_slow_now_and_then_are_intermittent():
+    found = trend([np.array([1, 1, 6, 1, 1, 1, 6, 1, 1, 1.0])])
+    assert (found.shape, found.onset, found.slowdown) == ("intermittent", 2, 6)
+
+
+def test_two_retrainings_are_too_few_for_a_trend():
+    assert trend([np.array([1.0, 9.0])]).shape == "too_short"
 
 
 @given(st.floats(0.01, 1), st.floats(0.5, 20))

@@ -1,3 +1,5 @@
+"""The verdict on made-up recordings."""
+
 import numpy as np
 
 from paceline.analysis.verdict import judge, telling_lines
@@ -5,32 +7,32 @@ from paceline.storage.recording import rows as stored_rows
 from paceline.storage.recording.recording import Recording
 from support import synthetic_recording
 
-AT = np.arange(1000)
+STEP = np.arange(1000)
 FLAT = np.full(1000, 0.002)
 
 
 def test_evaluation_is_not_a_stall(tmp_path):
-    verdict = judge(synthetic_recording(tmp_path, {"forward": FLAT, "evaluation": (AT % 50 == 0) * 0.5}))
+    verdict = judge(synthetic_recording(tmp_path, {"forward": FLAT, "evaluation": (STEP % 50 == 0) * 0.5}))
     assert verdict.shape == "steady"
     assert verdict.phases["evaluation"] > 0.8
     assert verdict.phases["data"] is None
 
 
 def test_a_growing_input_is_explained_as_work(tmp_path):
-    verdict = judge(synthetic_recording(tmp_path, {"forward": FLAT * (1 + AT / 100)}, elements=100 + AT))
+    verdict = judge(synthetic_recording(tmp_path, {"forward": FLAT * (1 + STEP / 100)}, elements=100 + STEP))
     assert verdict.shape == "decay"
     assert verdict.more_work.of == "elements"
 
 
 def test_a_bigger_second_model_is_not_a_cliff(tmp_path):
     sources = [{"kind": "source", "serial": n, "parameters": 10**n} for n in (1, 2)]
-    phases = {"forward": np.where(AT < 500, 0.001, 0.01)}
-    verdict = judge(synthetic_recording(tmp_path, phases, sources, source=1 + (AT >= 500)))
+    phases = {"forward": np.where(STEP < 500, 0.001, 0.01)}
+    verdict = judge(synthetic_recording(tmp_path, phases, sources, source=1 + (STEP >= 500)))
     assert (verdict.shape, verdict.trainings) == ("steady", 2)
 
 
 def test_steps_beside_pacelines_own_work_are_not_judged(tmp_path):
-    phases = {"forward": np.where(AT < 700, 0.001, 0.01)}
+    phases = {"forward": np.where(STEP < 700, 0.001, 0.01)}
     assert judge(synthetic_recording(tmp_path, phases)).shape == "cliff"
     (tmp_path / "hardware.csv").write_text("time,paceline_cores\n1.705,0.001\n9,0.9\n")
     verdict = judge(Recording(tmp_path))
@@ -38,7 +40,7 @@ def test_steps_beside_pacelines_own_work_are_not_judged(tmp_path):
 
 
 def test_the_line_that_grew_stands_above_the_line_that_is_merely_large(tmp_path):
-    other = np.where(AT < 500, 0, 0.03)
+    other = np.where(STEP < 500, 0, 0.03)
     ends = 1 + np.cumsum(0.02 + other)
     stacks = [
         {"id": n, "lines": [["a.py", n + 1, "f", text]], "call": None, "leaf": None, "phase": 1, "place": None}
@@ -46,7 +48,9 @@ def test_the_line_that_grew_stands_above_the_line_that_is_merely_large(tmp_path)
     ]
     samples = []
     for end, extra in zip(ends, other, strict=True):
-        samples += [end - 0.001, 0.02, 0] + ([end - 0.002, extra, 1] if extra else [])
+        samples += [end - 0.001, 0.02, 0]
+        if extra:
+            samples += [end - 0.002, extra, 1]
     events = [{"kind": "stacks", "new": stacks, "samples": samples}]
     recording = synthetic_recording(tmp_path, {"forward": 10 * FLAT, "other": other}, events)
     sure = [line for line in telling_lines(recording, judge(recording)) if line.sure]
@@ -64,7 +68,7 @@ def test_what_is_whole_of_a_damaged_recording_opens(tmp_path):
 
 
 def with_steal(folder, seconds, stolen):
-    """A recording whose hardware samples report the steal that was added to its steps."""
+    """The verdict on a recording whose hardware samples report the steal that was added to its steps."""
     synthetic_recording(folder, {"forward": seconds + stolen})
     ends = 1 + np.cumsum(seconds + stolen)
     times = np.arange(1, ends[-1], 0.25)
@@ -75,14 +79,15 @@ def with_steal(folder, seconds, stolen):
 
 
 def test_passing_steal_is_noise_and_does_not_hide_a_decay(tmp_path):
-    storms = (AT // 100 % 3 == 1) * np.random.default_rng(0).exponential(0.02, 1000)
+    storms = (STEP // 100 % 3 == 1) * np.random.default_rng(0).exponential(0.02, 1000)
     healthy = with_steal(tmp_path / "a", FLAT, storms)
-    assert (healthy.shape, healthy.stolen_share > 0.5) == ("steady", True)
-    assert with_steal(tmp_path / "b", FLAT * (1 + AT / 200), storms).shape == "decay"
+    assert healthy.shape == "steady"
+    assert healthy.stolen_share > 0.5
+    assert with_steal(tmp_path / "b", FLAT * (1 + STEP / 200), storms).shape == "decay"
 
 
 def test_lasting_steal_stays_in_the_shape(tmp_path):
-    assert with_steal(tmp_path, 10 * FLAT, (AT >= 900) * 1.0).shape == "cliff"
+    assert with_steal(tmp_path, 10 * FLAT, (STEP >= 900) * 1.0).shape == "cliff"
 
 
 def test_a_very_long_run_is_judged_on_a_sample_that_keeps_its_step_numbers(tmp_path, monkeypatch):
@@ -92,7 +97,8 @@ def test_a_very_long_run_is_judged_on_a_sample_that_keeps_its_step_numbers(tmp_p
     seconds[123_456] = 30
     recording = synthetic_recording(tmp_path, {"forward": seconds})
     verdict = judge(recording)
-    assert len(recording.steps) < 100_000 and recording.long_stalls == [30]
+    assert len(recording.steps) < 100_000
+    assert recording.long_stalls == [30]
     assert (verdict.steps, verdict.trainings, verdict.shape) == (400_000, 1, "cliff")
     assert 300_000 <= verdict.onset_step < 312_000
     assert np.array_equal(recording.step_table["step"], np.arange(400_000))

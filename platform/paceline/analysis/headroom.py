@@ -5,16 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paceline.analysis.arrays import Floats, Mask, two_digits
 from paceline.analysis.measurement import Measurement
-from paceline.analysis.shape import Floats, Mask
 from paceline.analysis.verdict import judge, phase_seconds
 from paceline.probe.events import Inspected
 from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER
 from paceline.storage.recording.recording import Recording
 
+_FEWEST_BATCH_SIZES = 3  # a line through two cannot show a disturbed run
+_LEAST_FIXED_SHARE = 0.02  # no step is all arithmetic; this also bounds the gain at 50x
+_MOST_UPDATE_SHARE = 0.9  # of the fixed time, that can be the optimizer's arithmetic
+
 
 @dataclass(frozen=True, kw_only=True)
 class Headroom:
+    """A step, split by what a faster device would shorten."""
+
     batch_size: int | None  # None if its samples are not known
     fixed_ms: float  # Python and the launching of operations: the same at any batch size
     input_ms: float
@@ -24,69 +30,85 @@ class Headroom:
 
 
 def headroom(arms: Sequence[Sequence[Measurement]], own: int, update_ms: float = 0.0) -> Headroom | None:
-    """From one model at several batch sizes, of which `arms[own]` has the script's.
+    """Estimate it from one model at several batch sizes, of which `arms[own]` has the script's.
 
     `update_ms` is the optimizer's arithmetic, which no batch size changes but a faster device does.
     """
     sizes = np.array([arm[0].batch for arm in arms])
-    if len(set(sizes)) < 3 or not all(arm[0].counted for arm in arms):
+    if len(set(sizes)) < _FEWEST_BATCH_SIZES or not all(arm[0].counted for arm in arms):
         return None
-    whole = np.array([np.median([sum(filter(None, one.phase_ms.values())) for one in arm]) for arm in arms])
-    waits = np.array([np.median([one.phase_ms["data"] or 0.0 for one in arm]) for arm in arms])
+    step_ms = np.array([np.median([sum(filter(None, run.phase_ms.values())) for run in arm]) for arm in arms])
+    input_ms = np.array([np.median([run.phase_ms["data"] or 0.0 for run in arm]) for arm in arms])
     # A larger batch takes no less time. Where it seems to, the smaller one was disturbed.
-    rest = np.array([(whole - waits)[sizes >= size].min() for size in sizes])
-    whole = rest + waits
-    # By relative error, or the largest batch alone would decide the intercept.
-    fixed = float(np.clip(np.polyfit(sizes, rest, 1, w=1 / rest)[1], 0.02 * rest.min(), rest.min()))
-    per_sample = max(0.0, float((rest[sizes.argmax()] - fixed) / sizes.max()))
-    update_ms = min(update_ms, 0.9 * fixed)
-    fixed -= update_ms
-    margin = per_sample - waits[sizes.argmax()] / sizes.max()
+    model_ms = np.array([(step_ms - input_ms)[sizes >= size].min() for size in sizes])
+    # Fitted by relative error, or the largest batch alone would decide the intercept.
+    _, intercept_ms = np.polyfit(sizes, model_ms, 1, w=1 / model_ms)
+    constant_ms = float(np.clip(intercept_ms, _LEAST_FIXED_SHARE * model_ms.min(), model_ms.min()))
+    update_ms = min(update_ms, _MOST_UPDATE_SHARE * constant_ms)
+    fixed_ms = constant_ms - update_ms
+    largest = sizes.argmax()
+    net_ms_per_sample = (max(0.0, model_ms[largest] - constant_ms) - input_ms[largest]) / sizes[largest]
     return Headroom(
         batch_size=int(sizes[own]),
-        fixed_ms=fixed,
-        input_ms=float(waits[own]),
-        compute_ms=float(rest[own] - fixed),
-        most_gain=float(whole[own] / (fixed + waits[own])),
-        pays_from_batch_size=max(1, int(float(f"{(fixed - update_ms) / margin:.2g}"))) if margin > 0 else None,
+        fixed_ms=fixed_ms,
+        input_ms=float(input_ms[own]),
+        compute_ms=float(model_ms[own] - fixed_ms),
+        most_gain=float((model_ms[own] + input_ms[own]) / (fixed_ms + input_ms[own])),
+        pays_from_batch_size=_break_even_size(fixed_ms - update_ms, net_ms_per_sample),
     )
 
 
 def from_inspection(recording: Recording) -> Headroom | None:
-    """Where the batch size cannot be varied: from the time spent inside torch's calls, which is rougher."""
-    verdict, phases = judge(recording), phase_seconds(recording)[0]
-    mean = phases[verdict.fast].mean(axis=0)
-    share, size = _arithmetic_share(recording, mean, verdict.fast), recording.steps["samples"].median()
+    """Estimate it from the time inside torch's calls, where the batch size cannot be varied. This is rougher."""
+    fast = judge(recording).fast
+    phases, _ = phase_seconds(recording)
+    mean_seconds = phases[fast].mean(axis=0)
+    share = _arithmetic_share(recording, mean_seconds, fast)
     if share is None:
         return None
-    waits, rest = 1000 * float(mean[DATA]), 1000 * float(mean.sum() - mean[DATA])
-    compute = min(share, 0.98) * rest
-    known = not np.isnan(size)
-    pays = (
-        max(1, int(float(f"{size * (rest - compute) / (compute - waits):.2g}"))) if known and compute > waits else None
-    )
+    input_ms = 1000 * float(mean_seconds[DATA])
+    model_ms = 1000 * float(mean_seconds.sum() - mean_seconds[DATA])
+    compute_ms = min(share, 1 - _LEAST_FIXED_SHARE) * model_ms
+    fixed_ms = model_ms - compute_ms
+    size = recording.steps["samples"].median()
     return Headroom(
-        batch_size=int(size) if known else None,
-        fixed_ms=rest - compute,
-        input_ms=waits,
-        compute_ms=compute,
-        most_gain=(rest + waits) / (rest - compute + waits),
-        pays_from_batch_size=pays,
+        batch_size=None if np.isnan(size) else int(size),
+        fixed_ms=fixed_ms,
+        input_ms=input_ms,
+        compute_ms=compute_ms,
+        most_gain=(model_ms + input_ms) / (fixed_ms + input_ms),
+        pays_from_batch_size=_break_even_size(fixed_ms, (compute_ms - input_ms) / size) if size > 0 else None,
     )
 
 
-def _arithmetic_share(recording: Recording, mean: Floats, normal: Mask) -> float | None:
-    """Of the time that is not spent waiting for data."""
-    ends = recording.steps["end"].to_numpy()
-    if "gpu_busy" in recording.steps and (busy := recording.steps["gpu_busy"][normal].mean()) >= 0:
-        return float(busy / (mean.sum() - mean[DATA]))
-    inspected = [(one.arithmetic, int(np.searchsorted(ends, one.start))) for one in recording.events(Inspected)]
-    seen = [spent for spent, at in inspected if spent is not None and normal[max(0, at - 2) : at + 2].any()]
-    if not seen or not mean[FORWARD] or recording.effect.get("device", "cpu") != "cpu":
+def _break_even_size(fixed_ms: float, net_ms_per_sample: float) -> int | None:
+    """The batch size at which compute is half the step, given what a sample adds to compute beyond its input."""
+    if net_ms_per_sample <= 0:
         return None
-    forward, optimizer, other = (
-        np.median([one.get(p, 0.0) for one in seen]) for p in ("forward", "optimizer", "other")
-    )
+    return max(1, two_digits(fixed_ms / net_ms_per_sample))
+
+
+def _arithmetic_share(recording: Recording, mean_seconds: Floats, fast: Mask) -> float | None:
+    """The share of arithmetic in the time that is not spent waiting for data."""
+    model_seconds = mean_seconds.sum() - mean_seconds[DATA]
+    if "gpu_busy" in recording.steps:
+        busy_seconds = recording.steps["gpu_busy"][fast].mean()
+        if busy_seconds >= 0:
+            return float(busy_seconds / model_seconds)
+    ends = recording.steps["end"].to_numpy()
+    inspected = []
+    for event in recording.events(Inspected):
+        step = int(np.searchsorted(ends, event.start))
+        if event.arithmetic is not None and fast[max(0, step - 2) : step + 2].any():
+            inspected.append(event.arithmetic)
+    if not inspected or not mean_seconds[FORWARD] or recording.effect.get("device", "cpu") != "cpu":
+        return None
+
+    def median_seconds(phase: str) -> float:
+        return float(np.median([by_phase.get(phase, 0.0) for by_phase in inspected]))
+
     # The backward pass runs in C++, unseen; it mirrors the forward.
-    passes = min(1.0, forward / mean[FORWARD]) * (mean[FORWARD] + mean[BACKWARD])
-    return float((passes + min(optimizer, mean[OPTIMIZER]) + other) / (mean.sum() - mean[DATA]))
+    forward_share = min(1.0, median_seconds("forward") / mean_seconds[FORWARD])
+    in_passes = forward_share * (mean_seconds[FORWARD] + mean_seconds[BACKWARD])
+    in_update = min(median_seconds("optimizer"), mean_seconds[OPTIMIZER])
+    return float((in_passes + in_update + median_seconds("other")) / model_seconds)

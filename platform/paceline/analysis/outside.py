@@ -1,4 +1,4 @@
-"""The account of a training that was seen only from outside: shares of wall time, by stack samples alone.
+"""The account of a training that `attach` saw from outside: shares of wall time, by stack samples alone.
 
 Nothing links backward time to the forward statement there, so that time gets no line.
 """
@@ -8,20 +8,25 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from paceline.analysis.names import Kind
-from paceline.analysis.outside_stacks import Doing, Reader, Share, in_worker, is_blocked, phase_of
+from paceline.analysis.concurrency import BUSY_SHARE, hand_over, lost_to_gil, share_waited_for
+from paceline.analysis.kinds import Doing, Kind
+from paceline.analysis.outside_stacks import OutsideStacks, Share, is_blocked, phase_of, worker_frames
 from paceline.core.policy import POLICY
 from paceline.core.values import Location
 from paceline.probe.stream import BACKWARD, DATA, OPTIMIZER
 from paceline.storage.recording.snapshot import Frames, Seen, Snapshot, Thread
 
-FEWEST_SAMPLES = 20
-_STRAGGLING_SHARE = 0.25
-_BUSY_SHARE, _SATURATED_SHARE = 0.5, 0.8
+_FEWEST_SAMPLES = 20  # with fewer, each one moves a share by more than 5%
+_STRAGGLING_SHARE = 0.25  # of the time; equal ranks' shares of backward and collectives differ by less
+_HIDDEN_WAIT_SHARE = 0.1  # of the time; waits within C code, such as for a disk, show in no Python stack
+_NEGLIGIBLE_SHARE = 1e-9  # rounding
+_SCRIPT_ROOTS = ("<module>", "_run_module_as_main")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trainer:
+    """One training process or rank, and where its time goes."""
+
     pid: int
     rank: int | None
     samples: int
@@ -34,149 +39,195 @@ class Trainer:
         return sum(row.share for row in self.rows if row.doing in doings)
 
 
-def _shares(samples: Sequence[Frames], reader: Reader) -> list[Share]:
-    read = {stack: reader.of(stack) for stack in set(samples)}
-    series = [read[stack] for stack in samples]
-    counts, visits = Counter(series), Counter(one for one, _ in itertools.groupby(series))
-    return [replace(one, share=count / len(series), visits=visits[one]) for one, count in counts.most_common()]
-
-
-def _whole(thread: Thread) -> list[Frames]:
-    """A stack that changed while it was being read lacks its outer frames."""
-    samples = [stack for stack in thread.samples if stack]
-    roots = Counter((stack[0][0], stack[0][2]) for stack in samples).most_common(1)
-    return [stack for stack in samples if (stack[0][0], stack[0][2]) == roots[0][0]]
-
-
-def _is_autograds(thread: Thread) -> bool:
-    """Python has not started it, and it does not run the script."""
-    roots = {stack[0][2] for stack in thread.samples if stack}
-    return not roots & {"_bootstrap", "<module>", "_run_module_as_main"}
-
-
-def _with_hooks(samples: Sequence[Frames], autograd_threads: Sequence[Thread]) -> list[Frames]:
-    """On a GPU, backward hooks run in autograd's threads. Put them where a CPU has them: under `backward()`."""
-    in_hooks = [stack for thread in autograd_threads for stack in thread.samples if stack]
-    waiting = [at for at, stack in enumerate(samples) if stack[-1][2] == "_engine_run_backward"]
-    joined, count = list(samples), min(len(in_hooks), len(waiting))
-    for number in range(count):
-        joined[waiting[number * len(waiting) // count]] += in_hooks[number * len(in_hooks) // count]
-    return joined
-
-
-def _claim_to_train(thread: Thread) -> tuple[bool, int]:
-    """The one that trains comes first; or else the one that runs the script."""
-    samples = [stack for stack in thread.samples if stack]
-    trains = any(phase_of(stack) in (BACKWARD, OPTIMIZER) and stack[0][2] != "apply" for stack in samples)
-    return trains and not _is_autograds(thread), sum(
-        stack[0][2] in ("<module>", "_run_module_as_main") for stack in samples
-    )
-
-
-def _own_lines(samples: Sequence[Frames], root: str, doing: Doing) -> list[Share]:
-    """Of a worker or a thread. Neither trains, so what it does is input, unless it is a thread's chore."""
-    return [
-        replace(one, doing=doing, kind=one.kind if (one.kind, doing) == (Kind.UPKEEP, Doing.IN_THREAD) else Kind.INPUT)
-        for one in _shares(samples, Reader(samples, root, False))
-        if one.where
-    ]
-
-
-def _handed_over(rows: list[Share], awaiting: Doing, theirs: Sequence[Share], busy: float | None) -> list[Share]:
-    """The wait goes to the lines of those that it is for. If they idle, it is for something else."""
-    waiting = [one for one in rows if one.doing == awaiting]
-    moved = min(1.0, (busy or 0) / _SATURATED_SHARE)
-    total, visits = moved * sum(one.share for one in waiting), sum(one.visits for one in waiting)
-    kept = 1 - moved * sum(one.share for one in theirs)
-    return [
-        *(replace(one, share=one.share * kept) if one in waiting else one for one in rows),
-        *(replace(one, share=one.share * total, visits=max(visits, one.visits)) for one in theirs),
-    ]
-
-
-def _is_held_up(process: Seen, main: Thread, rivals: Sequence[Thread], rows: Sequence[Share]) -> bool:
-    """It is mostly off the cores, in lines that wait for nothing: so for the GIL, if another thread is busy."""
-    waits = [Doing.AWAITING_WORKERS, *[Doing.BACKWARD] * (process.on_gpu or process.rank is not None)]
-    waiting = sum(one.share for one in rows if one.kind == Kind.WAITING or one.doing in waits)
-    # Each time that it wakes to ask for the GIL it may queue for a core, so its own queueing tells nothing. Its
-    # rivals show what a thread gets that wants a core throughout.
-    granted = sum(one.running or 0 for one in rivals) / sum(one.busy or 0 for one in rivals)
-    return main.running is not None and main.running < (_BUSY_SHARE - waiting) * granted
-
-
-def _trainer(process: Seen, workers: Sequence[Seen], root: str, on_gpu: bool) -> Trainer:
-    main, *others = sorted(process.threads, key=_claim_to_train, reverse=True)
-    samples = _whole(main)
-    if on_gpu:
-        samples = _with_hooks(samples, [thread for thread in others if _is_autograds(thread)])
-        others = [thread for thread in others if not _is_autograds(thread)]
-    rows = _shares(samples, Reader(samples, root, on_gpu))
-    # An idle thread's stack looks like a busy one's, so they are told apart by their time on a core.
-    others = [one for one in others if (one.busy or 0) >= _BUSY_SHARE / len(others)]
-    beside = [stack for one in others for stack in _whole(one) if not is_blocked(stack)]
-    in_threads, threads_busy = _own_lines(beside, root, Doing.IN_THREAD), sum(one.busy or 0 for one in others)
-    held_up = in_threads and threads_busy >= _BUSY_SHARE and _is_held_up(process, main, others, rows)
-    in_workers = (in_worker(stack) for one in workers for thread in one.threads for stack in thread.samples)
-    looked_at = [stack for stack in in_workers if stack]
-    working = [stack for stack in looked_at if phase_of(stack) == DATA]
-    busy = len(working) / len(looked_at) if looked_at else None
-    rows = _handed_over(rows, Doing.AWAITING_WORKERS, _own_lines(working, root, Doing.IN_WORKER), busy)
-    rows = _handed_over(rows, Doing.AWAITING_THREAD, in_threads, threads_busy)
-    return Trainer(
-        pid=process.pid,
-        rank=process.rank,
-        samples=len(samples),
-        rows=sorted((one for one in rows if one.share > 1e-9), key=lambda one: -one.share),
-        trains=any(one.doing in (Doing.BACKWARD, Doing.UPDATE) for one in rows),
-        workers_busy=busy,
-        gil_holder=in_threads[0].where if held_up else None,
-    )
-
-
 def trainers_in(snapshot: Snapshot, *, on_gpu: bool) -> list[Trainer]:
-    """The ranks in order, or the one process. A launcher is none."""
-    workers = [
-        one
-        for one in snapshot.processes
-        if one.is_worker or any(in_worker(stack) for thread in one.threads for stack in thread.samples[:3])
-    ]
-    found = [
-        _trainer(one, [worker for worker in workers if worker.parent == one.pid], snapshot.root, on_gpu)
-        for one in snapshot.processes
-        if one.threads and not any(one is worker for worker in workers)
-    ]
-    found = [one for one in found if one.samples >= FEWEST_SAMPLES]
-    ranks = [one for one in found if one.trains or one.rank is not None or one.share_of(Doing.COLLECTIVE)]
-    if len(ranks) < 2:
-        return ranks or found[:1]
+    """Return the ranks in order, or the one process that trains. A launcher is left out."""
+    workers = [process for process in snapshot.processes if _is_worker(process)]
+    trainers = []
+    for process in snapshot.processes:
+        if not process.threads or _is_worker(process):
+            continue
+        own_workers = [worker for worker in workers if worker.parent == process.pid]
+        trainer = _trainer(process, own_workers, snapshot.root, on_gpu)
+        if trainer.samples >= _FEWEST_SAMPLES:
+            trainers.append(trainer)
+
+    ranks = [trainer for trainer in trainers if _is_rank(trainer)]
+    if len(ranks) <= 1:
+        return ranks or trainers[:1]
     # mp.spawn starts its ranks in order, and under Lightning the first process is rank 0.
-    numbered = [replace(one, rank=at if one.rank is None else one.rank) for at, one in enumerate(ranks)]
-    return sorted(numbered, key=lambda one: one.rank or 0)
+    numbered = [replace(rank, rank=order) if rank.rank is None else rank for order, rank in enumerate(ranks)]
+    return sorted(numbered, key=lambda trainer: trainer.rank or 0)
 
 
 def straggler_among(ranks: Sequence[Trainer]) -> Trainer | None:
-    """The others wait for it in their backward passes and collectives, so it spends clearly least time in those."""
-    first, *others = sorted(ranks, key=_together)
-    return first if others and _together(others[0]) - _together(first) >= _STRAGGLING_SHARE else None
-
-
-def _together(rank: Trainer) -> float:
-    return rank.share_of(Doing.BACKWARD, Doing.COLLECTIVE)
+    """The rank that spends clearly least time in backward passes and collectives, where the others wait for it."""
+    least, *others = sorted(ranks, key=_synchronised_share)
+    if others and _synchronised_share(others[0]) - _synchronised_share(least) >= _STRAGGLING_SHARE:
+        return least
+    return None
 
 
 def costly(trainer: Trainer) -> list[Share]:
     """The statements outside the model's arithmetic that take as much as `diagnose` would locate."""
     # A helper's lines count together, under the one that takes most.
-    groups: dict[object, list[Share]] = defaultdict(list)
-    for row in (row for row in trainer.rows if row.where and row.kind != Kind.MODEL):
-        groups[row.caller or row.where, row.kind].append(row)
-    found = [replace(rows[0], share=sum(one.share for one in rows)) for rows in groups.values()]
-    return [one for one in sorted(found, key=lambda one: -one.share) if one.share >= least_share(one)]
+    groups: dict[tuple[Location, Kind], list[Share]] = defaultdict(list)
+    for row in trainer.rows:
+        if row.where and row.kind != Kind.MODEL:
+            groups[row.caller or row.where, row.kind].append(row)
+    totals = [replace(rows[0], share=_total(rows)) for rows in groups.values()]
+    return _largest_first([row for row in totals if row.share >= least_share(row)])
 
 
 def least_share(row: Share) -> float:
-    """Of the time, from which such a row is a finding."""
+    """The share of the time from which such a row is a finding."""
     if row.doing == Doing.LOOPS:  # their part of the backward pass is as large again, and is not seen
         return POLICY.usual_input_share / 2
-    by_kind = POLICY.usual_input_share if row.kind == Kind.INPUT else POLICY.locating_share
-    return POLICY.evaluation_share if row.doing == Doing.EVALUATION else by_kind
+    if row.doing == Doing.EVALUATION:
+        return POLICY.evaluation_share
+    return POLICY.usual_input_share if row.kind == Kind.INPUT else POLICY.locating_share
+
+
+def _total(rows: Sequence[Share]) -> float:
+    return sum(row.share for row in rows)
+
+
+def _largest_first(rows: Sequence[Share]) -> list[Share]:
+    return sorted(rows, key=lambda row: -row.share)
+
+
+def _synchronised_share(rank: Trainer) -> float:
+    return rank.share_of(Doing.BACKWARD, Doing.COLLECTIVE)
+
+
+def _is_rank(trainer: Trainer) -> bool:
+    return trainer.trains or trainer.rank is not None or trainer.share_of(Doing.COLLECTIVE) > 0
+
+
+def _is_worker(process: Seen) -> bool:
+    first_stacks = [stack for thread in process.threads for stack in thread.samples[:3]]
+    return process.is_worker or any(map(worker_frames, first_stacks))
+
+
+def _trainer(process: Seen, workers: Sequence[Seen], root: str, on_gpu: bool) -> Trainer:
+    main, *others = sorted(process.threads, key=_claim_to_train, reverse=True)
+    samples = _whole_stacks(main)
+    if on_gpu:
+        samples = _with_hooks(samples, [thread for thread in others if _is_autograd_thread(thread)])
+        others = [thread for thread in others if not _is_autograd_thread(thread)]
+    rows = _rows(samples, root, on_gpu)
+
+    # An idle thread's stack looks like a busy one's, so they are told apart by their time on a core.
+    busy_threads = [thread for thread in others if (thread.busy or 0) >= BUSY_SHARE / len(others)]
+    thread_stacks = [stack for thread in busy_threads for stack in _whole_stacks(thread) if not is_blocked(stack)]
+    thread_rows = _background_rows(thread_stacks, root, Doing.IN_THREAD)
+    gil_holder = None
+    if thread_rows and _waits_for_gil(process, main, busy_threads, rows):
+        gil_holder = thread_rows[0].where
+
+    worker_rows, workers_busy = _in_workers(workers, root)
+    rows = _handed_over(rows, Doing.AWAITING_WORKERS, worker_rows, workers_busy or 0)
+    rows = _handed_over(rows, Doing.AWAITING_THREAD, thread_rows, sum(thread.busy or 0 for thread in busy_threads))
+    return Trainer(
+        pid=process.pid,
+        rank=process.rank,
+        samples=len(samples),
+        rows=_largest_first([row for row in rows if row.share > _NEGLIGIBLE_SHARE]),
+        trains=any(row.doing in (Doing.BACKWARD, Doing.UPDATE) for row in rows),
+        workers_busy=workers_busy,
+        gil_holder=gil_holder,
+    )
+
+
+def _rows(samples: Sequence[Frames], root: str, on_gpu: bool) -> list[Share]:
+    stacks = OutsideStacks(samples, root, on_gpu)
+    row_of = {stack: stacks.row_of(stack) for stack in set(samples)}
+    in_order = [row_of[stack] for stack in samples]
+    visits = Counter(row for row, _ in itertools.groupby(in_order))
+    counts = Counter(in_order).most_common()
+    return [replace(row, share=count / len(samples), visits=visits[row]) for row, count in counts]
+
+
+def _root_function(stack: Frames) -> str:
+    _, _, function = stack[0]
+    return function
+
+
+def _whole_stacks(thread: Thread) -> list[Frames]:
+    """Leave out the stacks that changed while they were being read: they lack their outer frames."""
+    by_root: dict[tuple[str, str], list[Frames]] = defaultdict(list)
+    for stack in filter(None, thread.samples):
+        file, _, function = stack[0]
+        by_root[file, function].append(stack)
+    return max(by_root.values(), key=len, default=[])
+
+
+def _is_autograd_thread(thread: Thread) -> bool:
+    """Python has not started such a thread, and it does not run the script."""
+    roots = {_root_function(stack) for stack in thread.samples if stack}
+    return roots.isdisjoint({"_bootstrap", *_SCRIPT_ROOTS})
+
+
+def _with_hooks(samples: Sequence[Frames], autograd_threads: Sequence[Thread]) -> list[Frames]:
+    """On a GPU, backward hooks run in autograd's threads. Put them where a CPU has them: under `backward()`."""
+    in_hooks = [stack for thread in autograd_threads for stack in thread.samples if stack]
+    in_backward = [index for index, stack in enumerate(samples) if stack[-1][2] == "_engine_run_backward"]
+    joined = list(samples)
+    count = min(len(in_hooks), len(in_backward))
+    for number in range(count):
+        joined[in_backward[number * len(in_backward) // count]] += in_hooks[number * len(in_hooks) // count]
+    return joined
+
+
+def _claim_to_train(thread: Thread) -> tuple[bool, int]:
+    """A sort key that puts the thread that trains highest, or else the one that runs the script."""
+    stacks = [stack for stack in thread.samples if stack]
+    trains = any(phase_of(stack) in (BACKWARD, OPTIMIZER) and _root_function(stack) != "apply" for stack in stacks)
+    in_script = sum(_root_function(stack) in _SCRIPT_ROOTS for stack in stacks)
+    return trains and not _is_autograd_thread(thread), in_script
+
+
+def _background_rows(samples: Sequence[Frames], root: str, doing: Doing) -> list[Share]:
+    """The rows of a worker or a thread. Neither trains, so what it does is input, unless it is a thread's upkeep."""
+    rows = []
+    for row in _rows(samples, root, on_gpu=False):
+        if row.where:
+            is_upkeep = row.kind == Kind.UPKEEP and doing == Doing.IN_THREAD
+            rows.append(replace(row, doing=doing, kind=Kind.UPKEEP if is_upkeep else Kind.INPUT))
+    return rows
+
+
+def _in_workers(workers: Sequence[Seen], root: str) -> tuple[list[Share], float | None]:
+    """The workers' rows, and the share of the time in which they make batches."""
+    samples = [stack for worker in workers for thread in worker.threads for stack in thread.samples]
+    stacks = list(filter(None, map(worker_frames, samples)))
+    if not stacks:
+        return [], None
+    working = [stack for stack in stacks if phase_of(stack) == DATA]
+    return _background_rows(working, root, Doing.IN_WORKER), len(working) / len(stacks)
+
+
+def _handed_over(rows: list[Share], awaiting: Doing, working: Sequence[Share], busy_share: float) -> list[Share]:
+    """Charge a wait to the lines of the workers or threads that it is for."""
+    waiting = [row for row in rows if row.doing == awaiting]
+    # The part of their work that has no statement stays with the wait.
+    amount = _total(waiting) * share_waited_for(busy_share) * _total(working)
+    factors = hand_over(amount, waiting=_total(waiting), working=_total(working))
+    visits = sum(row.visits for row in waiting)
+    kept = [replace(row, share=row.share * factors.waiting) if row.doing == awaiting else row for row in rows]
+    moved = [replace(row, share=row.share * factors.working, visits=max(visits, row.visits)) for row in working]
+    return kept + moved
+
+
+def _waits_for_gil(process: Seen, main: Thread, rivals: Sequence[Thread], rows: Sequence[Share]) -> bool:
+    rivals_busy = sum(thread.busy or 0 for thread in rivals)
+    # Each time that it wakes to ask for the GIL it may queue for a core, so its own queueing tells nothing. Its
+    # rivals show what a thread gets that wants a core throughout.
+    granted = sum(thread.running or 0 for thread in rivals) / rivals_busy
+    if main.running is None or not granted:
+        return False
+    waits = [Doing.AWAITING_WORKERS]
+    if process.on_gpu or process.rank is not None:
+        waits.append(Doing.BACKWARD)
+    waiting = _total([row for row in rows if row.kind == Kind.WAITING or row.doing in waits])
+    runnable = 1 - waiting - _HIDDEN_WAIT_SHARE
+    return lost_to_gil(others_busy=rivals_busy, runnable=runnable, running=main.running / granted) is not None

@@ -1,57 +1,47 @@
-"""What a stack that was read from outside is for. No hook tells the phase there, so the code has to."""
+"""Describe the stacks that `attach` read from outside to the classifier.
+
+No hook tells the phase there, so torch's own frames and the script's source have to.
+"""
 
 import itertools
 import linecache
 import math
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from paceline.analysis.names import (
-    CHORE,
-    EVALUATES,
-    FEEDS,
-    IN_DATASET,
-    IN_MODEL,
-    MAY_WAIT_FOR_GPU,
-    UPDATES,
-    WAITS,
-    Kind,
-    names_in,
+from paceline.analysis.classifier import (
+    LoopLines,
+    Operation,
+    ScriptFacts,
+    StackFacts,
+    Statements,
+    classify_stack,
+    is_in_dataset,
 )
-from paceline.core.values import Location, StrEnum
+from paceline.analysis.kinds import Doing as Doing
+from paceline.analysis.kinds import Kind
+from paceline.core.values import Location
 from paceline.probe import frames, frameworks, source
 from paceline.probe.frameworks import FrameworkPart
 from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER
 from paceline.storage.recording.snapshot import Frame, Frames
 
 _LIBRARY = re.compile(r"[/\\](lib|lib64)[/\\]python3\.\d+t?[/\\]|[/\\]paceline[/\\](probe|bootstrap|core|settings)")
-_COLLECTIVES = ("distributed_c10d.py", "_functional_collectives.py", "fsdp", "parallel/distributed.py")
-_BLOCKED = ("wait", "select", "poll", "_recv", "_wait_for_tstate_lock", "acquire")
-_TORN_SHARE = 0.1  # of a line's samples
-
-
-class Doing(StrEnum):
-    """Where a row's line is unknown, or is not the whole story."""
-
-    BACKWARD = "backward"
-    UPDATE = "update"
-    COLLECTIVE = "collective"
-    FRAMEWORK = "framework"
-    EVALUATION = "evaluation"
-    LOADING = "loading"
-    AWAITING_WORKERS = "awaiting workers"
-    IN_WORKER = "in a worker"
-    AWAITING_THREAD = "awaiting a thread"
-    IN_THREAD = "in a thread"
-    LOOPS = "loops"
-    AWAITING_GPU = "awaiting the GPU"
+_COLLECTIVE_FILES = ("distributed_c10d.py", "_functional_collectives.py", "fsdp", "parallel/distributed.py")
+_BLOCKING_FUNCTIONS = ("wait", "select", "poll", "_recv", "_wait_for_tstate_lock", "acquire")
+_TRAINER_UPKEEP = (FrameworkPart.SAVING, FrameworkPart.LOGGING, FrameworkPart.PROGRESS)
+# The caller can move on while a stack is read, and then seems to be in the call of an earlier line. So a phase counts
+# for a line only if this share of the line's samples show it.
+_TORN_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Share:
+    """One row of `attach`'s account. Rows are equal if they have the same statement, kind and activity."""
+
     where: Location | None
     kind: Kind
     doing: Doing | None = None
@@ -64,134 +54,175 @@ def phase_of(stack: Frames) -> int | None:
     return frames.phase_of((file, function) for file, _, function in reversed(stack))
 
 
-def _is_own(frame: Frame) -> bool:
-    return frames.owner_of(frame[0]) == frames.USER and not _LIBRARY.search(frame[0])
-
-
 def is_blocked(stack: Frames) -> bool:
-    return stack[-1][2] in _BLOCKED and not _is_own(stack[-1])
+    _, _, function = stack[-1]
+    return function in _BLOCKING_FUNCTIONS and not _is_user_frame(stack[-1])
 
 
-def in_worker(stack: Frames) -> Frames | None:
-    """A forked worker still has its parent's frames beneath its own."""
-    return next((stack[at:] for at, frame in enumerate(stack) if frame[2] == "_worker_loop"), None)
+def worker_frames(stack: Frames) -> Frames | None:
+    """The frames of a DataLoader's worker, or None if it is none. A forked one has its parent's beneath its own."""
+    for depth, (_, _, function) in enumerate(stack):
+        if function == "_worker_loop":
+            return stack[depth:]
+    return None
 
 
-def _loading(below: Sequence[Frame]) -> Doing:
-    return Doing.AWAITING_WORKERS if "_get_data" in str(below) else Doing.LOADING
+def _is_user_frame(frame: Frame) -> bool:
+    file, _, _ = frame
+    return frames.owner_of(file) == frames.USER and not _LIBRARY.search(file)
 
 
-class Reader:
-    """Tells what one thread's stacks are for, from where its training loop is seen to call the model."""
+def _library_frames(stack: Frames) -> Frames:
+    """The frames that the user's innermost statement has called."""
+    innermost_first = itertools.takewhile(lambda frame: not _is_user_frame(frame), reversed(stack))
+    return tuple(innermost_first)[::-1]
+
+
+def _operation_of(library: Frames, phase: int | None) -> Operation | None:
+    if not library:
+        return None
+    if phase == BACKWARD and any(function == "_engine_run_backward" for _, _, function in library):
+        return Operation.BACKWARD
+    files = [file for file, _, _ in library]
+    if any(name in files[-1] for name in _COLLECTIVE_FILES):
+        return Operation.COLLECTIVE
+    in_optimizer = any("/torch/optim/" in file for file in files)
+    in_scheduler = any("lr_scheduler" in file for file in files)
+    if in_optimizer and not in_scheduler and phase_of(library) != FORWARD:
+        return Operation.UPDATE
+    return None
+
+
+def _call_name(library: Frames) -> str | None:
+    if not library:
+        return None
+    file, _, function = library[0]
+    return f"{os.path.basename(file).removesuffix('.py')}.{function}"
+
+
+def _trainer_work(stack: Frames, library: Frames) -> frameworks.Known | None:
+    """The part of a trainer such as Lightning's that the stack is in."""
+    loop = None
+    for frame in stack:
+        file, _, function = frame
+        module = file.removesuffix(".py").replace(os.sep, ".")
+        for known in frameworks.BY_NAME.get(function, ()):
+            if not module.endswith(known.module):
+                continue
+            # An evaluation is one piece of work, even where it calls back into the user's code.
+            if known.part == FrameworkPart.EVALUATION or (frame in library and known.part in _TRAINER_UPKEEP):
+                return known
+            if frame in library and known.part == FrameworkPart.LOOP:
+                loop = known
+    return loop
+
+
+class OutsideStacks:
+    """Classifies one thread's stacks, by where its samples show the training loop to call the model."""
 
     def __init__(self, samples: Sequence[Frames], root: str, on_gpu: bool) -> None:
-        self._root, self._on_gpu = root, on_gpu
-        self._files = sorted({frame[0] for stack in samples for frame in stack if _is_own(frame)})
-        self._training: dict[tuple[str, str], set[int]] = defaultdict(set)
-        self._forward: dict[tuple[str, str], set[int]] = defaultdict(set)
-        seen: Counter[tuple[tuple[Location, ...], int | None]] = Counter()
+        self._root = root
+        self._files = sorted({frame[0] for stack in samples for frame in stack if _is_user_frame(frame)})
+        self._training_lines = LoopLines()
+        self._forward_lines = LoopLines()
+        self._find_loop(samples)
+        has_modules = bool(self._forward_lines or self._search_source(r"\bnn\.[A-Z]"))
+        self._script = ScriptFacts(has_modules=has_modules, gpu_may_be_busy=on_gpu)
+
+    def row_of(self, stack: Frames) -> Share:
+        library = _library_frames(stack)
+        purpose = classify_stack(self._describe(stack, library))
+        doing = purpose.doing
+        if doing == Doing.LOADING and any("_get_data" in function for _, _, function in library):
+            doing = Doing.AWAITING_WORKERS
+        elif purpose.kind == Kind.WAITING and not doing and is_blocked(stack) and stack[-1][0].endswith("threading.py"):
+            doing = Doing.AWAITING_THREAD
+        caller = purpose.path[0] if len(purpose.path) > 1 else None
+        return Share(purpose.where, purpose.kind, doing, caller)
+
+    def _describe(self, stack: Frames, library: Frames) -> StackFacts:
+        statements, phase = self._statements(stack), phase_of(stack)
+        if operation := _operation_of(library, phase):
+            return StackFacts(operation=operation)
+        if known := _trainer_work(stack, library):
+            return StackFacts(path=self._controlling_argument(known, phase), framework=known.part, phase=phase)
+        if not statements:
+            return StackFacts(phase=phase)
+        if re.search(r"\bbackward\(", statements[-1].text):
+            return StackFacts(operation=Operation.BACKWARD)
+        path, in_loop, after_update = self._training_lines.locate(statements)
+        return StackFacts(
+            path=path,
+            within_model=in_loop is not None and not after_update and self._follows_model_call(in_loop),
+            after_update=after_update,
+            loop_depth=sum(map(self._loops_around, path[1:])),
+            in_dataset=is_in_dataset(statements),
+            call=_call_name(library),
+            blocked=is_blocked(stack),
+            phase=phase,
+            script=self._script,
+        )
+
+    def _find_loop(self, samples: Sequence[Frames]) -> None:
+        by_phase: Counter[tuple[Statements, int | None]] = Counter()
+        under: Counter[Statements] = Counter()
         for stack, count in Counter(samples).items():
-            seen[self._lines(stack), phase_of(stack)] += count
-        under = Counter(lines[: at + 1] for lines, _ in seen.elements() for at in range(len(lines)))
-        for (lines, phase), count in seen.items():
-            # The caller can move on while a stack is read, and then seems to be in the call of an earlier line.
-            if phase in (BACKWARD, OPTIMIZER, FORWARD) and count >= _TORN_SHARE * under[lines]:
-                for where in lines:
-                    (self._forward if phase == FORWARD else self._training)[where.file, where.function].add(where.line)
-        # Without any, the model is plain tensor code, and may begin anywhere before the backward pass.
-        self._has_modules = bool(self._forward or self._find(r"\bnn\.[A-Z]"))
+            statements = self._statements(stack)
+            by_phase[statements, phase_of(stack)] += count
+            for depth in range(len(statements)):
+                under[statements[: depth + 1]] += count
+        for (statements, phase), count in by_phase.items():
+            if count < _TORN_SHARE * under[statements]:
+                continue
+            if phase == FORWARD:
+                self._forward_lines.add(statements)
+            elif phase in (BACKWARD, OPTIMIZER):
+                self._training_lines.add(statements)
+
+    def _controlling_argument(self, known: frameworks.Known, phase: int | None) -> Statements:
+        """The statement that controls a trainer's work. `trainer.fit(...)` is never the answer."""
+        if known.part != FrameworkPart.LOOP:
+            statement = self._search_source(*known.arguments)
+        elif phase == DATA:
+            statement = self._search_source(r"DataLoader\(")
+        else:
+            statement = None
+        return (statement,) if statement else ()
+
+    def _follows_model_call(self, statement: Location) -> bool:
+        """Whether a statement of the training loop is the model's call, or comes after it."""
+        training_lines = self._training_lines.beside(statement)
+        if statement.line >= min(training_lines | self._forward_lines.beside(statement)):
+            return True
+        # A small model's own call may be in no sample, but the statement that makes the loss is the model's.
+        texts = " ".join(self._statement(statement.file, line, statement.function).text for line in training_lines)
+        losses = re.findall(r"(\w+)\)?\.backward\(", texts)
+        return any(re.match(rf"{loss}\s*\+?=", statement.text) for loss in losses)
+
+    def _loops_around(self, statement: Location) -> int:
+        """Count the loops around a statement within its function, by indentation."""
+        loops, least_indent = 0, math.inf
+        for line in reversed(linecache.getlines(self._root + statement.file)[: statement.line]):
+            code = line.lstrip()
+            indent = len(line) - len(code)
+            if not code or indent >= least_indent:
+                continue
+            least_indent = indent
+            if code.startswith(("for ", "while ")):
+                loops += 1
+            elif code.startswith(("def ", "async def ")):
+                break
+        return loops
 
     def _statement(self, file: str, line: int, function: str) -> Location:
-        where = source.statement(self._root + file, line, function)
-        return replace(where, file=file, name="")
+        return replace(source.statement(self._root + file, line, function), file=file, name="")
 
-    def _lines(self, stack: Frames) -> tuple[Location, ...]:
-        return tuple(where for where, _ in itertools.groupby(self._statement(*one) for one in stack if _is_own(one)))
+    def _statements(self, stack: Frames) -> Statements:
+        statements = (self._statement(*frame) for frame in stack if _is_user_frame(frame))
+        return tuple(statement for statement, _ in itertools.groupby(statements))
 
-    def _find(self, *patterns: str) -> Location | None:
+    def _search_source(self, *patterns: str) -> Location | None:
         found = source.find([self._root + file for file in self._files], *patterns)
-        return found and replace(found, file=found.file.removeprefix(self._root), name="")
-
-    def of(self, stack: Frames) -> Share:
-        lines, phase = self._lines(stack), phase_of(stack)
-        below = list(itertools.takewhile(lambda frame: not _is_own(frame), reversed(stack)))[::-1]
-        in_library = " ".join(frame[0] for frame in below)
-        if phase == BACKWARD and "_engine_run_backward" in (frame[2] for frame in below):
-            return Share(None, Kind.MODEL, Doing.BACKWARD)
-        if below and any(mark in below[-1][0] for mark in _COLLECTIVES):
-            return Share(None, Kind.WAITING, Doing.COLLECTIVE)
-        if "/torch/optim/" in in_library and "lr_scheduler" not in in_library and phase_of(tuple(below)) != FORWARD:
-            return Share(None, Kind.MODEL, Doing.UPDATE)
-        if (framed := self._under_framework(stack, below, phase)) is not None:
-            return framed
-        if not lines or re.search(r"\bbackward\(", lines[-1].text):
-            return Share(None, Kind.MODEL, Doing.BACKWARD) if lines else Share(None, Kind.DISPATCH, Doing.FRAMEWORK)
-        path, place = self._path(lines)
-        call = f"{os.path.basename(below[0][0]).removesuffix('.py')}.{below[0][2]}" if below else None
-        found = Share(path[-1], Kind.INPUT, None, path[0] if len(path) > 1 else None)
-        names, own = names_in(path, call), names_in(path[-1:], call)
-        if EVALUATES.search(names) or (phase == FORWARD and place > 0):
-            return Share(path[0], Kind.UPKEEP, Doing.EVALUATION)
-        if phase == DATA or any(one.function in IN_DATASET for one in lines):
-            return replace(found, doing=_loading(below))
-        if self._on_gpu and MAY_WAIT_FOR_GPU.search(path[-1].text):
-            return Share(None, Kind.WAITING, Doing.AWAITING_GPU)
-        if WAITS.search(own) or is_blocked(stack):
-            for_thread = is_blocked(stack) and stack[-1][0].endswith("threading.py")
-            return replace(found, kind=Kind.WAITING, doing=Doing.AWAITING_THREAD if for_thread else None)
-        if CHORE.search(names):
-            return replace(found, kind=Kind.UPKEEP)
-        in_model = phase is not None or place == 0 or any(one.function in IN_MODEL for one in path)
-        if in_model or UPDATES.search(path[-1].text) or not (self._has_modules or FEEDS.search(names) or place > 0):
-            loops = phase != OPTIMIZER and not below and self._loops_around(path) > 1
-            return replace(found, kind=Kind.DISPATCH, doing=Doing.LOOPS) if loops else replace(found, kind=Kind.MODEL)
-        return replace(found, kind=Kind.UPKEEP if place > 0 and not FEEDS.search(names) else Kind.INPUT)
-
-    def _under_framework(self, stack: Frames, below: Sequence[Frame], phase: int | None) -> Share | None:
-        """`trainer.fit(...)` is never the answer: the argument that controls the work is."""
-        known = [
-            (one, frame in below)
-            for frame in stack
-            for one in frameworks.BY_NAME.get(frame[2], ())
-            if frame[0].removesuffix(".py").replace(os.sep, ".").endswith(one.module)
-        ]
-        for one, innermost in known:
-            if one.part == FrameworkPart.EVALUATION or (
-                innermost and one.part in (FrameworkPart.SAVING, FrameworkPart.LOGGING, FrameworkPart.PROGRESS)
-            ):
-                doing = Doing.EVALUATION if one.part == FrameworkPart.EVALUATION else None
-                return Share(self._find(*one.arguments), Kind.UPKEEP, doing)
-        if not any(innermost and one.part == FrameworkPart.LOOP for one, innermost in known):
+        if found is None:
             return None
-        if phase == DATA:
-            return Share(self._find(r"DataLoader\("), Kind.INPUT, _loading(below))
-        return Share(None, Kind.MODEL if phase == FORWARD else Kind.DISPATCH, Doing.FRAMEWORK)
-
-    def _path(self, lines: tuple[Location, ...]) -> tuple[tuple[Location, ...], int]:
-        """The calls from the training loop on; and whether that is before the model's call (-1), after the update (1)
-        or between the two (0).
-        """
-        for at, where in reversed(list(enumerate(lines))):
-            if known := self._training.get((where.file, where.function)):
-                calls = [line for line in self._forward.get((where.file, where.function), ()) if line <= min(known)]
-                calls += [where.line] * (where.line < min(known) and self._makes_the_loss(where, known))
-                place = 1 if where.line > max(known) else 0 if where.line >= min(calls or known) else -1
-                return lines[min(at + (where.line in known), len(lines) - 1) :], place
-        return lines, -1
-
-    def _makes_the_loss(self, where: Location, training: set[int]) -> bool:
-        """A small model's own call may be in no sample."""
-        texts = " ".join(self._statement(where.file, line, where.function).text for line in training)
-        return any(re.match(rf"{name}\s*\+?=", where.text) for name in re.findall(r"(\w+)\)?\.backward\(", texts))
-
-    def _loops_around(self, path: tuple[Location, ...]) -> int:
-        """Within the functions that the training loop calls."""
-        count = 0
-        for where in path[1:]:
-            above, depth = linecache.getlines(self._root + where.file)[: where.line], math.inf
-            for text in (text for text in reversed(above) if text.strip()):
-                if (indent := len(text) - len(text.lstrip())) < depth:
-                    count, depth = count + text.lstrip().startswith(("for ", "while ")), indent
-                    if text.lstrip().startswith(("def ", "async def ")):
-                        break
-        return count
+        return replace(found, file=found.file.removeprefix(self._root), name="")

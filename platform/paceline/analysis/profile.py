@@ -1,23 +1,26 @@
 """Where the time goes by user line, and which lines differ between slow and fast steps."""
 
 import math
-from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from paceline.analysis.device_profile import Spent as Spent
-from paceline.analysis.device_profile import is_on_device_clock, spent_on_device_clock
+from paceline.analysis.arrays import TINY, Floats, Mask
+from paceline.analysis.device_profile import StackTime, is_on_device_clock, time_on_device_clock
+from paceline.analysis.line_tracing import misplaced_samples
 from paceline.analysis.owners import Owners
-from paceline.analysis.shape import Floats, Mask
-from paceline.analysis.tracing import misplaced
 from paceline.core.values import Location
 from paceline.probe.stream import BACKWARD, EVALUATION, PHASES, UNPLACED
 from paceline.storage.recording.profile import Place, Stack
 from paceline.storage.recording.recording import Recording
 
-_ORDINARY = 3  # times the median step, at most
+FEWEST_SAMPLES = 20  # with fewer, each one moves a share by more than 5%
+_FEWEST_UNPLACED_SAMPLES = 10  # fewer say nothing about their share
+_ORDINARY_STEP_FACTOR = 3  # times the median step; a longer one holds rare work
+_SURE_SAMPLES, _SURE_DEVIATIONS = 3, 2  # a line's gain is beyond chance with so many of both
+_LEAST_OTHER_SHARE = 0.05  # of a step; keeps the sampling error of a line that takes all of it above zero
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,122 +42,162 @@ class LineTime:
     on_device: bool = False  # most of it is the time of the kernels that the line launches
 
 
-def _samples(recording: Recording) -> tuple[pd.DataFrame, list[Stack]]:
-    """Stack samples, less those taken during occasional evaluation."""
-    samples, stacks = recording.profile
-    if samples.empty or not recording.evaluates_occasionally:
-        return samples, stacks
-    evaluating = np.array([stack.phase == EVALUATION for stack in stacks])[samples["stack"]]
-    until = samples[evaluating].groupby("step")["time"].max()
-    return samples[~(samples["time"] <= samples["step"].map(until))], stacks
-
-
 def unplaced_share(recording: Recording) -> float:
-    """Of the sampled time, the share whose line is not known. 0 where there are too few samples to tell."""
+    """The share of the sampled time whose line is not known. 0 where there are too few samples to tell."""
     samples, stacks = recording.profile
     unplaced = samples["stack"].isin([number for number, stack in enumerate(stacks) if stack.call == UNPLACED])
-    return float(samples["weight"][unplaced].sum() / samples["weight"].sum()) if unplaced.sum() >= 10 else 0.0
+    if unplaced.sum() < _FEWEST_UNPLACED_SAMPLES:
+        return 0.0
+    return float(samples["weight"][unplaced].sum() / samples["weight"].sum())
 
 
-def spent_by_stack(recording: Recording, seconds: Floats, among: Mask, *, with_evaluation: bool = False) -> list[Spent]:
-    """Samples give the shares; the steps' own clock gives the total."""
-    samples, stacks = recording.profile if with_evaluation else _samples(recording)
+def sample_count(recording: Recording, among: Mask) -> int:
+    samples, _ = recording.profile
+    return int(among[samples["step"]].sum())
 
-    def on_device(steps: Mask) -> list[Spent]:
-        is_main = np.array([stack.place == Place.MAIN for stack in stacks], bool)[samples["stack"]]
-        evaluates = with_evaluation or not recording.evaluates_occasionally
-        own = samples[is_main & steps[samples["step"]]]
-        main = spent_on_device_clock(recording, steps, own, with_evaluation=evaluates)
-        scale = 1000 * seconds[steps].mean() / sum(entry.ms for entry in main)
-        elsewhere = [entry for entry in sampled_in(steps) if entry.stack.place != Place.MAIN]
-        return [replace(entry, ms=entry.ms * scale) for entry in main] + elsewhere
 
-    def within(steps: Mask) -> list[Spent]:
-        return on_device(steps) if is_on_device_clock(recording, steps) else sampled_in(steps)
+def time_by_stack(
+    recording: Recording, seconds: Floats, among: Mask, *, with_evaluation: bool = False
+) -> list[StackTime]:
+    """Each stack's time in the mean of the steps `among`. Samples give the shares, and `seconds` the total."""
+    profile = _Profile(recording, seconds, with_evaluation)
+    # Line-traced steps speak only for ordinary ones. A rare statement is missing from them, and yet is no mistake.
+    ordinary = among & (seconds <= _ORDINARY_STEP_FACTOR * np.median(seconds[among]))
+    sampled_ms: dict[Location, float] = defaultdict(float)
+    for time in profile.times(ordinary):
+        if time.stack.lines and time.stack.place == Place.MAIN:
+            sampled_ms[time.stack.lines[-1]] += time.ms
+    owners = misplaced_samples(recording, ordinary, sampled_ms)
+    on_gpu = "gpu_busy" in recording.steps
+    return [replace(time, stack=_corrected(time.stack, owners, on_gpu)) for time in profile.times(among)]
 
-    def sampled_in(steps: Mask) -> list[Spent]:
-        side = samples[steps[samples["step"]]].groupby("stack")["weight"].agg(["sum", "count"])
-        main = sum(weight for index, weight in side["sum"].items() if stacks[index].place == Place.MAIN)
-        scales = {Place.MAIN: 1000 * seconds[steps].mean() / main} if main else {Place.MAIN: 0.0}
-        return [
-            Spent(stacks[index], float(weight * scales.get(stacks[index].place, 1000 / steps.sum())), count)
-            for index, weight, count in side.itertuples()
-        ]
 
-    # Traced steps speak only for ordinary ones. A rare statement is missing from them, and yet is no mistake.
-    sampled: Counter[Location] = Counter()
-    ordinary = among & (seconds <= _ORDINARY * np.median(seconds[among]))
-    for one in (one for one in within(ordinary) if one.stack.lines and one.stack.place == Place.MAIN):
-        sampled[one.stack.lines[-1]] += one.ms  # type: ignore[assignment]
-    moves = misplaced(recording, ordinary, sampled)
+def _corrected(stack: Stack, owners: dict[Location, Location], on_gpu: bool) -> Stack:
+    if not stack.lines or stack.place != Place.MAIN or stack.lines[-1] not in owners:
+        return stack
+    # Kernels are not sampled; and on a GPU a hook of the backward pass runs in a thread that is not traced.
+    if stack.on_device or (on_gpu and stack.phase == BACKWARD):
+        return stack
+    return replace(stack, lines=(*stack.lines[:-1], owners[stack.lines[-1]]), call=None, leaf=None)
 
-    def moved(stack: Stack) -> Stack:
-        # Kernels are not sampled; and on a GPU a hook of the backward pass runs in a thread that is not traced.
-        exempt = stack.on_device or (stack.phase == BACKWARD and "gpu_busy" in recording.steps)
-        owner = moves.get(stack.lines[-1]) if stack.lines and stack.place == Place.MAIN and not exempt else None
-        return replace(stack, lines=(*stack.lines[:-1], owner), call=None, leaf=None) if owner else stack
 
-    return [replace(one, stack=moved(one.stack)) for one in within(among)]
+class _Profile:
+    """A recording's samples, scaled to the time of its steps."""
+
+    def __init__(self, recording: Recording, seconds: Floats, with_evaluation: bool) -> None:
+        self._recording = recording
+        self._seconds = seconds
+        self._with_evaluation = with_evaluation or not recording.evaluates_occasionally
+        samples, self._stacks = recording.profile
+        if not self._with_evaluation and not samples.empty:
+            evaluating = np.array([stack.phase == EVALUATION for stack in self._stacks])[samples["stack"]]
+            evaluation_ends = samples[evaluating].groupby("step")["time"].max()
+            samples = samples[~(samples["time"] <= samples["step"].map(evaluation_ends))]
+        self._samples = samples
+
+    def times(self, among: Mask) -> list[StackTime]:
+        samples = self._samples[among[self._samples["step"]]]
+        sampled = self._sampled_times(samples, among)
+        if not is_on_device_clock(self._recording, among):
+            return sampled
+        is_main = np.array([stack.place == Place.MAIN for stack in self._stacks], bool)[samples["stack"]]
+        main = time_on_device_clock(self._recording, among, samples[is_main], with_evaluation=self._with_evaluation)
+        scale = 1000 * self._seconds[among].mean() / sum(time.ms for time in main)
+        background = [time for time in sampled if time.stack.place != Place.MAIN]
+        return [replace(time, ms=time.ms * scale) for time in main] + background
+
+    def _sampled_times(self, samples: pd.DataFrame, among: Mask) -> list[StackTime]:
+        totals = samples.groupby("stack")["weight"].agg(["sum", "count"])
+        main_weight = sum(weight for index, weight in totals["sum"].items() if self._stacks[index].place == Place.MAIN)
+        main_scale = 1000 * self._seconds[among].mean() / main_weight if main_weight else 0.0
+        times = []
+        for index, weight, count in totals.itertuples():
+            stack = self._stacks[index]
+            scale = main_scale if stack.place == Place.MAIN else 1000 / among.sum()
+            times.append(StackTime(stack, float(weight * scale), count))
+        return times
+
+
+@dataclass
+class _Side:
+    """The slow or the fast steps of a comparison."""
+
+    step_ms: float = 0.0
+    samples: float = 0.0  # of the training's own thread
+    by_line: dict[tuple[Location, Place], list[StackTime]] = field(default_factory=lambda: defaultdict(list))
+
+
+def _side(recording: Recording, seconds: Floats, among: Mask | None) -> _Side:
+    if among is None or not among.any():
+        return _Side()
+    owners = Owners(recording, among)
+    side = _Side(step_ms=1000 * seconds[among].mean())
+    for time in time_by_stack(recording, seconds, among):
+        if time.stack.place == Place.MAIN:
+            side.samples += time.samples
+        for stack, share in owners.of(time.stack):
+            if stack.lines:
+                owned = StackTime(stack, time.ms * share, time.samples * share)
+                side.by_line[stack.lines[-1], stack.place].append(owned)
+    return side
 
 
 def line_times(recording: Recording, seconds: Floats, slow: Mask, fast: Mask | None = None) -> list[LineTime]:
     """Lines by the time they gained from the `fast` steps to the `slow`; or by their time in `slow`."""
-    sides = []
-    for mask in (slow, np.zeros_like(slow) if fast is None else fast):
-        spent, owners = spent_by_stack(recording, seconds, mask) if mask.any() else [], Owners(recording, mask)
-        by_line: dict[tuple[Location, Place], list[tuple[Stack, float, float]]] = defaultdict(list)
-        for one in spent:
-            for stack, share in owners.of(one.stack):
-                if stack.lines:
-                    by_line[stack.lines[-1], stack.place].append((stack, one.ms * share, one.samples * share))
-        count = sum(one.samples for one in spent if one.stack.place == Place.MAIN)
-        sides.append((by_line, 1000 * seconds[mask].mean() if mask.any() else 0.0, count))
-    (after, slow_step_ms, _), (before, fast_step_ms, fast_count) = sides
+    slow_side, fast_side = _side(recording, seconds, slow), _side(recording, seconds, fast)
+    growth_outside = {} if fast is None else _growth_outside_each_phase(recording.steps, slow, fast)
+    lines = [_line_time(key, slow_side, fast_side) for key in slow_side.by_line]
+    lines = [replace(line, rest_growth=growth_outside.get(line.phase)) for line in lines]
+    return sorted(lines, key=lambda line: -line.share)
 
-    found, rest_growth = [], {} if fast is None else _growth_outside_each_phase(recording.steps, slow, fast)
-    for (line, place), entries in after.items():
-        earlier = before.get((line, place), [])
-        slow_ms, count = sum(e[1] for e in entries), sum(e[2] for e in entries)
-        fast_ms, earlier_count = sum(e[1] for e in earlier), sum(e[2] for e in earlier)
-        # A line unseen among few fast samples may still have held a sample's worth of their time.
-        fast_error = (fast_ms + fast_step_ms / (fast_count + 1)) / math.sqrt(earlier_count + 1)
-        error = math.hypot(slow_ms * math.sqrt(max(0.05, 1 - slow_ms / slow_step_ms) / max(count, 1e-9)), fast_error)
-        gains: Counter[Stack] = Counter()
-        for sign, side_entries in ((1, entries), (-1, earlier)):
-            for stack, ms, _ in side_entries:
-                gains[stack] += sign * ms  # type: ignore[assignment]
-        top = _representative(gains)
-        phase = PHASES[top.phase] if top.phase >= 0 else None
-        found.append(
-            LineTime(
-                where=line,
-                place=place,
-                phase=phase,
-                call=top.call,
-                leaf=top.leaf,
-                callers=top.lines[:-1],
-                fast_ms=fast_ms,
-                slow_ms=slow_ms,
-                samples=round(count),
-                share=(slow_ms - fast_ms) / slow_step_ms,
-                sure=count >= 3 and slow_ms - fast_ms > 2 * error,
-                rest_growth=rest_growth.get(phase),
-                on_device=top.on_device,
-            )
-        )
-    return sorted(found, key=lambda entry: -entry.share)
+
+def _line_time(key: tuple[Location, Place], slow: _Side, fast: _Side) -> LineTime:
+    in_slow, in_fast = slow.by_line[key], fast.by_line.get(key, [])
+    slow_ms, slow_samples = sum(time.ms for time in in_slow), sum(time.samples for time in in_slow)
+    fast_ms, fast_samples = sum(time.ms for time in in_fast), sum(time.samples for time in in_fast)
+    # A line unseen among few fast samples may still have held a sample's worth of their time.
+    fast_error = (fast_ms + fast.step_ms / (fast.samples + 1)) / math.sqrt(fast_samples + 1)
+    other_share = max(_LEAST_OTHER_SHARE, 1 - slow_ms / slow.step_ms)
+    slow_error = slow_ms * math.sqrt(other_share / max(slow_samples, TINY))
+    gain_ms = slow_ms - fast_ms
+    stack = _representative(in_slow, in_fast)
+    where, place = key
+    return LineTime(
+        where=where,
+        place=place,
+        phase=PHASES[stack.phase] if stack.phase >= 0 else None,
+        call=stack.call,
+        leaf=stack.leaf,
+        callers=stack.lines[:-1],
+        fast_ms=fast_ms,
+        slow_ms=slow_ms,
+        samples=round(slow_samples),
+        share=gain_ms / slow.step_ms,
+        sure=slow_samples >= _SURE_SAMPLES and gain_ms > _SURE_DEVIATIONS * math.hypot(slow_error, fast_error),
+        on_device=stack.on_device,
+    )
 
 
 def _growth_outside_each_phase(steps: pd.DataFrame, slow: Mask, fast: Mask) -> dict[str | None, float]:
-    after, before = (steps.loc[mask, list(PHASES)].median().fillna(0) for mask in (slow, fast))
-    outside = {phase: (after.drop(phase).sum(), before.drop(phase).sum()) for phase in PHASES}
-    return {phase: float(later / earlier) for phase, (later, earlier) in outside.items() if earlier > 0}
+    slow_phases = steps.loc[slow, list(PHASES)].median().fillna(0)
+    fast_phases = steps.loc[fast, list(PHASES)].median().fillna(0)
+    growth: dict[str | None, float] = {}
+    for phase in PHASES:
+        fast_seconds = fast_phases.drop(phase).sum()
+        if fast_seconds > 0:
+            growth[phase] = float(slow_phases.drop(phase).sum() / fast_seconds)
+    return growth
 
 
-def _representative(gains: Counter[Stack]) -> Stack:
+def _representative(in_slow: list[StackTime], in_fast: list[StackTime]) -> Stack:
     """The stack that gained most, under the library call that gained most."""
-    by_call: Counter[str | None] = Counter()
-    for stack, gain in gains.items():
-        by_call[stack.call] += gain
-    call = by_call.most_common(1)[0][0]
-    return next(stack for stack, _ in gains.most_common() if stack.call == call)
+    by_stack: dict[Stack, float] = defaultdict(float)
+    for time in in_slow:
+        by_stack[time.stack] += time.ms
+    for time in in_fast:
+        by_stack[time.stack] -= time.ms
+    by_call: dict[str | None, float] = defaultdict(float)
+    for stack, gain_ms in by_stack.items():
+        by_call[stack.call] += gain_ms
+    call = max(by_call, key=by_call.__getitem__)
+    return max((stack for stack in by_stack if stack.call == call), key=by_stack.__getitem__)

@@ -10,13 +10,18 @@ from paceline.core.values import Interval, StrEnum
 
 
 class RankWork(StrEnum):
+    """Whether more ranks share the same work, or each does it all."""
+
     SPLIT = "split"
     MULTIPLIED = "multiplied"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scaling:
-    """The three shares are of what perfect scaling would give. With the efficiency they sum to 1, if it is below."""
+    """How well a job uses more ranks.
+
+    The three shares are of what perfect scaling would give. With an efficiency below 1, the four sum to 1.
+    """
 
     ranks: int
     efficiency: Interval
@@ -26,43 +31,54 @@ class Scaling:
     work: RankWork | None
 
 
-def _work(before: Measurement, after: Measurement) -> RankWork | None:
-    """By the work in all: to the script's end, or else in a pass over its loader, or else in a step."""
-    if before.counted and after.counted:
-        more = after.mean_work / before.mean_work
-    elif before.elements and after.elements:
-        more = after.elements / before.elements
-    else:
-        return None
-    if before.whole and after.whole:
-        more *= after.steps / before.steps
-    elif before.batches and after.batches:
-        more *= after.batches / before.batches
-    elif abs(np.log(more)) > abs(np.log(after.ranks / before.ranks)) / 2:
-        return None  # its steps grow, and how many there would be is not known
-    return RankWork.MULTIPLIED if np.log(more) / np.log(after.ranks / before.ranks) > 0.5 else RankWork.SPLIT
-
-
-def _mean(shares: Sequence[float | None], ranks: int) -> float | None:
-    known = [one for one in shares if one is not None]
-    return float(np.mean(known)) if known else 0.0 if ranks == 1 else None
-
-
 def scaling_of(before: Sequence[Measurement], after: Sequence[Measurement], speedup: Interval) -> Scaling:
-    """`speedup` is for the same work."""
-    more = after[0].ranks / before[0].ranks
-    efficiency = Interval(speedup.value / more, speedup.low / more, speedup.high / more)
-    parts: list[float | None] = []
-    for name in ("communication_share", "waiting_share"):
-        was, now = (_mean([getattr(one, name) for one in side], side[0].ranks) for side in (before, after))
-        parts.append(None if was is None or now is None else max(0.0, now - was * efficiency.value))
-    lost, known = max(0.0, 1 - efficiency.value), sum(filter(None, parts))
-    communication, waiting = (part and part * min(1.0, lost / known) for part in parts)
+    """Compare runs on fewer ranks with runs on more. `speedup` is for the same work."""
+    factor = after[0].ranks / before[0].ranks
+    efficiency = Interval(speedup.value / factor, speedup.low / factor, speedup.high / factor)
+    communication = _added_share(before, after, "communication_share", efficiency.value)
+    waiting = _added_share(before, after, "waiting_share", efficiency.value)
+    lost = max(0.0, 1 - efficiency.value)
+    explained = (communication or 0.0) + (waiting or 0.0)
+    scale = lost / explained if explained > lost else 1.0
     return Scaling(
         ranks=after[0].ranks,
         efficiency=efficiency,
-        communication_share=communication,
-        waiting_share=waiting,
-        slower_share=None if None in parts else max(0.0, lost - known),
+        communication_share=None if communication is None else communication * scale,
+        waiting_share=None if waiting is None else waiting * scale,
+        slower_share=None if communication is None or waiting is None else max(0.0, lost - explained),
         work=_work(before[0], after[0]),
     )
+
+
+def _added_share(
+    before: Sequence[Measurement], after: Sequence[Measurement], name: str, efficiency: float
+) -> float | None:
+    share_before, share_after = _mean_share(before, name), _mean_share(after, name)
+    if share_before is None or share_after is None:
+        return None
+    return max(0.0, share_after - share_before * efficiency)
+
+
+def _mean_share(runs: Sequence[Measurement], name: str) -> float | None:
+    shares = [getattr(run, name) for run in runs if getattr(run, name) is not None]
+    if shares:
+        return float(np.mean(shares))
+    return 0.0 if runs[0].ranks == 1 else None
+
+
+def _work(before: Measurement, after: Measurement) -> RankWork | None:
+    """Judge by the work in all: to the script's end, or else in a pass over its loader, or else in a step."""
+    if before.counted and after.counted:
+        growth = after.mean_work / before.mean_work
+    elif before.elements and after.elements:
+        growth = after.elements / before.elements
+    else:
+        return None
+    log_ranks = np.log(after.ranks / before.ranks)
+    if before.whole and after.whole:
+        growth *= after.steps / before.steps
+    elif before.batches and after.batches:
+        growth *= after.batches / before.batches
+    elif abs(np.log(growth)) > abs(log_ranks) / 2:
+        return None  # its steps grow, and how many there would be is not known
+    return RankWork.MULTIPLIED if np.log(growth) / log_ranks > 1 / 2 else RankWork.SPLIT

@@ -1,23 +1,31 @@
-"""What one recording shows: its shape, where the time went, and which lines grew."""
+"""The verdict on one recording: its shape, where the time went, and which lines grew."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from paceline.analysis.arrays import Floats, Mask
 from paceline.analysis.profile import LineTime, line_times
-from paceline.analysis.shape import Floats, Mask, Pattern, Shape, classify
-from paceline.analysis.steal import stolen_seconds
+from paceline.analysis.shape import Pattern, Shape, classify
+from paceline.analysis.steal import FLOOR_QUANTILE, stolen_seconds
 from paceline.core.policy import POLICY
-from paceline.probe.stream import PHASES
+from paceline.probe.stream import EVALUATION, PHASES
 from paceline.storage.recording.recording import Recording
 from paceline.storage.recording.steps import Indices
 
-_WARM_UP_STEPS = 10
+_WARM_UP_STEPS = 10  # at most; and a tenth of a shorter run
+_MORE_WORK_FACTOR = 1.2  # padding and a short last batch move the size of the work by less
+_UNEXPLAINED_FACTOR = 1.5  # of a slowdown, that may be left when more work is still its explanation
+_MAIN_LINES, _MAIN_LINE_SHARE = 5, 0.05  # a summary shows so many lines, from this share of the time
+# The two ends of a short decay hold few samples, so the steps before and after these points of the run are added.
+_FAST_UNTIL, _SLOW_FROM = 0.25, 0.7
 
 
 @dataclass(frozen=True)
 class MoreWork:
+    """The slow steps simply do more than the fast ones."""
+
     of: str  # a column of the steps
     before: float
     after: float
@@ -25,6 +33,8 @@ class MoreWork:
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
+    """How fast a run's steps are, and how that changes."""
+
     steps: int
     trainings: int
     shape: Shape
@@ -38,11 +48,11 @@ class Verdict:
     rate: float | None  # samples a second, stalls included
     phases: dict[str, float | None]  # shares of the time
     phase_growth_ms: dict[str, float]
-    more_work: MoreWork | None  # why the slow steps are slow, if they simply do more
+    more_work: MoreWork | None
     overlapped_steps: int
     stolen_share: float  # of the time, by a virtual machine's host
     steal_discounted: bool
-    # By step: the time that is judged, and which steps count as what.
+    # By step: its number, the time that is judged, and which steps count as what.
     numbers: Indices
     seconds: Floats
     judged: Mask
@@ -59,37 +69,42 @@ class Verdict:
         return self.shape.changes
 
 
+def _warm_up_steps(steps: pd.DataFrame) -> int:
+    return min(_WARM_UP_STEPS, len(steps) // 10)
+
+
 def judged_steps(steps: pd.DataFrame) -> Mask:
     """All but warm-up, the first step of each training, and steps that Paceline itself disturbed."""
     judged: Mask = ~steps["first"].to_numpy()
-    judged[: min(_WARM_UP_STEPS, len(steps) // 10)] = False
+    judged[: _warm_up_steps(steps)] = False
     if judged.sum() < len(steps) / 4:  # trainings of a step each
         judged = np.arange(len(steps)) >= min(1, len(steps) - 1)
-    clear = judged & ~steps["overlapped"].to_numpy() & ~steps["altered"].to_numpy()
-    return clear if clear.any() else judged
+    undisturbed = judged & ~steps["overlapped"].to_numpy() & ~steps["altered"].to_numpy()
+    return undisturbed if undisturbed.any() else judged
 
 
 def after_warm_up(steps: pd.DataFrame) -> Mask:
     """The steps that a rate covers. The first of a later training holds all the time since the one before."""
-    timed: Mask = np.arange(len(steps)) >= max(1, min(_WARM_UP_STEPS, len(steps) // 10))
-    clear = timed & ~steps["altered"].to_numpy()
-    return clear if clear.any() else timed
+    timed: Mask = np.arange(len(steps)) >= max(1, _warm_up_steps(steps))
+    unaltered = timed & ~steps["altered"].to_numpy()
+    return unaltered if unaltered.any() else timed
 
 
 def phase_seconds(recording: Recording) -> tuple[Floats, Floats]:
-    """The phases that are judged, and the seconds of each step that the host stole.
+    """Return the judged seconds by step and phase, and the seconds of each step that the host stole.
 
-    Occasional evaluation is work, not a stall; passing steal is the machine's noise.
+    Occasional evaluation is work, not a stall; passing steal is the machine's noise. Both are left out.
     """
     steps = recording.steps
     phases: Floats = np.nan_to_num(np.array([steps[phase].to_numpy() for phase in PHASES]).T, copy=False)
     if len(steps) and recording.evaluates_occasionally:
-        phases[:, PHASES.index("evaluation")] = 0
+        phases[:, EVALUATION] = 0
     stolen = stolen_seconds(steps, phases, recording.hardware)
     if 0 < stolen.sum() < POLICY.lasting_steal_seconds:
-        # From the phases that stand above their usual time.
-        above = (phases - np.quantile(phases, 0.08, axis=0)).clip(min=0)
-        phases -= above * (stolen / np.maximum(above.sum(axis=1), 1e-12)).clip(max=1)[:, None]
+        # It is taken from the phases that stand above their usual time.
+        excess = (phases - np.quantile(phases, FLOOR_QUANTILE, axis=0)).clip(min=0)
+        stolen_part = (stolen / np.maximum(excess.sum(axis=1), 1e-12)).clip(max=1)
+        phases -= excess * stolen_part[:, None]
     return phases, stolen
 
 
@@ -98,34 +113,33 @@ def judge(recording: Recording) -> Verdict:
     judged = judged_steps(steps)
     phases, stolen = phase_seconds(recording)
     seconds = phases.sum(axis=1)
-    used, pattern = _shape_by_model(steps, seconds, phases, judged)
-    at = np.flatnonzero(used)
+    classified, pattern = _worst_model(steps, seconds, phases, judged)
     slow, fast, stalls = np.zeros((3, len(steps)), bool)
-    stalls[at] = False if pattern.stalls is None else pattern.stalls
-    slow[at[pattern.slow]], fast[at[pattern.fast]] = True, True
+    slow[classified], fast[classified] = pattern.slow, pattern.fast
+    if pattern.stalls is not None:
+        stalls[classified] = pattern.stalls
 
-    kept = {name: steps[name].to_numpy()[judged] for name in ("seconds", "samples", *PHASES)}
-    total = np.nansum(kept["seconds"])
-    shares = {p: float(np.nansum(kept[p]) / total) if total and not np.isnan(kept[p]).all() else None for p in PHASES}
-    growth = phases[slow].mean(axis=0) - phases[fast].mean(axis=0) if slow.any() else None
-    counted = kept["samples"][~np.isnan(kept["samples"])]
+    wall_seconds = steps["seconds"].to_numpy()[judged]
+    total_seconds = float(np.nansum(wall_seconds))
+    samples = steps["samples"].to_numpy()[judged]
+    counted = samples[~np.isnan(samples)]
     return Verdict(
         steps=recording.step_count,
         trainings=int(steps["training"].max()) + 1 if len(steps) else 0,
         shape=pattern.shape,
         slowdown=pattern.slowdown,
-        onset_step=None if pattern.onset is None else int(steps.index[at[pattern.onset]]),
+        onset_step=None if pattern.onset is None else int(steps.index[np.flatnonzero(classified)[pattern.onset]]),
         lost_share=pattern.lost_share,
-        step_ms=_ms(np.nanmedian(kept["seconds"])) if judged.any() else None,
-        mean_ms=_ms(seconds[judged].mean()) if judged.any() else None,
-        fast_ms=_ms(seconds[fast].mean()) if slow.any() else None,
-        slow_ms=_ms(seconds[slow].mean()) if slow.any() else None,
-        rate=float(counted.sum() / total) if len(counted) > judged.sum() / 2 else None,
-        phases=shares,
-        phase_growth_ms={} if growth is None else dict(zip(PHASES, map(_ms, growth), strict=True)),
+        step_ms=1000 * float(np.nanmedian(wall_seconds)) if judged.any() else None,
+        mean_ms=_mean_ms(seconds, judged),
+        fast_ms=_mean_ms(seconds, fast) if slow.any() else None,
+        slow_ms=_mean_ms(seconds, slow),
+        rate=float(counted.sum() / total_seconds) if len(counted) > len(samples) / 2 else None,
+        phases={phase: _share(steps[phase].to_numpy()[judged], total_seconds) for phase in PHASES},
+        phase_growth_ms=_phase_growth_ms(phases, slow, fast),
         more_work=_more_work(steps[slow], steps[fast], pattern.slowdown or 1) if slow.any() else None,
         overlapped_steps=int(steps["overlapped"].sum()),
-        stolen_share=float(stolen[judged].sum() / total) if total else 0.0,
+        stolen_share=_share(stolen[judged], total_seconds) or 0.0,
         steal_discounted=bool(stolen.sum() < POLICY.lasting_steal_seconds),
         numbers=steps.index.to_numpy(),
         seconds=seconds,
@@ -136,59 +150,74 @@ def judge(recording: Recording) -> Verdict:
     )
 
 
-def _ms(seconds: float) -> float:
-    return 1000 * float(seconds)
+def _mean_ms(seconds: Floats, among: Mask) -> float | None:
+    return 1000 * float(seconds[among].mean()) if among.any() else None
 
 
-def _shape_by_model(steps: pd.DataFrame, seconds: Floats, phases: Floats, judged: Mask) -> tuple[Mask, Pattern]:
-    """Different models are not compared: each is judged alone, and the worst stands for the run."""
-    size = np.zeros(len(steps))
+def _share(seconds: Floats, total_seconds: float) -> float | None:
+    if not total_seconds or np.isnan(seconds).all():
+        return None
+    return float(np.nansum(seconds)) / total_seconds
+
+
+def _phase_growth_ms(phases: Floats, slow: Mask, fast: Mask) -> dict[str, float]:
+    if not slow.any():
+        return {}
+    growth = phases[slow].mean(axis=0) - phases[fast].mean(axis=0)
+    return {phase: 1000 * float(seconds) for phase, seconds in zip(PHASES, growth, strict=True)}
+
+
+def _worst_model(steps: pd.DataFrame, seconds: Floats, phases: Floats, judged: Mask) -> tuple[Mask, Pattern]:
+    """Classify each model's steps alone, and return those of the model that loses most, with their pattern."""
+    parameters = np.zeros(len(steps))
     if steps["training"].nunique() > 1:
-        size = steps.groupby("training")["parameters"].transform("first").fillna(0).to_numpy()
-    sizes, counts = np.unique(size[judged], return_counts=True)
-    groups = [judged & (size == one) for one in sizes[counts >= POLICY.fewest_steps]]
-    busy = None
+        parameters = steps.groupby("training")["parameters"].transform("first").fillna(0).to_numpy()
+    sizes, counts = np.unique(parameters[judged], return_counts=True)
+    models = [judged & (parameters == size) for size in sizes[counts >= POLICY.fewest_steps]]
+    if len(models) <= 1:
+        models = [judged]
+    gpu_busy = None
     if "gpu_busy" in steps:  # an evaluation's part is left out, as it is of `seconds`
-        busy = (steps["gpu_busy"] - steps["gpu_busy_evaluation"]).to_numpy()
+        gpu_busy = (steps["gpu_busy"] - steps["gpu_busy_evaluation"]).to_numpy()
 
-    def shape_of(group: Mask) -> Pattern:
-        return classify(seconds[group], phases[group], None if busy is None else busy[group])
-
-    if len(groups) < 2:
-        return judged, shape_of(judged)
-    shapes = [(group, shape_of(group)) for group in groups]
-    return max(shapes, key=lambda pair: (pair[1].lost_share or 1e-9) * seconds[pair[0]].sum())
+    results = []
+    for model in models:
+        pattern = classify(seconds[model], phases[model], None if gpu_busy is None else gpu_busy[model])
+        lost_seconds = (pattern.lost_share or 0.0) * seconds[model].sum()
+        results.append(((lost_seconds, seconds[model].sum()), model, pattern))
+    _, model, pattern = max(results, key=lambda result: result[0])
+    return model, pattern
 
 
 def _more_work(slow: pd.DataFrame, fast: pd.DataFrame, slowdown: float) -> MoreWork | None:
     for column in ("samples", "elements", "parameters", "updates"):
         before, after = fast[column].mean(), slow[column].mean()
+        growth = after / before if before > 0 else 0.0
         # Attention and matrix products cost up to the square of their input.
-        if before > 0 and after / before >= 1.2 and (after / before) ** 2 >= slowdown / 1.5:
+        if growth >= _MORE_WORK_FACTOR and growth**2 >= slowdown / _UNEXPLAINED_FACTOR:
             return MoreWork(column, before, after)
     return None
 
 
 def telling_lines(recording: Recording, verdict: Verdict) -> list[LineTime]:
-    """The lines whose time grew; or, if nothing changed, the lines that take the most."""
-    if not verdict.slow.any():
-        return line_times(recording, verdict.seconds, verdict.judged) if verdict.judged.any() else []
-    return line_times(recording, verdict.seconds, *contrasted_steps(verdict))
+    """The lines by how much their time grew; or, if nothing changed, by the time they take."""
+    if verdict.slow.any():
+        return line_times(recording, verdict.seconds, *contrasted_steps(verdict))
+    return line_times(recording, verdict.seconds, verdict.judged)
 
 
 def main_lines(recording: Recording, verdict: Verdict) -> list[LineTime]:
-    """The few whose time grew; or, if nothing changed, that take the most."""
-    lines = telling_lines(recording, verdict)
-    return [line for line in lines if line.share >= 0.05 and (line.sure or not verdict.changes)][:5]
+    """The few of `telling_lines` that a summary shows."""
+    lines = [line for line in telling_lines(recording, verdict) if line.share >= _MAIN_LINE_SHARE]
+    return [line for line in lines if line.sure or not verdict.changes][:_MAIN_LINES]
 
 
 def contrasted_steps(verdict: Verdict) -> tuple[Mask, Mask]:
     """The slow and the fast steps whose profiles are compared."""
-    slow, fast = verdict.slow, verdict.fast
-    if verdict.shape == Shape.DECAY:
-        # The two ends of a short run hold few samples, so take in more of the middle.
-        position = np.cumsum(verdict.judged) / verdict.judged.sum()
-        after_onset = verdict.numbers >= (verdict.onset_step or 0)
-        slow = slow | (verdict.judged & after_onset & (position > 0.7))
-        fast = (fast | (verdict.judged & (position < 0.25))) & ~slow
-    return slow, fast
+    if verdict.shape != Shape.DECAY:
+        return verdict.slow, verdict.fast
+    progress = np.cumsum(verdict.judged) / verdict.judged.sum()
+    after_onset = verdict.numbers >= (verdict.onset_step or 0)
+    slow = verdict.slow | (verdict.judged & after_onset & (progress > _SLOW_FROM))
+    fast = verdict.fast | (verdict.judged & (progress < _FAST_UNTIL))
+    return slow, fast & ~slow

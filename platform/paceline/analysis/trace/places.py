@@ -7,6 +7,7 @@ import sys
 from paceline.core.values import Location
 
 _FRAME = re.compile(r"(?!<)(.+)\((\d{1,9})\): (.+)")
+_INSTALLED = re.compile(r"-packages|/lib/python\d|torchinductor_")
 # The profiler cuts the import path off a file's name, so a library shows only by its own.
 _LIBRARIES = re.compile(
     r"(py)?torch\w*|numpy|scipy|pandas|sklearn|PIL|cv2|h5py|tqdm|lightning\w*|transformers|accelerate|datasets|diffusers"
@@ -16,16 +17,17 @@ _LIBRARIES = re.compile(
 
 
 @functools.lru_cache(maxsize=4096)
-def users_frame(frame: str) -> Location | None:
-    if not (found := _FRAME.fullmatch(frame)):
+def _user_location(frame: str) -> Location | None:
+    match = _FRAME.fullmatch(frame)
+    if not match:
         return None
-    file, line, function = found.groups()
-    top = re.split(r"[/\\]", file)[0].removesuffix(".py")
-    if re.search(r"-packages|/lib/python\d|torchinductor_", file) or _LIBRARIES.fullmatch(top):
+    file, line, function = match.groups()
+    package = re.split(r"[/\\]", file)[0].removesuffix(".py")
+    if _INSTALLED.search(file) or _LIBRARIES.fullmatch(package) or package in sys.stdlib_module_names:
         return None
-    return None if top in sys.stdlib_module_names else Location(file, int(line), function, f"in {function}")
+    return Location(file, int(line), function, f"in {function}")
 
 
-def in_stack(stack: str) -> Location | None:
-    """The innermost."""
-    return next(filter(None, map(users_frame, stack.split(";"))), None)
+def innermost_user_location(stack: str) -> Location | None:
+    """`stack` is as the profiler writes it: frames joined by semicolons, the innermost first."""
+    return next(filter(None, map(_user_location, stack.split(";"))), None)

@@ -1,41 +1,46 @@
-"""The watcher's part in `run`'s notices: when to judge the recording so far, at a cost that stays small."""
+"""Give `run`'s notices: choose when to judge the recording so far, at a cost that stays small."""
 
 import time
 from pathlib import Path
 
-from paceline.commands.run import slowdowns as noticing
+from paceline.commands.run.follower import Follower
 from paceline.commands.run.notices import worded
+from paceline.commands.run.slowdowns import Slowed, Stuck, find_slowdown, find_stuck_step
 from paceline.probe.events import clock
 from paceline.probe.stream import say
 from paceline.storage.recording.recording import Recording
+from paceline.storage.recording.rows import Since
 from paceline.storage.study import Study
 
-# Judging takes a tenth of a second or more. It may use these shares of the time, with a reason and without.
-_DUTY, _IDLE_DUTY = 0.2, 0.0002
-_FIRST_WAIT_SECONDS, _FIRST_IDLE_SECONDS = 0.7, 600.0
-_MOST_IDLE_ROWS = 300_000  # more would take too much memory from the training
+# Judging takes a tenth of a second or more. It may use these shares of the time, with signs of a slowdown and without.
+_DUTY, _ROUTINE_DUTY = 0.2, 0.0002
+_FIRST_ROUTINE_SECONDS = 600.0  # a slow leak never gives a sign, so the run is judged now and then anyway
+_MOST_ROUTINE_ROWS = 300_000  # more would take too much memory from the training
+# Signs that were let pass are judged ever more rarely, unless they get much worse, or come back after a long time.
+_FIRST_BACKOFF_SECONDS, _BACKOFF_FACTOR = 0.7, 1.5
+_MUCH_WORSE_FACTOR, _FORGET_SECONDS = 2, 600.0
 
 
 class Notifier:
+    """Tells the user once of a slowdown, and once of a step that does not end."""
+
     def __init__(self, study: Study, folder: Path, *, quiet: bool) -> None:
-        self._study, self._folder, self._quiet = study, folder, quiet
-        self._pace = noticing.Pace(folder)
-        self._anyway = clock() + _FIRST_IDLE_SECONDS  # a slow leak never gives a reason
-        self._not_before, self._wait, self._worst, self._last_reason = 0.0, _FIRST_WAIT_SECONDS, 1.0, 0.0
-        self._slowed = self._stuck = self._standing = False
+        self._study = study
+        self._folder = folder
+        self._quiet = quiet
+        self._follower = Follower(folder)
+        self._told_of_slowdown = False
+        self._told_of_stuck_step = False
+        self._was_stuck = False
+        self._next_routine_time = clock() + _FIRST_ROUTINE_SECONDS
+        self._not_before = 0.0
+        self._backoff_seconds = _FIRST_BACKOFF_SECONDS
+        self._worst_judged = 1.0
+        self._last_sign_time = 0.0
 
     def check(self) -> bool:
-        """True if there is a new notice."""
-        now, (worsening, since) = clock(), self._pace.worsening()
-        found: noticing.Slowed | noticing.Stuck | None = None
-        stood, self._standing = self._standing, self._pace.is_stuck(now)
-        if self._standing and not (stood or self._stuck):
-            self._stuck = bool(found := noticing.stuck(Recording(self._folder, since=self._pace.latest), now))
-        elif not self._slowed and self._is_due(now, worsening):
-            started = time.thread_time()
-            self._slowed = bool(found := noticing.slowed(Recording(self._folder, since=since)))
-            cost, self._wait, self._worst = time.thread_time() - started, 1.5 * self._wait, max(self._worst, worsening)
-            self._anyway, self._not_before = now + cost / _IDLE_DUTY, now + max(self._wait, cost / _DUTY)
+        """Look at the new steps, and return whether that gave a notice."""
+        found = self._find(clock())
         if found is None:
             return False
         notice = worded(self._study, found)
@@ -44,11 +49,36 @@ class Notifier:
         self._study.add_notice(notice)
         return True
 
+    def _find(self, now: float) -> Slowed | Stuck | None:
+        worsening, since = self._follower.worsening()
+        is_stuck = self._follower.is_stuck(now)
+        just_got_stuck = is_stuck and not self._was_stuck
+        self._was_stuck = is_stuck
+        if just_got_stuck and not self._told_of_stuck_step:
+            stuck = find_stuck_step(Recording(self._folder, since=self._follower.latest_window), now)
+            self._told_of_stuck_step = stuck is not None
+            return stuck
+        if not self._told_of_slowdown and self._is_due(now, worsening):
+            return self._judge(now, worsening, since)
+        return None
+
     def _is_due(self, now: float, worsening: float) -> bool:
         if worsening < 1:
-            return now >= self._anyway and self._pace.rows <= _MOST_IDLE_ROWS
-        # What was let pass is judged ever more rarely, unless it gets much worse, or comes back after a long time.
-        if worsening >= 2 * self._worst or now > self._last_reason + _FIRST_IDLE_SECONDS:
-            self._not_before, self._wait, self._worst = 0.0, _FIRST_WAIT_SECONDS, worsening
-        self._last_reason = now
+            return now >= self._next_routine_time and self._follower.rows <= _MOST_ROUTINE_ROWS
+        if worsening >= _MUCH_WORSE_FACTOR * self._worst_judged or now > self._last_sign_time + _FORGET_SECONDS:
+            self._not_before = 0.0
+            self._backoff_seconds = _FIRST_BACKOFF_SECONDS
+            self._worst_judged = worsening
+        self._last_sign_time = now
         return now >= self._not_before
+
+    def _judge(self, now: float, worsening: float, since: Since) -> Slowed | None:
+        started = time.thread_time()
+        slowed = find_slowdown(Recording(self._folder, since=since))
+        cost_seconds = time.thread_time() - started
+        self._told_of_slowdown = slowed is not None
+        self._worst_judged = max(self._worst_judged, worsening)
+        self._backoff_seconds *= _BACKOFF_FACTOR
+        self._not_before = now + max(self._backoff_seconds, cost_seconds / _DUTY)
+        self._next_routine_time = now + cost_seconds / _ROUTINE_DUTY
+        return slowed

@@ -1,0 +1,71 @@
+"""Describe the stacks that the probe sampled to the classifier."""
+
+from dataclasses import replace
+
+from paceline.analysis.classifier import LoopLines, Operation, ScriptFacts, StackFacts, classify_stack, is_in_dataset
+from paceline.analysis.kinds import Purpose
+from paceline.analysis.names import CONVERSIONS
+from paceline.analysis.owners import Owners, is_backward, is_update
+from paceline.probe.stream import COLLECTIVE, DATA, EVALUATION, OPTIMIZER, UNPLACED
+from paceline.storage.recording.profile import Place, Stack
+from paceline.storage.recording.recording import Recording
+
+_TORCH_MODULES = ("torch", "transformers.models")
+
+
+class TrialStacks:
+    """Classifies the stacks of one recording."""
+
+    def __init__(self, recording: Recording, owners: Owners) -> None:
+        _, stacks = recording.profile
+        self.training_lines = LoopLines()
+        self.training_lines.add(owners.trained.chain)
+        for stack in stacks:
+            if is_backward(stack) or (is_update(stack) and stack.phase == OPTIMIZER):
+                self.training_lines.add(stack.lines)
+
+        arithmetic = [work.where for work in owners.work if work.operation not in CONVERSIONS]
+        self._script = ScriptFacts(
+            has_modules=recording.has_module,
+            has_optimizer=bool(recording.steps["updates"].any()),
+            evaluates_occasionally=recording.evaluates_occasionally,
+            in_graph=frozenset(work.where for work in owners.work if work.where and work.nodes),
+            arithmetic=frozenset(filter(None, arithmetic)) if owners.work else None,
+            phases_measured=True,
+        )
+        # The calls without gradients show where evaluations start, which the other stacks are then judged by.
+        no_grad = [self.purpose_of(stack) for stack in stacks if stack.phase == EVALUATION and not stack.via]
+        evaluations = frozenset(purpose.path[0] for purpose in no_grad if purpose.evaluates and purpose.path)
+        self._script = replace(self._script, evaluations=evaluations)
+
+    def purpose_of(self, stack: Stack, sampled: Stack | None = None) -> Purpose:
+        """Classify a stack. If `Owners` has moved it to another statement, `sampled` is the original."""
+        path, _, after_update = self.training_lines.locate(stack.lines)
+        operation = _operation_of(stack, sampled)
+        # A sample that came too late to be placed says nothing about the model.
+        unplaced = stack.call == UNPLACED and not stack.lines and stack.phase not in (DATA, EVALUATION)
+        facts = StackFacts(
+            path=() if stack.call == COLLECTIVE else path,
+            after_update=after_update,
+            in_dataset=stack.place == Place.WORKER or is_in_dataset(stack.lines),
+            top_level=len(stack.lines) == 1,
+            call=stack.call,
+            operation=operation,
+            framework=stack.via.part if stack.via else None,
+            outside_torch=bool(stack.call and not stack.call.startswith(_TORCH_MODULES)),
+            phase=None if unplaced else stack.phase,
+            script=self._script,
+        )
+        return classify_stack(facts)
+
+
+def _operation_of(stack: Stack, sampled: Stack | None) -> Operation | None:
+    if sampled is not None and is_backward(sampled):
+        return Operation.BACKWARD
+    if sampled is not None and is_update(sampled):
+        return Operation.UPDATE
+    if stack.call == COLLECTIVE:
+        return Operation.COLLECTIVE
+    if stack.on_device and not stack.lines and stack.phase not in (DATA, EVALUATION):
+        return Operation.ARITHMETIC  # kernels whose statement is unknown
+    return None
