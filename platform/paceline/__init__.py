@@ -2,9 +2,9 @@
 
 TYPE_CHECKING = False  # importing typing would double the cost of importing this package
 if TYPE_CHECKING:
+    from paceline.cli.experiment import experiment as experiment
     from paceline.commands.compare.command import compare as compare
     from paceline.commands.diagnose.command import diagnose as diagnose
-    from paceline.commands.experiment import experiment as experiment
     from paceline.commands.fix.command import fix as fix
     from paceline.commands.load import load as load
     from paceline.commands.resume import resume as resume
@@ -21,11 +21,12 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Loaded on first use: the measured process imports this package and must stay light.
+# The module of each public name. It is loaded on first use: the measured process imports this package, and must stay
+# light.
 _MODULES = {
     "compare": "commands.compare.command",
     "diagnose": "commands.diagnose.command",
-    "experiment": "commands.experiment",
+    "experiment": "cli.experiment",
     "fix": "commands.fix.command",
     "load": "commands.load",
     "resume": "commands.resume",
@@ -47,7 +48,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module 'paceline' has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(f"paceline.{_MODULES[name]}", fromlist=[name]), name)
+        module = __import__(f"paceline.{_MODULES[name]}", fromlist=[name])
+        value = getattr(module, name)
+        globals()[name] = value
         return value
 
     def __dir__() -> list[str]:

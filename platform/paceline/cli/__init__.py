@@ -1,5 +1,8 @@
-"""The `paceline` command. It imports nothing heavy until it knows what is asked."""
+"""The `paceline` command. It imports nothing but click until it knows what is asked.
 
-from paceline.cli.dispatch import main
+Each command has one declaration in app.py.
+"""
 
-__all__ = ["main"]
+from paceline.cli.entry import main, parse
+
+__all__ = ["main", "parse"]
