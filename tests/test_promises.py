@@ -22,16 +22,44 @@ def home(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("command", ["run", "retrain", "diagnose", "tune", "compare"])
-def test_a_stored_study_opens_whole_with_every_field_it_had(home, command):
-    stored = read(home / "studies" / f"{command}-train-1" / "result.json")
-    result = paceline.load(f"{command}-train-1", home=home)
-    now = result.to_dict()
-    assert fields(stored) - {".version", ".text", ".status"} <= fields(now)
-    for name in ("steps", "runs", "shape", "settings", "best"):
-        assert now.get(name) == stored.get(name)
-    assert {one["cause"] for one in now["findings"]} == {one["cause"] for one in stored["findings"]}
-    assert len(result.timeline) >= stored["steps"] and "train.py" in result.to_html()
+@pytest.fixture(scope="module", params=["run", "retrain", "diagnose", "tune", "compare"])
+def study_name(request):
+    return f"{request.param}-train-1"
+
+
+@pytest.fixture(scope="module")
+def stored(home, study_name):
+    """The result as it was stored."""
+    return read(home / "studies" / study_name / "result.json")
+
+
+@pytest.fixture(scope="module")
+def result(home, study_name):
+    """The result as it is read from the recordings."""
+    return paceline.load(study_name, home=home)
+
+
+def test_a_stored_study_has_every_field_that_it_had(stored, result):
+    assert fields(stored) - {".version", ".text", ".status"} <= fields(result.to_dict())
+
+
+def test_a_stored_study_keeps_its_conclusions(stored, result):
+    names = ("steps", "runs", "shape", "settings", "best")
+    document = result.to_dict()
+    assert {name: document.get(name) for name in names} == {name: stored.get(name) for name in names}
+
+
+def test_a_stored_study_keeps_its_causes(stored, result):
+    causes = {finding["cause"] for finding in result.to_dict()["findings"]}
+    assert causes == {finding["cause"] for finding in stored["findings"]}
+
+
+def test_a_stored_study_has_all_its_steps(stored, result):
+    assert len(result.timeline) >= stored["steps"]
+
+
+def test_a_stored_study_has_a_report(result):
+    assert "train.py" in result.to_html()
 
 
 def test_a_stored_settings_file_is_read(home):

@@ -7,12 +7,12 @@ import pytest
 
 from paceline.core.change import TextEdit
 from paceline.core.redaction import redact, redact_arguments, redact_source, seal, unseal
-from paceline.core.workload import sources
-from paceline.core.workload import text_edits as splicing
+from paceline.core.workload import sources, text_edits
 from paceline.core.workload.prepare import prepare
 from support import PRELUDE, SGD, paceline, write_script
 
 SECRET = "hunter2-9f3k"
+KEY = "madeUp9Kq4Zr07"
 
 
 @pytest.mark.parametrize(
@@ -29,12 +29,14 @@ SECRET = "hunter2-9f3k"
         "parser.add_argument('--password', type=str, default='{}')",
     ],
 )
-def test_it_is_masked_in_text(text):
-    assert SECRET not in redact(text.format(SECRET), {}) and "***" in redact(text.format(SECRET), {})
+def test_a_password_is_masked_in_text(text):
+    masked = redact(text.format(SECRET), {})
+    assert SECRET not in masked
+    assert "***" in masked
 
 
 @pytest.mark.parametrize("words", ["--password {}", "--db-pass={}", "hub.token={}", "--wandb-key {} --name run-{}"])
-def test_it_is_masked_in_a_command_line(words):
+def test_a_password_is_masked_in_a_command_line(words):
     assert SECRET not in str(redact_arguments(words.replace("{}", SECRET).split()))
 
 
@@ -49,7 +51,7 @@ def test_it_is_masked_in_a_command_line(words):
         "--revision " + "3f2a" * 10,
     ],
 )
-def test_what_only_looks_like_one_is_kept(words):
+def test_an_argument_that_only_looks_like_a_secret_is_kept(words):
     assert redact_arguments(words.split()) == words.split()
 
 
@@ -59,9 +61,6 @@ def test_a_long_password_in_a_url_is_masked():
 
 def test_a_printed_figure_is_no_secret_by_its_name():
     assert redact("loss_per_token: 2.3456789", {}) == "loss_per_token: 2.3456789"
-
-
-KEY = "madeUp9Kq4Zr07"
 
 
 @pytest.mark.parametrize(
@@ -136,7 +135,7 @@ def test_a_key_among_the_arguments_needs_no_name(words):
 def diff_of_last_line(folder, code):
     program = sources.frozen(prepare(write_script(folder, code)))
     start = code.rindex("old")
-    return splicing.diff(program, [TextEdit(program.source, start, start + 3, "new")])
+    return text_edits.diff(program, [TextEdit(program.source, start, start + 3, "new")])
 
 
 def test_a_patch_gives_up_context_that_holds_a_hidden_literal(tmp_path):
@@ -175,15 +174,18 @@ def test_no_file_of_a_fix_holds_a_secret_of_the_source(tmp_path):
 def test_values_that_differ_only_in_their_password_stay_two():
     urls = [f"redis://me:{password}@db" for password in ("first-one", "second-one")]
     sealed = [seal("db", url) for url in urls]
-    assert len(set(sealed)) == 2 and "-one" not in str(sealed) and [unseal(one) for one in sealed] == urls
+    assert len(set(sealed)) == 2
+    assert "-one" not in str(sealed)
+    assert [unseal(value) for value in sealed] == urls
 
 
-@pytest.mark.parametrize("words", [["run"], ["compare", "--vary", "threads=1,2", "--repeats", 2]], ids=lambda w: w[0])
+@pytest.mark.parametrize("words", [["run"], ["compare", "--vary", "threads=1,2", "--repeats", 2]], ids=lambda words: words[0])
 @pytest.mark.slow
-def test_the_script_gets_it_and_nothing_that_is_stored_has_it(tmp_path, words):
+def test_a_password_reaches_the_script_and_no_stored_file(tmp_path, words):
     check = f"import sys\nassert ''.join(sys.argv).count({SECRET[:4]!r} + {SECRET[4:]!r}) == 2\nprint(sys.argv)\n"
     write_script(tmp_path, PRELUDE, SGD, check, "for _ in range(20): update(optimizer)")
     given = ["--set", f"db=postgresql://me:{SECRET}@db/x", "--json", "out.json"]
     done = paceline(*words, *given, "train.py", "{db}", "--password", SECRET, cwd=tmp_path)
-    assert done.returncode == 0 and SECRET not in done.stderr, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert SECRET not in done.stderr
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]

@@ -1,4 +1,4 @@
-"""Child processes that must not outlive Paceline."""
+"""Start child processes that cannot outlive Paceline."""
 
 import ctypes
 import signal
@@ -9,12 +9,12 @@ _PR_SET_PDEATHSIG = 1
 
 
 def dying_with_parent() -> Callable[[], None] | None:
-    """A `preexec_fn` after which even kill -9 of this process leaves no child behind (Linux)."""
+    """Return a `preexec_fn` that has Linux kill the child when this process dies, even by kill -9."""
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl
 
-    def ask() -> None:
+    def set_death_signal() -> None:
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
-    return ask
+    return set_death_signal

@@ -18,5 +18,8 @@ class WorkloadError(PacelineError):
 
 
 def check_count(name: str, value: object, least: int, most: int = 10**12) -> None:
-    if value is not None and (type(value) is not int or not least <= value <= most):
+    """Refuse an option that is given, and is not a whole number in this range. A bool is not one."""
+    if value is None:
+        return
+    if type(value) is not int or not least <= value <= most:
         raise UsageError(f"{name} must be a whole number from {least} to {most:,}, not {value!r:.40}.")

@@ -1,4 +1,4 @@
-"""Print for the user, whatever the terminal can show."""
+"""Print messages for the user."""
 
 import contextlib
 import sys
@@ -6,6 +6,7 @@ from typing import TextIO
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
+    """Print a line, to stderr by default. Characters that the terminal cannot show are replaced."""
     stream = stream or sys.stderr
     encoding = stream.encoding or "utf-8"
     with contextlib.suppress(OSError):  # a closed pipe or terminal must not cost the recording

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 
 class StrEnum(str, enum.Enum):
-    """An enum that is stored and shown as its text. StrEnum needs Python 3.11, and the probe runs on 3.10."""
+    """An enum that is stored and shown as its text. `enum.StrEnum` needs Python 3.11; the probe runs on 3.10."""
 
     def __str__(self) -> str:
         return str(self.value)
@@ -29,7 +29,7 @@ class Location:
     line: int
     function: str = field(compare=False)
     text: str
-    name: str = field(default="", compare=False)  # of the file, from the project's root
+    name: str = field(default="", compare=False)  # the file's path from the project's root
 
     def __str__(self) -> str:
         return f"{self.name or os.path.basename(self.file)}:{self.line}"

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 # ROCm reads the second before the first, and takes an empty list for no list.
 NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
 
+# The variables of the libraries beneath torch, which can change how fast it runs.
 SHAPES_SPEED = re.compile(
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|DNNL|ONEDNN|ATEN|MALLOC|PYTORCH|TORCH|TORCHDYNAMO|TORCHINDUCTOR|TRITON"
     r"|CUDA|CUBLAS|CUBLASLT|CUDNN|NVIDIA|NCCL|GLOO|HIP|HSA|ROCBLAS|MIOPEN|RCCL|AMD_SERIALIZE|DISABLE_ADDMM)_"
@@ -21,7 +22,7 @@ _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 @contextlib.contextmanager
 def without_starting_cuda() -> Iterator[None]:
-    """For a process that will fork. Unless NVML answers `torch.cuda.is_available()`, that question starts CUDA."""
+    """Have NVML answer `torch.cuda.is_available()`. Otherwise that call starts CUDA, and the process cannot fork."""
     before = os.environ.get(_ASK_NVML)
     os.environ[_ASK_NVML] = "1"
     try:

@@ -1,3 +1,5 @@
+"""A command of torchrun or accelerate is read for its script, its size and its job."""
+
 import pytest
 
 from paceline.cluster import needs
@@ -11,6 +13,7 @@ from paceline.storage.study import Options
 
 @pytest.fixture
 def typed(tmp_path, monkeypatch):
+    """A function that prepares a command line, in a folder that has train.py and two.yaml."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HOME", str(tmp_path))
     (tmp_path / "train.py").write_text("import torch.distributed\n")
@@ -69,7 +72,8 @@ GPU_NODES = [Node(name, name, 64, 8) for name in "ab"]
 def test_a_trial_asks_for_what_its_launcher_would_use(typed, line, options, total, expected):
     request = Request(program=typed(line), arm="", resources=Resources(ranks=total))
     need = needs.resources_for(request, Options(**options), GPU_NODES)
-    assert (need.nodes, need.ranks, need.gpus) == expected and needs.is_met(need, GPU_NODES)
+    assert (need.nodes, need.ranks, need.gpus) == expected
+    assert needs.is_met(need, GPU_NODES)
 
 
 def test_what_the_cluster_lacks_is_refused_with_what_it_has(typed):
@@ -77,17 +81,33 @@ def test_what_the_cluster_lacks_is_refused_with_what_it_has(typed):
         Request(program=typed("torchrun --nproc-per-node 9 train.py"), arm=""), Options(), GPU_NODES
     )
     assert not needs.is_met(need, GPU_NODES)
-    said = str(needs.refusal(need, GPU_NODES, grows=False))
-    assert "needs 1 node with 9 GPUs" in said and "has 2 nodes with 64 CPUs and 8 GPUs" in said
+    message = str(needs.refusal(need, GPU_NODES, grows=False))
+    assert "needs 1 node with 9 GPUs" in message
+    assert "has 2 nodes with 64 CPUs and 8 GPUs" in message
 
 
-def test_the_nodes_of_one_job_meet_and_other_jobs_do_not(typed):
-    def key(line, **environment):
-        return meeting_of(typed(line), environment)
+def node_command(rank, address):
+    return f"torchrun --nnodes 2 --node-rank {rank} --master-addr {address} --master-port 29500 train.py"
 
-    job = "torchrun --nnodes 2 --node-rank {} --master-addr {} --master-port 29500 train.py"
-    assert (
-        key(job.format(0, "localhost")) == key(job.format(1, "10.0.0.1")) != key(job.format(1, "x"), SLURM_JOB_ID="7")
-    )
-    assert key("torchrun --nproc-per-node 2 train.py") is None is key("train.py", SLURM_JOB_ID="7")
-    assert key("train.py", SLURM_STEP_NUM_TASKS="4").expected == key("train.py", RANK="3", WORLD_SIZE="4").expected == 4
+
+def test_the_nodes_of_one_job_meet_however_they_spell_its_address(typed):
+    first = meeting_of(typed(node_command(0, "localhost")), {})
+    assert first.expected == 2
+    assert meeting_of(typed(node_command(1, "10.0.0.1")), {}) == first
+
+
+def test_the_nodes_of_another_slurm_job_do_not_meet_them(typed):
+    program = typed(node_command(1, "10.0.0.1"))
+    assert meeting_of(program, {"SLURM_JOB_ID": "7"}) != meeting_of(program, {})
+
+
+@pytest.mark.parametrize(
+    ("line", "environment"), [("torchrun --nproc-per-node 2 train.py", {}), ("train.py", {"SLURM_JOB_ID": "7"})]
+)
+def test_a_job_that_one_command_records_has_no_meeting(typed, line, environment):
+    assert meeting_of(typed(line), environment) is None
+
+
+@pytest.mark.parametrize("environment", [{"SLURM_STEP_NUM_TASKS": "4"}, {"RANK": "3", "WORLD_SIZE": "4"}])
+def test_a_command_that_is_one_rank_expects_all_the_ranks(typed, environment):
+    assert meeting_of(typed("train.py"), environment).expected == 4

@@ -1,4 +1,4 @@
-"""A real MLflow server and a real PostgreSQL."""
+"""Tracking works against a real MLflow server and a real PostgreSQL."""
 
 import os
 import shutil
@@ -22,14 +22,14 @@ LOOP = "import sys, time\nfor _ in range(20):\n    update(optimizer)\n    time.s
 
 
 def free_port():
-    with socket.socket() as one:
-        one.bind(("127.0.0.1", 0))
-        return one.getsockname()[1]
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
 
 
 def listening(port):
-    with socket.socket() as one:
-        return one.connect_ex(("127.0.0.1", port)) == 0
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture
@@ -37,7 +37,8 @@ def postgres():
     programs = next(Path("/usr/lib/postgresql").glob("*/bin"), None)
     if programs is None:
         pytest.skip("PostgreSQL is not installed")
-    owner, port = ({} if os.getuid() else {"user": "nobody"}), free_port()  # it refuses to run as root
+    owner = {"user": "nobody"} if os.getuid() == 0 else {}  # PostgreSQL refuses to run as root
+    port = free_port()
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         Path(folder, "password").write_text(PASSWORD)
         if owner:
@@ -61,13 +62,17 @@ def test_mlflow_and_optuna_both_work_on_postgresql_and_its_password_is_not_store
     trials, tracking = postgres + "template1", postgres + "postgres"
     words = ["tune", "--space", "space.toml", "--storage", trials, "--json", "out.json", "train.py", "{wait}"]
     done = paceline(*words, cwd=tmp_path, env={"MLFLOW_TRACKING_URI": tracking})
-    assert done.returncode == 0 and "not updated" not in done.stderr, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "not updated" not in done.stderr
     result = read(tmp_path / "out.json")
-    assert result["best"] == {} and result["speedup"] is None and "nothing is recommended" in done.stdout
+    assert result["best"] == {}
+    assert result["speedup"] is None
+    assert "nothing is recommended" in done.stdout
     assert len(optuna.load_study(study_name=result["optuna_study"], storage=trials).trials) == 2
     client = MlflowClient(tracking)
     runs = client.search_runs([client.get_experiment_by_name("train.py").experiment_id])
-    assert len(runs) == result["runs"]["planned"] + 1 and PASSWORD not in str([run.to_dictionary() for run in runs])
+    assert len(runs) == result["runs"]["planned"] + 1
+    assert PASSWORD not in str([run.to_dictionary() for run in runs])
     assert not any(PASSWORD.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert {path.name for path in tmp_path.iterdir()} == {"train.py", "space.toml", "out.json", ".paceline"}
     assert "Give --storage" in paceline("resume", "--trials", 9, cwd=tmp_path).stderr
@@ -78,7 +83,8 @@ def test_runs_reach_a_server_that_was_down_once_it_is_up(tmp_path):
     port = free_port()
     environment = {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}"}
     done = paceline("run", "train.py", "0", cwd=tmp_path, env=environment)
-    assert done.returncode == 0 and "sends the runs later" in done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "sends the runs later" in done.stderr
     (tmp_path / "server").mkdir()
     words = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     server = psutil.Popen(

@@ -1,3 +1,5 @@
+"""A study is mirrored into MLflow, also after a failure or a change of its result."""
+
 import contextlib
 import sqlite3
 
@@ -25,18 +27,37 @@ def conclude(study, speedup):
     files.write_json(study.folder / "result.json", {"text": "", "status": "finished", "speedup": {"value": speedup}})
 
 
-def test_refused_artifacts_hold_no_metric_up_and_the_latest_speedup_is_shown(study):
+def sync_with_artifacts_refused(study):
     (study.home / "artifacts").write_text("in the way")
     with pytest.raises(OSError, match="refused the artifacts"):
         View(study).sync()
-    assert sum("rate" in run.data.metrics for run in mlflow_runs(study.home)[1]) == 2
-
     (study.home / "artifacts").unlink()
-    conclude(study, 2.0)
+
+
+def test_refused_artifacts_hold_no_metric_up(study):
+    sync_with_artifacts_refused(study)
+    _, runs = mlflow_runs(study.home)
+    assert sum("rate" in run.data.metrics for run in runs) == 2
+
+
+def test_refused_artifacts_are_sent_by_the_next_sync(study):
+    sync_with_artifacts_refused(study)
     View(study).sync()
     client, runs = mlflow_runs(study.home)
-    assert [run.data.metrics["speedup/value"] for run in runs if "speedup/value" in run.data.metrics] == [2.0]
-    assert len(runs) == 3 and all(client.list_artifacts(run.info.run_id) for run in runs)
+    assert len(runs) == 3
+    assert all(client.list_artifacts(run.info.run_id) for run in runs)
+
+
+def shown_speedups(study):
+    _, runs = mlflow_runs(study.home)
+    return [run.data.metrics["speedup/value"] for run in runs if "speedup/value" in run.data.metrics]
+
+
+def test_the_latest_speedup_is_shown_though_it_is_smaller(study):
+    View(study).sync()
+    conclude(study, 2.0)
+    View(study).sync()
+    assert shown_speedups(study) == [2.0]
 
 
 def test_a_store_of_another_mlflow_version_gets_its_way_out(study, tmp_path_factory):

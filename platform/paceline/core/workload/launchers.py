@@ -1,4 +1,4 @@
-"""The launcher in front of a distributed job's script: which words are its own, and where its ranks meet."""
+"""The launcher in front of a distributed job's script: which arguments are its own, and where its ranks meet."""
 
 import os
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ from paceline.core.values import StrEnum
 
 
 class Tool(StrEnum):
+    """A launcher that Paceline knows, by the command that starts it."""
+
     TORCHRUN = "torchrun"
     ACCELERATE = "accelerate launch"
 
@@ -17,7 +19,9 @@ class Tool(StrEnum):
         return "torch.distributed.run" if self == Tool.TORCHRUN else "accelerate.commands.launch"
 
 
-# Their options that take no value.
+_SHORTEST_ABBREVIATION = 3  # letters. A shorter name is an option of its own, such as -m or -r
+
+# Each launcher's options that take no value.
 _FLAGS = {
     Tool.TORCHRUN: "standalone m module no_python run_path virtual_local_rank h help",
     Tool.ACCELERATE: "q quiet cpu multi_gpu tpu enable_cpu_affinity dynamo_use_fullgraph dynamo_use_dynamic "
@@ -29,6 +33,8 @@ _FLAGS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
+    """A launcher's command, less the script: its options, and the size of the job that they ask for."""
+
     tool: Tool
     options: tuple[str, ...] = ()  # as they were typed
     ranks: int | None = None  # on each node; None for one on each GPU, or on each core
@@ -37,18 +43,20 @@ class Launch:
     @property
     def given(self) -> dict[str, str]:
         """The options by name, however they were spelt."""
-        return _named(self.tool, self.options)[0]
+        return _parse_options(self.tool, self.options)[0]
 
     def value(self, name: str) -> str | None:
-        """torchrun also takes the start of a name, and a variable."""
+        """Look an option up. torchrun also accepts an abbreviated name, and a PET_* environment variable."""
         if self.tool == Tool.ACCELERATE:
             return self.given.get(name)
-        typed = (value for key, value in self.given.items() if len(key) > 2 and name.startswith(key))
-        return next(typed, os.environ.get(f"PET_{name.upper()}"))
+        for typed_name, value in self.given.items():
+            if len(typed_name) >= _SHORTEST_ABBREVIATION and name.startswith(typed_name):
+                return value
+        return os.environ.get(f"PET_{name.upper()}")
 
     @property
-    def of_module(self) -> bool:
-        return not self.given.keys().isdisjoint(("m", "module"))
+    def runs_module(self) -> bool:
+        return "m" in self.given or "module" in self.given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +64,12 @@ class Peer:
     """Another node of a trial. Its ranks listen at ports that the kernel picks while the trial runs."""
 
     addresses: tuple[str, ...]
-    first_port: int  # of those that the kernel picks from
+    first_port: int  # of the range that the kernel picks from
     last_port: int
     taken_ports: tuple[int, ...]  # by other programs, before the trial began
 
     def is_rank_at(self, address: str, port: int) -> bool:
+        """Whether a rank of this node, and no other program, can be listening there."""
         is_new = self.first_port <= port <= self.last_port and port not in self.taken_ports
         return is_new and address in self.addresses
 
@@ -78,30 +87,39 @@ class Rendezvous:
 
 
 def tool_named(script: str | None, module: str | None, args: Sequence[str]) -> tuple[Tool, Sequence[str]] | None:
-    """With the words that follow its name."""
+    """Recognise a launcher. Returns it with the arguments that follow its name, or None for any other workload."""
     name = os.path.basename(script or "")
-    if name == "accelerate" and list(args[:1]) == ["launch"]:
+    if name == "accelerate" and args and args[0] == "launch":
         return Tool.ACCELERATE, args[1:]
     if name == "torchrun" or module == Tool.TORCHRUN.module:
         return Tool.TORCHRUN, args
-    return (Tool.ACCELERATE, args) if name == "accelerate-launch" or module == Tool.ACCELERATE.module else None
+    if name == "accelerate-launch" or module == Tool.ACCELERATE.module:
+        return Tool.ACCELERATE, args
+    return None
 
 
-def _named(tool: Tool, words: Sequence[str]) -> tuple[dict[str, str], int]:
-    named, at = {}, 0
-    while at < len(words) and words[at].startswith("-") and words[at] != "--":
-        option, equals, value = words[at].partition("=")
-        name = option.lstrip("-").replace("-", "_")
-        joined = not option.startswith("--") and len(option) > 2  # as in -r3
-        takes_next = not (equals or joined or name in _FLAGS[tool].split())
-        named[name] = "".join(words[at + 1 : at + 2]) if takes_next else value
-        at += 1 + takes_next
-    return named, at
-
-
-def split(tool: Tool, words: Sequence[str]) -> tuple[Launch, Sequence[str]]:
-    """The launcher's part, and the script with its arguments."""
-    at = _named(tool, words)[1]
-    if not (rest := words[at + (list(words[at : at + 1]) == ["--"]) :]):
+def split(tool: Tool, arguments: Sequence[str]) -> tuple[Launch, Sequence[str]]:
+    """Split a launcher's arguments into its own options, and the script with its arguments."""
+    _, option_count = _parse_options(tool, arguments)
+    script_command = arguments[option_count:]
+    if script_command and script_command[0] == "--":
+        script_command = script_command[1:]
+    if not script_command:
         raise UsageError(f"{tool} needs a script after its options, as in: {tool} train.py.")
-    return Launch(tool=tool, options=tuple(words[:at])), rest
+    return Launch(tool=tool, options=tuple(arguments[:option_count])), script_command
+
+
+def _parse_options(tool: Tool, arguments: Sequence[str]) -> tuple[dict[str, str], int]:
+    """Parse the options at the start. Returns them by name, and the number of arguments that they take up."""
+    options = {}
+    position = 0
+    while position < len(arguments) and arguments[position].startswith("-") and arguments[position] != "--":
+        option, equals_sign, value = arguments[position].partition("=")
+        position += 1
+        name = option.lstrip("-").replace("-", "_")
+        has_attached_value = not option.startswith("--") and len(name) > 1  # as in -r3
+        if not equals_sign and not has_attached_value and name not in _FLAGS[tool].split():
+            value = arguments[position] if position < len(arguments) else ""
+            position += 1
+        options[name] = value
+    return options, position

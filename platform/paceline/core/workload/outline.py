@@ -1,6 +1,7 @@
-"""What a Python file imports, and the texts in it. A script's own Python may be newer than Paceline's.
+"""List the imports and the string literals of a Python file.
 
-So this file also runs as a program, under that Python: it reads code, and prints its outline as JSON.
+A script's own Python may be newer than Paceline's, and accept more syntax. So this file also runs as a program under
+that Python: it reads code from stdin, and prints the outline as JSON. It must import nothing from Paceline.
 """
 
 import ast
@@ -15,7 +16,7 @@ _LONGEST_PARSE_SECONDS = 30
 
 
 class Import(NamedTuple):
-    """`import a.b` has no names; `from .a import b` has level 1."""
+    """One import statement. `import a.b` has no names; `from .a import b` has level 1."""
 
     module: str
     names: list[str]
@@ -24,7 +25,7 @@ class Import(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """Empty for a file that is not valid Python."""
+    """A file's imports and string literals. Both are empty for a file that is not valid Python."""
 
     imports: list[Import]
     texts: list[str]
@@ -48,14 +49,15 @@ def _parse(code: bytes) -> Outline:
 
 @functools.lru_cache(maxsize=4096)
 def outline_of(code: bytes, python: str) -> Outline:
+    """Parse the code here, or else with the interpreter `python`."""
     try:
         return _parse(code)
     except (SyntaxError, ValueError):
         pass
     try:
-        words = [python, "-I", "-S", __file__]
-        done = subprocess.run(words, input=code, capture_output=True, timeout=_LONGEST_PARSE_SECONDS, check=True)
-        imports, texts = json.loads(done.stdout)
+        command = [python, "-I", "-S", __file__]
+        process = subprocess.run(command, input=code, capture_output=True, timeout=_LONGEST_PARSE_SECONDS, check=True)
+        imports, texts = json.loads(process.stdout)
     except (OSError, subprocess.SubprocessError, ValueError):
         return Outline([], [])
     return Outline([Import(*fields) for fields in imports], texts)

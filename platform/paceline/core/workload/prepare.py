@@ -2,15 +2,12 @@
 
 import functools
 import inspect
-import io
 import linecache
-import operator
 import os
 import re
 import shutil
 import subprocess
 import sys
-import types
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,12 +16,13 @@ from typing import Any
 
 from paceline.core.change import Change
 from paceline.core.errors import UsageError, WorkloadError
-from paceline.core.workload import job_size, launchers
+from paceline.core.workload import job_size, launchers, pickling
 from paceline.core.workload.conditions import NO_CONDITIONS, Conditions
 from paceline.core.workload.launchers import Launch
 from paceline.core.workload.program import PLACEHOLDER, Program, ProgramKind
 
-_NAMELESS = "<nameless>"
+_OLDEST_PYTHON = (3, 10)  # that the probe runs on
+_INTERPRETER_TIMEOUT_SECONDS = 60  # it may have to load from a slow network disk
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,94 +60,108 @@ WorkloadLike = Workload | str | os.PathLike[str] | Callable[[], object]
 
 
 def prepare(workload: WorkloadLike) -> Program:
-    """Check all that can be checked without running it."""
-    if isinstance(workload, (str, os.PathLike)):
-        workload = Workload(script=workload)
-    elif not isinstance(workload, Workload):
-        if not callable(workload):
-            raise UsageError(f"A workload is a script's path, a function or a Workload, not {workload!r}.")
-        workload = Workload(function=workload)
-    workload, launch = _behind_launcher(workload)
-    python = _interpreter(workload.python)
-    args, keywords = tuple(map(str, workload.args)), _keywords(workload.function)
-    program = functools.partial(
+    """Turn a workload into a `Program`, and check all that can be checked without running it."""
+    workload, launch = _unwrap_launcher(_as_workload(workload))
+    python = _find_interpreter(workload.python)
+    own_python = workload.python is None
+    args = tuple(map(str, workload.args))
+    keywords = _keyword_defaults(workload.function)
+    placeholders = list(keywords) or PLACEHOLDER.findall(" ".join(args))
+    make_program = functools.partial(
         Program,
         args=args,
         python=python,
         cwd=os.getcwd(),
-        own_python=workload.python is None,
-        placeholders=tuple(keywords or dict.fromkeys(PLACEHOLDER.findall(" ".join(args)))),
+        own_python=own_python,
+        placeholders=tuple(dict.fromkeys(placeholders)),
         defaults=Change({name: value for name, value in keywords.items() if isinstance(value, (int, float, str))}),
         conditions=(workload.conditions or NO_CONDITIONS).checked(),
         launch=launch,
     )
     if workload.script is not None:
         script = os.fspath(workload.script)
-        _check_script(script, own_python=workload.python is None)
-        return program(name=Path(script).name, kind=ProgramKind.SCRIPT, target=script, source=os.path.abspath(script))
+        _check_script(script, own_python=own_python)
+        return make_program(
+            name=Path(script).name, kind=ProgramKind.SCRIPT, target=script, source=os.path.abspath(script)
+        )
     if workload.module is not None:
-        return program(name=workload.module, kind=ProgramKind.MODULE, target=workload.module, source=None)
-    inner: Any = workload.function
-    while isinstance(inner, functools.partial):
-        inner = inner.func
-    name = getattr(inner, "__name__", type(inner).__name__)
-    pickled = _pickle(workload.function, name)
-    unsaved = {file: entry for file, entry in linecache.cache.items() if len(entry) == 4 and entry[1] is None}
-    return program(
-        cells={file: "".join(entry[2]) for file, entry in unsaved.items() if file.encode() in pickled},
+        return make_program(name=workload.module, kind=ProgramKind.MODULE, target=workload.module, source=None)
+
+    name, source = _name_and_file(workload.function)
+    pickled = pickling.pickle_function(workload.function, name)
+    return make_program(
         name=name,
         kind=ProgramKind.FUNCTION,
         target=name,
-        source=getattr(getattr(inner, "__code__", None), "co_filename", None),
+        source=source,
         pickled=pickled,
-        import_paths=tuple(os.path.abspath(path) for path in sys.path) if workload.python is None else (),
+        cells=_notebook_cells(pickled),
+        import_paths=tuple(map(os.path.abspath, sys.path)) if own_python else (),
     )
 
 
-def _behind_launcher(workload: Workload) -> tuple[Workload, Launch | None]:
-    """The script that torchrun or accelerate would start."""
+def _as_workload(workload: WorkloadLike) -> Workload:
+    if isinstance(workload, Workload):
+        return workload
+    if isinstance(workload, (str, os.PathLike)):
+        return Workload(script=workload)
+    if callable(workload):
+        return Workload(function=workload)
+    raise UsageError(f"A workload is a script's path, a function or a Workload, not {workload!r}.")
+
+
+def _unwrap_launcher(workload: Workload) -> tuple[Workload, Launch | None]:
+    """Split a command of torchrun or accelerate into the workload that it would start, and the launch."""
     script = None if workload.script is None else os.fspath(workload.script)
-    if (found := launchers.tool_named(script, workload.module, [str(one) for one in workload.args])) is None:
+    recognised = launchers.tool_named(script, workload.module, list(map(str, workload.args)))
+    if recognised is None:
         return workload, None
-    if script and os.path.dirname(script) and workload.python is None:  # that of another environment
-        workload = replace(workload, python=shutil.which("python", path=os.path.dirname(script)))
-    launch, (target, *args) = launchers.split(*found)
+    tool, arguments = recognised
+    launcher_folder = os.path.dirname(script or "")
+    if launcher_folder and workload.python is None:  # the launcher of another environment uses that one's Python
+        workload = replace(workload, python=shutil.which("python", path=launcher_folder))
+    launch, (target, *args) = launchers.split(tool, arguments)
     if "no_python" in launch.given or PLACEHOLDER.search(" ".join(launch.options)):
-        return replace(workload, script=None, module=launch.tool.module, args=found[1]), None  # it is the workload
-    script, module = (None, target) if launch.of_module else (target, None)
-    return replace(workload, script=script, module=module, args=args), job_size.sized(launch)
+        # Paceline cannot rebuild such a command, so the launcher itself is the workload.
+        return replace(workload, script=None, module=tool.module, args=arguments), None
+    if launch.runs_module:
+        return replace(workload, script=None, module=target, args=args), job_size.sized(launch)
+    return replace(workload, script=target, module=None, args=args), job_size.sized(launch)
 
 
-def _keywords(function: Callable[[], object] | None) -> dict[str, object]:
+def _keyword_defaults(function: Callable[[], object] | None) -> dict[str, object]:
+    """Map each parameter that can be given by name to its default."""
+    if function is None:
+        return {}
     try:
-        parameters = inspect.signature(function).parameters.values() if function else ()
+        parameters = inspect.signature(function).parameters
     except (TypeError, ValueError):
         return {}
-    return {p.name: p.default for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    by_keyword = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return {name: parameter.default for name, parameter in parameters.items() if parameter.kind in by_keyword}
 
 
-def _pickle(function: object, name: str) -> bytes:
-    import cloudpickle
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def reducer_override(self, value: Any) -> Any:
-            # cloudpickle forgets which file a function is from, and without that no line can be named.
-            if isinstance(value, types.CodeType) and value.co_filename != _NAMELESS:
-                rename = operator.methodcaller("replace", co_filename=value.co_filename)
-                return rename, (value.replace(co_filename=_NAMELESS),)
-            return super().reducer_override(value)
-
-    try:
-        Pickler(pickled := io.BytesIO()).dump(function)
-        return pickled.getvalue()
-    except Exception as error:
-        raise UsageError(
-            f"{name} cannot be sent to a fresh process: {error}. "
-            "Open files, locks and connections inside the function, not around it."
-        ) from None
+def _name_and_file(function: Any) -> tuple[str, str | None]:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", type(function).__name__)
+    code = getattr(function, "__code__", None)
+    return name, getattr(code, "co_filename", None)
 
 
-def _interpreter(python: str | os.PathLike[str] | None) -> str:
+def _notebook_cells(pickled: bytes) -> dict[str, str]:
+    """Collect the source of the notebook cells that a pickled function comes from. It exists only in linecache."""
+    cells = {}
+    for file, entry in list(linecache.cache.items()):
+        if len(entry) == 1:  # a lazy entry, which holds only a loader
+            continue
+        _, modified_time, lines, _ = entry
+        if modified_time is None and file.encode() in pickled:
+            cells[file] = "".join(lines)
+    return cells
+
+
+def _find_interpreter(python: str | os.PathLike[str] | None) -> str:
     if python is None:
         return sys.executable
     found = shutil.which(python)
@@ -157,18 +169,22 @@ def _interpreter(python: str | os.PathLike[str] | None) -> str:
         raise UsageError(f"No Python at {os.fspath(python)}. Give the interpreter itself: .venv/bin/python.")
     if os.path.abspath(found) != sys.executable:
         _check_interpreter(found)
-    return os.path.abspath(found)  # links stay: a virtual environment is found by its own path
+    return os.path.abspath(found)  # links are not resolved: a virtual environment is found by its own path
 
 
 def _check_interpreter(python: str) -> None:
-    words = [python, "-E", "-S", "-c", "import sys; print('Python %d.%d' % sys.version_info[:2])"]
+    command = [python, "-E", "-S", "-c", "import sys; print('Python %d.%d' % sys.version_info[:2])"]
     try:
-        said = subprocess.run(words, capture_output=True, stdin=subprocess.DEVNULL, timeout=60).stdout
+        process = subprocess.run(
+            command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_INTERPRETER_TIMEOUT_SECONDS
+        )
+        output = process.stdout
     except (OSError, subprocess.TimeoutExpired):
-        said = b""
-    if (version := re.search(rb"Python (\d+)\.(\d+)", said)) is None:
+        output = b""
+    version = re.search(rb"Python (\d+)\.(\d+)", output)
+    if version is None:
         raise UsageError(f"{python} does not run as Python. Give the interpreter itself: .venv/bin/python.")
-    if (int(version[1]), int(version[2])) < (3, 10):
+    if (int(version[1]), int(version[2])) < _OLDEST_PYTHON:
         raise UsageError(f"{python} is {version[0].decode()}, and Paceline needs 3.10 or later. Give a newer one.")
 
 
@@ -184,8 +200,11 @@ def _check_script(script: str, *, own_python: bool) -> None:
         raise UsageError(f"Cannot read {script}: {error.strerror}.") from None
     if script.endswith(".ipynb"):
         raise UsageError(f"{script} is a notebook. Export it as a script, or pass its function to the API.")
-    if not own_python:
-        return  # another Python may accept other syntax, and will speak for itself
+    if own_python:  # another Python may accept other syntax, and will report its own errors
+        _check_syntax(script, source)
+
+
+def _check_syntax(script: str, source: bytes) -> None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

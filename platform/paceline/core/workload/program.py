@@ -14,10 +14,13 @@ from paceline.core.values import StrEnum
 from paceline.core.workload.conditions import NO_CONDITIONS, Conditions
 from paceline.core.workload.launchers import Launch
 
-PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*(?:-\w+)*)\}")
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*(?:-\w+)*)\}")  # such as {width}, in an argument
+_GIT_TIMEOUT_SECONDS = 2  # the commit is only for the record, and must not delay a training
 
 
 class ProgramKind(StrEnum):
+    """What a workload is: a path, a module as for `python -m`, or a pickled function."""
+
     SCRIPT = "script"
     MODULE = "module"
     FUNCTION = "function"
@@ -41,38 +44,44 @@ class Description:
 
     @property
     def words(self) -> list[str]:
-        """As they follow a command of Paceline's."""
-        launcher = [*self.launch.tool.split(), *self.launch.options] if self.launch else []
-        return [*(launcher or ["-m"] * (self.kind == ProgramKind.MODULE)), self.target, *self.args]
+        """The workload as it is typed after one of Paceline's commands."""
+        if self.launch:
+            return [*self.launch.tool.split(), *self.launch.options, self.target, *self.args]
+        if self.kind == ProgramKind.MODULE:
+            return ["-m", self.target, *self.args]
+        return [self.target, *self.args]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
+    """All that a worker needs to run a workload. It may hold secrets, so only `describe()` is fit to be shown."""
+
     name: str
     kind: ProgramKind
     target: str
     args: tuple[str, ...]
     python: str
     cwd: str
-    source: str | None
+    source: str | None  # the file of the script or the function
     pickled: bytes | None = None
     import_paths: tuple[str, ...] = ()
     cells: Mapping[str, str] = field(default_factory=dict)  # a notebook's source, which is in no file
-    own_python: bool = True  # Paceline's, so on another node that node's
+    own_python: bool = True  # `python` is Paceline's own, so another node uses its own instead
     placeholders: tuple[str, ...] = ()
     defaults: Change = NO_CHANGE  # of a function's placeholders
     conditions: Conditions = NO_CONDITIONS
     sources: Mapping[str, bytes] = field(default_factory=dict)  # its files, as they were when the study began
     replaced: Mapping[str, bytes | None] = field(default_factory=dict)  # what a trial sees instead; None is no file
-    commit: str | None = None  # of git, which `replaced` is from
+    commit: str | None = None  # the git commit that `replaced` is from
     launch: Launch | None = None
     allowed_hosts: tuple[str, ...] = ()  # that its trials may reach
     secrets_in_copies: tuple[str, ...] = ()  # on another node, where it has no `sources`
 
     @property
     def secrets(self) -> list[str]:
-        """Those in its code, its configuration and a function's bound arguments."""
-        found = [*self.secrets_in_copies, *secrets_among([f"{k}={v}" for k, v in self.defaults.items()])]
+        """The secrets in the workload's code, its configuration and a function's bound arguments."""
+        bound_arguments = [f"{name}={value}" for name, value in self.defaults.items()]
+        found = [*self.secrets_in_copies, *secrets_among(bound_arguments)]
         for cell in self.cells.values():
             found += secrets_in_file(cell, is_code=True)
         for name, content in (*self.sources.items(), *self.replaced.items()):
@@ -82,6 +91,10 @@ class Program:
 
     def describe(self) -> Description:
         source = Path(self.source) if self.source and os.path.isfile(self.source) else None
+        imposed = str(self.conditions)
+        launch = self.launch
+        if launch is not None:
+            launch = replace(launch, options=tuple(redact_arguments(launch.options)))
         return Description(
             name=self.name,
             kind=self.kind,
@@ -89,18 +102,20 @@ class Program:
             args=tuple(redact_arguments(self.args)),
             python=self.python,
             cwd=self.cwd,
-            imposed=str(self.conditions) or None,
-            conditions=self.conditions if str(self.conditions) else None,
+            imposed=imposed or None,
+            conditions=self.conditions if imposed else None,
             sha256=hashlib.sha256(source.read_bytes()).hexdigest() if source else None,
             git_commit=self.commit or _git_commit(str(source.parent) if source else self.cwd),
-            launch=self.launch and replace(self.launch, options=tuple(redact_arguments(self.launch.options))),
+            launch=launch,
         )
 
 
 def _git_commit(folder: str) -> str | None:
-    words = ["git", "-C", folder, "rev-parse", "HEAD"]
+    command = ["git", "-C", folder, "rev-parse", "HEAD"]
     try:
-        found = subprocess.run(words, capture_output=True, text=True, timeout=2, stdin=subprocess.DEVNULL)
+        process = subprocess.run(
+            command, capture_output=True, text=True, timeout=_GIT_TIMEOUT_SECONDS, stdin=subprocess.DEVNULL
+        )
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return found.stdout.strip() if found.returncode == 0 else None
+    return process.stdout.strip() if process.returncode == 0 else None

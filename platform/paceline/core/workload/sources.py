@@ -1,84 +1,126 @@
-"""What a workload is made of besides its script: its own modules, and the paths that it names."""
+"""Find what a workload is made of besides its script: its own modules, and the paths that it names."""
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
-from paceline.core.workload.outline import Outline, outline_of
+from paceline.core.workload.outline import Import, Outline, outline_of
 from paceline.core.workload.program import Program, ProgramKind
 
-_MOST_FILES = 2000
-_CONFIGURATION = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
-_LARGEST_CONFIGURATION_BYTES = 1 << 20
-_NOT_DATA = ("/proc", "/sys", "/dev")
+_MAX_CODE_FILES = 2000  # bounds the search in a huge repository
+_CONFIGURATION_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
+_MAX_CONFIGURATION_BYTES = 1 << 20  # a larger file is data
+_LONG_TEXT_CHARACTERS = 1000  # a string this long is no path
+_KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 
 
 def outline(program: Program, path: str | Path) -> Outline:
-    return outline_of(_content(str(path)) or b"", program.python)
+    """List the imports and the string literals of one of the program's files."""
+    return outline_of(_read_if_possible(str(path)) or b"", program.python)
 
 
 def root_of(program: Program) -> Path:
-    """Where its own modules are imported from."""
-    return Path(program.source).parent if program.source and os.path.isfile(program.source) else Path(program.cwd)
-
-
-def _files_of(module: str, root: Path) -> list[Path]:
-    parts = [part for part in module.split(".") if part]
-    stems = [root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
-    return [
-        path for stem in stems for path in (stem.with_name(stem.name + ".py"), stem / "__init__.py") if path.is_file()
-    ]
+    """Find the folder from which the program's own modules are imported."""
+    if program.source and os.path.isfile(program.source):
+        return Path(program.source).parent
+    return Path(program.cwd)
 
 
 def own_code(program: Program) -> list[Path]:
-    """The script, and the modules beside it that import statements lead to."""
-    root = root_of(program)
-    if program.kind == ProgramKind.MODULE:
-        found = _files_of(f"{program.target}.__main__", root)
-    else:
-        found = [Path(program.source)] if program.source and os.path.isfile(program.source) else []
-    # A launcher, such as torchrun, has the script among its arguments.
-    found += [path for arg in program.args if arg.endswith(".py") and os.path.isfile(path := Path(program.cwd, arg))]
-    for path in found:
-        roots = dict.fromkeys([root, found[0].parent, Path(program.cwd)])
-        for imported in outline(program, path).imports:
-            if imported.level > len(path.parents):
-                continue
-            tops = [path.parents[imported.level - 1]] if imported.level else roots
-            names = [f"{imported.module}.{name}" for name in imported.names] or [imported.module]
-            more = [file for name in names for top in tops for file in _files_of(name, top)]
-            found += [file for file in dict.fromkeys(more) if file not in found and len(found) < _MOST_FILES]
+    """List the script, and the modules beside it that import statements lead to."""
+    found = _entry_files(program)
+    if not found:
+        return []
+    roots = list(dict.fromkeys([root_of(program), found[0].parent, Path(program.cwd)]))
+    for path in found:  # it grows while it is walked
+        for statement in outline(program, path).imports:
+            imported = dict.fromkeys(_imported_files(statement, path, roots))
+            if len(found) < _MAX_CODE_FILES:
+                found += [file for file in imported if file not in found]
     return found
 
 
 def named_paths(program: Program) -> list[str]:
-    """Existing paths among its arguments and the texts in its code, as they are written there."""
-    texts = [part for arg in program.args for part in (arg, arg.partition("=")[2])]
+    """List the existing paths among the program's arguments and string literals, as they are written there."""
+    texts = []
+    for argument in program.args:
+        texts += [argument, argument.partition("=")[2]]
     texts += [os.fspath(path) for path in program.conditions.cold_files]
     for path in own_code(program):
         texts += outline(program, path).texts
-    return [
-        text
-        for text in dict.fromkeys(texts)
-        if text.strip("./~") and len(text) < 1000 and "\0" not in text and not text.startswith(_NOT_DATA)
-        if os.path.exists(os.path.join(program.cwd, text))
-    ]
+    return [text for text in dict.fromkeys(texts) if _is_existing_path(text, program.cwd)]
 
 
 def frozen(program: Program) -> Program:
-    """With its code, and the configuration files that it names, as they are now."""
-    named = (Path(program.cwd, text) for text in named_paths(program) if text.endswith(_CONFIGURATION))
-    small = [path for path in named if path.is_file() and path.stat().st_size <= _LARGEST_CONFIGURATION_BYTES]
-    contents = {str(path): _content(str(path)) for path in [*own_code(program), *small]}
-    return dataclasses.replace(program, sources={name: text for name, text in contents.items() if text is not None})
+    """Return the program with a copy of its code, and of the configuration files that it names, as they are now."""
+    contents = {}
+    for path in [*own_code(program), *_configuration_files(program)]:
+        content = _read_if_possible(str(path))
+        if content is not None:
+            contents[str(path)] = content
+    return dataclasses.replace(program, sources=contents)
 
 
 def edited(program: Program) -> dict[str, bytes | None]:
-    """Those of its files that have changed since it was frozen, as they are now."""
-    return {name: now for name, was in program.sources.items() if (now := _content(name)) != was}
+    """Read the program's files that have changed since it was frozen. One that is gone has None."""
+    changed = {}
+    for name, frozen_content in program.sources.items():
+        content = _read_if_possible(name)
+        if content != frozen_content:
+            changed[name] = content
+    return changed
 
 
-def _content(name: str) -> bytes | None:
+def _entry_files(program: Program) -> list[Path]:
+    files = []
+    if program.kind == ProgramKind.MODULE:
+        files += _files_of_module(f"{program.target}.__main__", root_of(program))
+    elif program.source and os.path.isfile(program.source):
+        files.append(Path(program.source))
+    # A launcher, such as torchrun, has the script among its arguments.
+    for argument in program.args:
+        if argument.endswith(".py") and os.path.isfile(Path(program.cwd, argument)):
+            files.append(Path(program.cwd, argument))
+    return files
+
+
+def _imported_files(statement: Import, importer: Path, roots: Sequence[Path]) -> list[Path]:
+    if statement.level > len(importer.parents):
+        return []
+    if statement.level:  # a relative import
+        roots = [importer.parents[statement.level - 1]]
+    # In `from a import b`, b may be a module too.
+    modules = [f"{statement.module}.{name}" for name in statement.names] or [statement.module]
+    files = []
+    for module in modules:
+        for root in roots:
+            files += _files_of_module(module, root)
+    return files
+
+
+def _files_of_module(module: str, root: Path) -> list[Path]:
+    """List the files under `root` that importing a module runs: its own, and those of the packages above it."""
+    files = []
+    path = root
+    for part in filter(None, module.split(".")):
+        path = path / part
+        files += [file for file in (path.with_name(f"{path.name}.py"), path / "__init__.py") if file.is_file()]
+    return files
+
+
+def _configuration_files(program: Program) -> list[Path]:
+    paths = [Path(program.cwd, text) for text in named_paths(program) if text.endswith(_CONFIGURATION_SUFFIXES)]
+    return [path for path in paths if path.is_file() and path.stat().st_size <= _MAX_CONFIGURATION_BYTES]
+
+
+def _is_existing_path(text: str, cwd: str) -> bool:
+    if not text.strip("./~") or len(text) >= _LONG_TEXT_CHARACTERS or "\0" in text:
+        return False
+    return not text.startswith(_KERNEL_FOLDERS) and os.path.exists(os.path.join(cwd, text))
+
+
+def _read_if_possible(name: str) -> bytes | None:
     try:
         return Path(name).read_bytes()
     except OSError:

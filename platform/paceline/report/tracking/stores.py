@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from pathlib import Path
-from urllib.parse import quote
 
 from paceline.core.errors import UsageError
 from paceline.core.redaction import MARK, redact
@@ -20,12 +19,14 @@ OFFLINE = {
 
 def own_store(home: Path) -> Path | None:
     """The SQLite file under the home, unless the user has pointed MLflow elsewhere."""
-    return None if os.environ.get("MLFLOW_TRACKING_URI") else home / "mlflow.db"
+    if os.environ.get("MLFLOW_TRACKING_URI"):
+        return None
+    return home / "mlflow.db"
 
 
 def sqlite_uri(path: Path) -> str:
     # Only what a URL would misread is escaped: MLflow makes folders from the text as it stands.
-    return "sqlite:///" + "".join(quote(letter) if letter in "?%" else letter for letter in path.as_posix())
+    return "sqlite:///" + path.as_posix().replace("%", "%25").replace("?", "%3F")
 
 
 def tracking_uri(home: Path) -> str:
@@ -33,27 +34,31 @@ def tracking_uri(home: Path) -> str:
     if path is not None:
         return sqlite_uri(path)
     uri = os.environ["MLFLOW_TRACKING_URI"]
-    return absolute(uri, os.getcwd()) if ":" in uri or uri == "databricks" else os.path.abspath(uri)
+    is_plain_path = ":" not in uri and uri != "databricks"
+    return os.path.abspath(uri) if is_plain_path else absolute(uri, os.getcwd())
 
 
 def absolute(uri: str, folder: str) -> str:
-    """A relative SQLite address means the user's working folder, and servers are started in another."""
+    """Resolve a relative SQLite address against the user's working folder, since servers are started in another."""
     relative = re.fullmatch(r"sqlite(?:\+\w+)?:///(?![/:]|file:)(.+)", uri)
     return f"{sqlite_uri(Path(folder))}/{relative[1]}" if relative else uri
 
 
 def way_out(home: Path, problem: str) -> str:
-    """What to do about a store that MLflow cannot open; nothing if that is not the problem."""
+    """Advise on a store that MLflow cannot open, in text to append to the error. Other problems get none."""
     path = own_store(home)
-    rebuild = f"move {path} aside: `paceline report` sends each study again" if path else ""
+    rebuild = f"move {path} aside: `paceline report` sends each study again"
     if re.search("out-of-date database schema|locate revision", problem):
         upgrade = f"`mlflow db upgrade {shlex.quote(tracking_uri(home))}`"
-        text = f" Another version of MLflow made the store. If an older one, back it up and run {upgrade}"
-        return text + f"; or {rebuild}" * bool(rebuild) + "."
-    return f" To start a new store, {rebuild}." if path and re.search("not a database|malformed", problem) else ""
+        advice = f" Another version of MLflow made the store. If an older one, back it up and run {upgrade}"
+        return f"{advice}." if path is None else f"{advice}; or {rebuild}."
+    if path is not None and re.search("not a database|malformed", problem):
+        return f" To start a new store, {rebuild}."
+    return ""
 
 
 def optuna_url(study: Study, given: str | None) -> str:
+    """Find where a study keeps its Optuna trials. `given` is `--storage`, which supplies the password."""
     stored = study.options.storage
     if given is None and stored is not None and MARK in stored:
         raise UsageError(f"{study.name} keeps its trials in {stored}, whose password is not stored. Give --storage.")

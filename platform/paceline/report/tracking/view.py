@@ -1,279 +1,329 @@
-"""Mirror a study into MLflow. It can be repeated at any time, and sends nothing twice."""
+"""Mirror a study into MLflow, as a parent run with a child for each of its runs.
+
+It can be repeated at any time, and sends nothing twice.
+"""
 
 import contextlib
 import math
-import os
 import re
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-import psutil
 import pyarrow
-import sqlalchemy
-from filelock import FileLock
-from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
-from mlflow.exceptions import MlflowException
-from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from pyarrow.parquet import ParquetWriter, write_table
 
 from paceline.analysis.verdict import judge
 from paceline.core import files, serial
 from paceline.core.serial import Json
 from paceline.report import notes, terminal
-from paceline.report.tracking import series, stores
+from paceline.report.tracking import series
+from paceline.report.tracking.client import find_or_create_experiment, open_client
 from paceline.report.tracking.live import Follower
 from paceline.report.tracking.series import Point
-from paceline.storage.recording.info import Start, Status
+from paceline.storage.recording.info import RunInfo, Start, Status
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
 
-_STATUS = {Status.FINISHED: "FINISHED", Status.FAILED: "FAILED"}
-# A database has no place for artifacts, and MLflow would put them under the working folder.
-_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
-_DESCRIPTION = "mlflow.note.content"
-_ARTIFACTS = "paceline.artifacts"
-
-
-def open_client(home: Path) -> MlflowClient:
-    path = stores.own_store(home)
-    if path is not None and not path.exists():
-        # MLflow creates its tables with no lock. Built aside, a store is seen whole or not at all.
-        aside = path.with_name(f".mlflow-{os.getpid()}.db")
-        _without_fsync(aside)
-        # As a URI: MLflow puts this path into SQL unquoted, where an apostrophe would break it.
-        SqlAlchemyStore(stores.sqlite_uri(aside), (home / "artifacts").as_uri())
-        with FileLock(home / ".mlflow.lock"):
-            if not path.exists():
-                aside.rename(path)
-        for left in home.glob(".mlflow-*.db"):  # those of writers that were killed, too
-            if left == aside or not psutil.pid_exists(int(left.stem.partition("-")[2])):
-                left.unlink(missing_ok=True)
-    return MlflowClient(stores.tracking_uri(home))
-
-
-def _without_fsync(path: Path) -> None:
-    """The migrations commit hundreds of times, and a half-built store is thrown away anyway."""
-
-    def relax(connection: Any, _record: Any) -> None:
-        if hasattr(connection, "execute") and path.name in str(connection.execute("PRAGMA database_list").fetchall()):
-            connection.execute("PRAGMA synchronous=OFF")
-
-    sqlalchemy.event.listen(sqlalchemy.engine.Engine, "connect", relax)
+_PARENT = ""  # the name of the study's own MLflow run. A child's is that of its recording's folder
+_MLFLOW_STATUS = {Status.FINISHED: "FINISHED", Status.FAILED: "FAILED"}  # any other is KILLED
+_DESCRIPTION_TAG = "mlflow.note.content"
+_ARTIFACTS_TAG = "paceline.artifacts"
+_REPORT_SUFFIXES = (".png", ".html", ".toml", ".patch")
+# What a study's result gives its parent run, and a resumed study's may no longer hold.
+_RESULT_METRIC_PREFIXES = ("slowdown", "speedup/", "account/")
+_RESULT_TAG_PREFIXES = ("best.", "cause", "onset_step")
+# Lengths within MLflow's limits.
+_MAX_KEY_CHARACTERS = 200
+_MAX_PARAM_CHARACTERS = 5000
+_MAX_TAG_CHARACTERS = 7900
 
 
 class View:
+    """One study's runs in MLflow. `sync` brings them up to date with the study's folder."""
+
     def __init__(self, study: Study) -> None:
         self._study = study
         self._client = open_client(study.home)
-        self._experiment = self._find_experiment()
-        self._ids: dict[str, str] = {}
-        self._sent: set[str] = set()
+        self._experiment = find_or_create_experiment(self._client, study.home, study.plan.title)
+        self._run_ids: dict[str, str] = {}  # MLflow's, by name
+        self._done: set[str] = set()  # the names of the runs of which nothing is left to send
         self._followers: dict[str, Follower] = {}
-        self._notices = 0
+        self._notices_sent = 0
         self._artifact_error: Exception | None = None
-        token = None
-        while True:
-            query = f"tags.`paceline.study` = '{re.sub('[^0-9a-f]', '', study.plan.id)}'"
-            page = self._client.search_runs([self._experiment], query, ViewType.ALL, page_token=token)
-            for run in page:
-                name = run.data.tags.get("paceline.run", "")
-                self._ids[name] = run.info.run_id
-                whole = name and run.info.status != "RUNNING" and run.data.tags.get(_ARTIFACTS) != "missing"
-                if run.info.lifecycle_stage != "active" or whole:
-                    self._sent.add(name)
-            if not (token := page.token):
-                break
-
-    def _find_experiment(self) -> str:
-        name = self._study.plan.title[:200]
-        while True:
-            found = self._client.get_experiment_by_name(name)
-            if found is not None and found.lifecycle_stage == "active":
-                return str(found.experiment_id)
-            if found is not None:
-                name += " (new)"  # MLflow keeps the name of a deleted experiment
-                continue
-            local = stores.tracking_uri(self._study.home).startswith(_DATABASES)
-            try:
-                return self._client.create_experiment(
-                    name,
-                    artifact_location=(self._study.home / "artifacts").as_uri() if local else None,
-                    tags={"mlflow.experimentKind": "custom_model_development"},
-                )
-            except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                    raise
+        self._find_existing_runs()
 
     def sync(self) -> None:
-        plan, result = self._study.plan, self._study.ending()
-        if "" not in self._ids:
-            workload = serial.encode(plan.workloads[0])
-            self._create("", self._study.name, plan.created, {"mlflow.source.git.commit": workload.pop("git_commit")})
-            options = {key: value for key, value in plan.options.items() if key != "settings"}
-            self._log("", params=workload | options | plan.options["settings"])
+        has_ended = self._study.ending() is not None
+        if _PARENT not in self._run_ids:
+            self._create_parent()
         for folder in self._study.run_folders():
-            if folder.name not in self._sent:
-                self._sync_run(folder, over=result is not None)
+            if folder.name not in self._done:
+                self._sync_child(folder, study_has_ended=has_ended)
+        if _PARENT in self._done:
+            return
         self._send_notices()
-        if result is not None and "" not in self._sent:
-            self._conclude(files.read_json(self._study.folder / "result.json", Json))
+        if has_ended:
+            self._send_result(files.read_json(self._study.folder / "result.json", Json))
             if self._artifact_error is not None:
                 raise OSError(f"it has the metrics, but refused the artifacts: {self._artifact_error}")
 
+    def _find_existing_runs(self) -> None:
+        study_id = re.sub("[^0-9a-f]", "", self._study.plan.id)
+        query = f"tags.`paceline.study` = '{study_id}'"
+        page_token = None
+        while True:
+            page = self._client.search_runs([self._experiment], query, ViewType.ALL, page_token=page_token)
+            for run in page:
+                name = run.data.tags.get("paceline.run", _PARENT)
+                self._run_ids[name] = run.info.run_id
+                is_complete = run.info.status != "RUNNING" and run.data.tags.get(_ARTIFACTS_TAG) != "missing"
+                was_deleted = run.info.lifecycle_stage != "active"
+                # The parent is never complete, since the study can be resumed.
+                if was_deleted or (is_complete and name != _PARENT):
+                    self._done.add(name)
+            page_token = page.token
+            if not page_token:
+                return
+
+    # The parent run
+
+    def _create_parent(self) -> None:
+        plan = self._study.plan
+        workload = serial.encode(plan.workloads[0])
+        tags = {"mlflow.source.git.commit": workload.pop("git_commit")}
+        self._create_run(_PARENT, self._study.name, plan.created, tags)
+        options = dict(plan.options)
+        settings = options.pop("settings")
+        self._log(_PARENT, params=workload | options | settings)
+
     def _send_notices(self) -> None:
         notices = self._study.notices()
-        if len(notices) > self._notices and "" not in self._sent:
-            parts = {f"notice.{key}": value for key, value in serial.fields_of(notices[-1]).items() if key != "text"}
-            for name in self._ids:
-                self._log(name, tags={"notice": "\n".join(one.text for one in notices), **parts})
-            self._notices = len(notices)
+        if len(notices) <= self._notices_sent:
+            return
+        tags: Json = {"notice": "\n".join(notice.text for notice in notices)}
+        for key, value in serial.fields_of(notices[-1]).items():
+            if key != "text":
+                tags[f"notice.{key}"] = value
+        for name in self._run_ids:
+            self._log(name, tags=tags)
+        self._notices_sent = len(notices)
 
-    def _upload(self, name: str, paths: list[Path]) -> None:
-        """Artifacts often go to another service than the metrics, and its failure must not hold those up."""
-        try:
-            for path in paths if self._artifact_error is None else ():  # each try can take a minute
-                self._client.log_artifact(self._ids[name], str(path))
-        except Exception as error:  # every kind of storage has its own
-            self._artifact_error = error
+    def _send_result(self, result: Json) -> None:
+        run_id = self._run_ids[_PARENT]
+        already_sent = self._client.get_run(run_id).data
+        points = _changed_points(_result_metrics(result), already_sent.metrics)
+        points += _retraining_points(result, int(1000 * self._study.plan.created))
+        tags = _result_tags(result)
+        for key in already_sent.tags:
+            if key.startswith(_RESULT_TAG_PREFIXES) and tags.get(key) is None:
+                self._client.delete_tag(run_id, key)
+        self._log(_PARENT, points=points, tags=tags)
+        reports = [path for path in self._study.folder.iterdir() if path.suffix in _REPORT_SUFFIXES]
+        self._upload(_PARENT, [*reports, self._study.folder / "result.json"])
+        self._client.set_terminated(run_id, _MLFLOW_STATUS.get(result["status"], "KILLED"))
 
-    def _sync_run(self, folder: Path, *, over: bool) -> None:
-        name, info = folder.name, self._study.info(folder)
+    # The child runs
+
+    def _sync_child(self, folder: Path, *, study_has_ended: bool) -> None:
+        name = folder.name
+        info = self._study.info(folder)
         if info is None:
             return
-        if name not in self._ids:
-            title = self._study.name if self._study.plan.command == "run" else f"{info.arm} {name}"
-            tags = {"mlflow.parentRunId": self._ids[""], "paceline.run": name, "arm": info.arm}
-            self._create(name, title + (" training" if info.start == Start.PYTHON else ""), info.started, tags)
-            if info.status == Status.RUNNING:
-                self._log(name, params=info.settings)
-        if info.status == Status.RUNNING and not over:
-            self._log(name, points=self._followers.setdefault(name, Follower(folder, info)).new_points())
+        if name not in self._run_ids:
+            self._create_child(name, info)
+        if info.status == Status.RUNNING and not study_has_ended:
+            follower = self._followers.setdefault(name, Follower(folder, info))
+            self._log(name, points=follower.new_points())
         else:
             self._send_recording(Recording(folder))
-            self._sent.add(name)
+            self._done.add(name)
+
+    def _create_child(self, name: str, info: RunInfo) -> None:
+        title = self._study.name if self._study.plan.command == "run" else f"{info.arm} {name}"
+        if info.start == Start.PYTHON:
+            title += " training"
+        tags = {"mlflow.parentRunId": self._run_ids[_PARENT], "paceline.run": name, "arm": info.arm}
+        self._create_run(name, title, info.started, tags)
+        if info.status == Status.RUNNING:
+            self._log(name, params=info.settings)
 
     def _send_recording(self, recording: Recording) -> None:
-        name, info = recording.folder.name, recording.info
-        verdict, process = judge(recording), recording.process
-        ended = int(1000 * (info.started + info.seconds))
+        name = recording.folder.name
+        info = recording.info
+        verdict = judge(recording)
+        ended_ms = int(1000 * (info.started + info.seconds))
+
+        points = self._upload_tables(recording)
         hardware = recording.hardware
-        points = self._send_tables(recording)
         points += series.hardware_points(hardware, (info.started + hardware["time"] - info.clock).to_numpy())
         summary = {"mean_rate": verdict.rate, "median_step_ms": verdict.step_ms, "slowdown": verdict.slowdown}
-        points += [Point(key, value, ended, 0) for key, value in summary.items() if value is not None]
+        points += [Point(key, value, ended_ms, 0) for key, value in summary.items() if value is not None]
+
         description = terminal.describe_shape(info.workload, verdict)
         if info.reason:
             description += f"\nIt {info.reason}.\n{notes.last_output(recording)}"
-        self._log(
-            name,
-            points=points,
-            params={
-                **info.settings,
-                **{f"in_effect.{key}": value for key, value in recording.effect.items()},
-                "seed": info.seed,
-            },
-            tags={
-                _ARTIFACTS: "sent" if self._artifact_error is None else "missing",
-                "shape": verdict.shape,
-                "onset_step": verdict.onset_step,
-                "start": info.start,
-                **{key: info.stored_labels.get(key) for key in ("role", "trial", "node")},
-                "imposed": info.imposed,
-                "host": info.machine.host,
-                "cpu": info.machine.cpu,
-                "gpu": ", ".join(str(gpu["name"]) for gpu in process.gpus) or None,
-                **{f"version.{key}": value for key, value in (process.versions or {}).items()},
-                _DESCRIPTION: _as_text(description),
-            },
-        )
-        self._client.set_terminated(self._ids[name], _STATUS.get(info.status, "KILLED"), ended)
+        tags = {
+            _ARTIFACTS_TAG: "sent" if self._artifact_error is None else "missing",
+            _DESCRIPTION_TAG: _as_code_block(description),
+            "shape": verdict.shape,
+            "onset_step": verdict.onset_step,
+            **_circumstance_tags(recording),
+        }
+        in_effect = {f"in_effect.{key}": value for key, value in recording.effect.items()}
+        self._log(name, points=points, params={**info.settings, **in_effect, "seed": info.seed}, tags=tags)
+        self._client.set_terminated(self._run_ids[name], _MLFLOW_STATUS.get(info.status, "KILLED"), ended_ms)
 
-    def _send_tables(self, recording: Recording) -> list[Point]:
-        """Every step as an artifact. Returns those of their points that become metrics."""
-        points: list[Point] = []
+    def _upload_tables(self, recording: Recording) -> list[Point]:
+        """Upload every step and hardware sample as Parquet files. Returns the steps' points for the metrics."""
         with tempfile.TemporaryDirectory() as scratch:
-            with contextlib.ExitStack() as stack:
-                file = None
-                for steps in recording.step_tables():
-                    table = _as_table(steps)
-                    file = file or stack.enter_context(ParquetWriter(Path(scratch, "steps.parquet"), table.schema))
-                    file.write_table(table)
-                    last = steps.empty or steps["step"].iloc[-1] + 1 == recording.step_count
-                    points += series.step_points(steps, final=last, of=recording.step_count)
-            write_table(_as_table(recording.hardware), Path(scratch, "hardware.parquet"))
-            self._upload(recording.folder.name, list(Path(scratch).iterdir()))
+            steps_path = Path(scratch, "steps.parquet")
+            hardware_path = Path(scratch, "hardware.parquet")
+            points = _write_steps(recording, steps_path)
+            write_table(_as_arrow(recording.hardware), hardware_path)
+            self._upload(recording.folder.name, [steps_path, hardware_path])
         return points
 
-    def _conclude(self, result: Json) -> None:
-        at = int(1000 * self._study.plan.created)
-        gain = result.get("speedup") or next((one["speedup"] for one in result.get("findings", [])), None) or {}
-        figures = {"slowdown": result.get("slowdown"), **{f"speedup/{part}": value for part, value in gain.items()}}
-        for row in result.get("account", []):
-            figures[f"account/{row['kind']}"] = figures.get(f"account/{row['kind']}", 0) + row["share"]
-        before = self._client.get_run(self._ids[""]).data
-        # Of points at one step MLflow shows the latest; of simultaneous ones, the largest. What no longer holds is NaN.
-        stale = {key: None for key in before.metrics if key.startswith(("slowdown", "speedup/", "account/"))}
-        points = [
-            Point(key, math.nan if value is None else value, int(1000 * time.time()), 0)
-            for key, value in (stale | figures).items()
-            if value != before.metrics.get(key) and not (value is None and math.isnan(before.metrics[key]))
-        ]
-        tags = {"shape": result.get("shape"), "onset_step": result.get("onset_step")}
-        tags["verdict"] = result["text"].partition("\n")[0]
-        for finding in result.get("findings", [])[:1]:
-            tags |= {"cause": finding["cause"], "cause.status": finding["status"]}
-        tags |= {f"best.{name}": value for name, value in result.get("best", {}).items()}
-        for arm in result.get("arms", []):
-            key = re.sub(r"[^\w -]+", "", arm["name"])[:200]
-            tags[f"shape.{key}"] = arm["shape"]
-            curve = enumerate(arm["rate_by_retraining"] or [], 1)
-            points += [Point(f"retraining_rate/{key}", rate, at + n, n) for n, rate in curve if rate is not None]
-        for key in before.tags.keys() - {key for key, value in tags.items() if value is not None}:
-            if key.startswith(("best.", "cause", "onset_step")):
-                self._client.delete_tag(self._ids[""], key)
-        self._log("", points=points, tags={**tags, _DESCRIPTION: _as_text(result["text"])})
-        made = self._study.folder.iterdir()
-        self._upload(
-            "", [one for one in made if one.suffix in (".png", ".html", ".toml", ".patch") or one.name == "result.json"]
-        )
-        self._client.set_terminated(self._ids[""], _STATUS.get(result["status"], "KILLED"))
+    # Calls to MLflow
 
-    def _create(self, name: str, title: str, started: float, tags: Mapping[str, object]) -> None:
-        tags = {
-            **tags,
-            "paceline.study": self._study.plan.id,
-            "mlflow.source.name": self._study.plan.title,
-        }
-        known = {key: value for key, value in tags.items() if value is not None}
-        self._ids[name] = self._client.create_run(self._experiment, int(1000 * started), known, title).info.run_id
+    def _create_run(self, name: str, title: str, started: float, tags: Mapping[str, object]) -> None:
+        plan = self._study.plan
+        all_tags = _without_none({**tags, "paceline.study": plan.id, "mlflow.source.name": plan.title})
+        run = self._client.create_run(self._experiment, int(1000 * started), all_tags, title)
+        self._run_ids[name] = run.info.run_id
 
     def _log(
         self,
         name: str,
         *,
-        points: list[Point] | None = None,
+        points: Sequence[Point] = (),
         params: Mapping[str, object] | None = None,
         tags: Mapping[str, object] | None = None,
     ) -> None:
         self._client.log_batch(
-            self._ids[name],
-            metrics=[Metric(*point) for point in points or []],
-            params=[Param(key, str(value)[:5000]) for key, value in (params or {}).items() if value is not None],
-            tags=[RunTag(key, str(value)[:7900]) for key, value in (tags or {}).items() if value is not None],
+            self._run_ids[name],
+            metrics=[Metric(*point) for point in points],
+            params=[Param(key, str(value)[:_MAX_PARAM_CHARACTERS]) for key, value in _without_none(params).items()],
+            tags=[RunTag(key, str(value)[:_MAX_TAG_CHARACTERS]) for key, value in _without_none(tags).items()],
             synchronous=True,
         )
 
+    def _upload(self, name: str, paths: list[Path]) -> None:
+        """Upload artifacts. They often go to another service than the metrics, whose failure must not hold those up."""
+        if self._artifact_error is not None:  # each further try could take a minute
+            return
+        try:
+            for path in paths:
+                self._client.log_artifact(self._run_ids[name], str(path))
+        except Exception as error:  # every kind of storage raises its own
+            self._artifact_error = error
 
-def _as_table(frame: pd.DataFrame) -> pyarrow.Table:
-    """Without pandas' own metadata, which takes longer to make than a short run's table."""
+
+def _without_none(values: Mapping[str, object] | None) -> dict[str, object]:
+    if values is None:
+        return {}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _circumstance_tags(recording: Recording) -> Json:
+    """Tags for how and where a run took place."""
+    info = recording.info
+    gpu_names = ", ".join(str(gpu["name"]) for gpu in recording.process.gpus)
+    tags: Json = {
+        "start": info.start,
+        "imposed": info.imposed,
+        "host": info.machine.host,
+        "cpu": info.machine.cpu,
+        "gpu": gpu_names or None,
+    }
+    for label in ("role", "trial", "node"):
+        tags[label] = info.stored_labels.get(label)
+    for package, version in (recording.process.versions or {}).items():
+        tags[f"version.{package}"] = version
+    return tags
+
+
+def _write_steps(recording: Recording, path: Path) -> list[Point]:
+    """Write the steps a piece at a time, and collect their points on the way, so that they are read only once."""
+    points = []
+    with contextlib.ExitStack() as stack:
+        writer = None
+        for steps in recording.step_tables():
+            table = _as_arrow(steps)
+            if writer is None:
+                writer = stack.enter_context(ParquetWriter(path, table.schema))
+            writer.write_table(table)
+            is_last = steps.empty or steps["step"].iloc[-1] + 1 == recording.step_count
+            points += series.step_points(steps, final=is_last, steps_in_run=recording.step_count)
+    return points
+
+
+def _result_metrics(result: Json) -> dict[str, float | None]:
+    metrics = {"slowdown": result.get("slowdown")}
+    speedup = result.get("speedup")
+    if not speedup and result.get("findings"):
+        speedup = result["findings"][0]["speedup"]
+    for part, value in (speedup or {}).items():
+        metrics[f"speedup/{part}"] = value
+    for row in result.get("account", []):
+        key = f"account/{row['kind']}"
+        metrics[key] = metrics.get(key, 0) + row["share"]
+    return metrics
+
+
+def _changed_points(metrics: Mapping[str, float | None], already_sent: Mapping[str, float]) -> list[Point]:
+    """Make points for the metrics that have changed. MLflow cannot delete one, so one that no longer holds gets NaN."""
+    # Of points at one step MLflow shows the latest, and of simultaneous ones the largest. So these get the time now.
+    now_ms = int(1000 * time.time())
+    points = []
+    for key, value in metrics.items():
+        if value is not None and value != already_sent.get(key):
+            points.append(Point(key, value, now_ms, 0))
+    for key, sent_value in already_sent.items():
+        if key.startswith(_RESULT_METRIC_PREFIXES) and metrics.get(key) is None and not math.isnan(sent_value):
+            points.append(Point(key, math.nan, now_ms, 0))
+    return points
+
+
+def _retraining_points(result: Json, created_ms: int) -> list[Point]:
+    points = []
+    for arm in result.get("arms", []):
+        for number, rate in enumerate(arm["rate_by_retraining"] or [], 1):
+            if rate is not None:
+                points.append(Point(f"retraining_rate/{_arm_key(arm)}", rate, created_ms + number, number))
+    return points
+
+
+def _result_tags(result: Json) -> Json:
+    tags = {
+        "shape": result.get("shape"),
+        "onset_step": result.get("onset_step"),
+        "verdict": result["text"].partition("\n")[0],
+        _DESCRIPTION_TAG: _as_code_block(result["text"]),
+    }
+    if result.get("findings"):
+        tags["cause"] = result["findings"][0]["cause"]
+        tags["cause.status"] = result["findings"][0]["status"]
+    for name, value in result.get("best", {}).items():
+        tags[f"best.{name}"] = value
+    for arm in result.get("arms", []):
+        tags[f"shape.{_arm_key(arm)}"] = arm["shape"]
+    return tags
+
+
+def _arm_key(arm: Json) -> str:
+    """The arm's name, in the characters that MLflow allows in a key."""
+    return re.sub(r"[^\w -]+", "", arm["name"])[:_MAX_KEY_CHARACTERS]
+
+
+def _as_arrow(frame: pd.DataFrame) -> pyarrow.Table:
+    """Convert without pandas' own metadata, which takes longer to make than a short run's table."""
     return pyarrow.table({name: pyarrow.array(column.to_numpy(), from_pandas=True) for name, column in frame.items()})
 
 
-def _as_text(text: str) -> str:
-    """Descriptions are Markdown. Indented, the user's source and stderr stay text."""
+def _as_code_block(text: str) -> str:
+    """Indent a description, which MLflow reads as Markdown, so that the user's source and stderr stay plain text."""
     return "\n".join("    " + line for line in text.splitlines())

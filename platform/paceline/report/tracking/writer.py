@@ -22,24 +22,38 @@ from paceline.report.tracking import stores
 from paceline.storage.study import Study
 
 _DONE = "done"
-_IDLE_SECONDS, _STALLED_SECONDS = 2, 15
-_YOUNG_OBJECTS = 50_000  # MLflow makes a dozen short-lived objects for each point
+# A process that uses less CPU than this in this much time is waiting for a server or a lock, and not working.
+_IDLE_CPU_SECONDS = 0.1
+_IDLE_CHECK_SECONDS = 2
+_FINAL_CHECK_SECONDS = 15  # the same at a study's end, where giving up leaves runs unsent
+_BUSY_MACHINE_PERCENT = 85  # above this load, a process at idle priority hardly runs
+_LOWEST_PRIORITY_NICE = 19
+_GC_THRESHOLD_OBJECTS = 50_000  # MLflow makes a dozen short-lived objects for each point
+_MAX_ERROR_CHARACTERS = 300
+# By default MLflow retries a dead server for minutes. The user's own values of these come first.
+_SHORT_TIMEOUTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 
 
 class Writer:
+    """The driver's handle on the side process, which runs at idle priority if `idle`.
+
+    Each line on the process's stdin asks for one sync. It answers each with a line: "done", or the error.
+    """
+
     def __init__(self, folder: Path, *, idle: bool = False) -> None:
         self._folder = folder
         self._start(idle)
 
     def _start(self, idle: bool) -> None:
-        self._idle, self._pending, self._paused = idle, 0, False
+        self._idle = idle
+        self._pending = 0  # requests that have no answer yet
+        self._paused = False
         self.error: str | None = None
         self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        impatient = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
         self._process = subprocess.Popen(
             # -P: a file of the user's named like a library must not be imported here.
             [sys.executable, "-P", "-m", __name__, str(self._folder)],
-            env={**impatient, **os.environ, **stores.OFFLINE, "OPENBLAS_NUM_THREADS": "1"},
+            env={**_SHORT_TIMEOUTS, **os.environ, **stores.OFFLINE, "OPENBLAS_NUM_THREADS": "1"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -59,16 +73,17 @@ class Writer:
     def _listen(process: subprocess.Popen[bytes], answers: queue.SimpleQueue[str | None]) -> None:
         for line in process.stdout or ():
             answers.put(line.decode(errors="replace").strip())
-        answers.put(None)
+        answers.put(None)  # the process has ended
 
     def _set_idle(self, idle: bool) -> bool:
+        """Set the process's priority to idle or to normal. Returns whether the system allowed it."""
         try:
             if sys.platform == "linux":
                 os.sched_setscheduler(self.pid, os.SCHED_IDLE if idle else os.SCHED_OTHER, os.sched_param(0))
             elif sys.platform == "win32":
                 self._handle.nice(psutil.IDLE_PRIORITY_CLASS if idle else psutil.NORMAL_PRIORITY_CLASS)
             else:
-                self._handle.nice(19 if idle else 0)
+                self._handle.nice(_LOWEST_PRIORITY_NICE if idle else 0)
         except (OSError, psutil.Error):
             return False
         return True
@@ -82,24 +97,31 @@ class Writer:
             self._pending += 1
 
     def wait(self, seconds: float) -> bool:
-        """True once it has nothing left to do."""
+        """Wait up to `seconds` for each answer. Returns whether the process has nothing left to do."""
         while self._pending:
             try:
                 answer = self._answers.get(timeout=seconds)
             except queue.Empty:
                 return False
             self._pending = 0 if answer is None else self._pending - 1
-            self.error = None if answer == _DONE else answer or "its writer stopped"
+            if answer == _DONE:
+                self.error = None
+            else:
+                self.error = answer or "its writer stopped"
         return True
 
     def wait_while_working(self, seconds: float) -> bool:
         """Like `wait`, but it gives up as soon as the process sits idle, waiting for a server or a lock."""
-        deadline, used = time.monotonic() + seconds, self._cpu_seconds()
-        while not self.wait(0 if self._paused else min(_IDLE_SECONDS, max(0.0, deadline - time.monotonic()))):
-            before, used = used, self._cpu_seconds()
-            if self._paused or used - before < _IDLE_SECONDS / 20 or time.monotonic() >= deadline:
+        if self._paused:
+            return self.wait(0)
+        deadline = time.monotonic() + seconds
+        while True:
+            cpu_before = self._cpu_seconds()
+            seconds_left = max(0.0, deadline - time.monotonic())
+            if self.wait(min(_IDLE_CHECK_SECONDS, seconds_left)):
+                return True
+            if self._cpu_seconds() - cpu_before < _IDLE_CPU_SECONDS or time.monotonic() >= deadline:
                 return False
-        return True
 
     def _cpu_seconds(self) -> float:
         try:
@@ -108,6 +130,7 @@ class Writer:
             return 0.0
 
     def pause(self) -> None:
+        """Suspend the process if it has work left, so that it cannot slow a timed run."""
         if not self._paused and not self.wait(0):
             with contextlib.suppress(psutil.Error):
                 self._handle.suspend()
@@ -123,18 +146,18 @@ class Writer:
         """Send what is left and end the process. Returns what went wrong, if anything did."""
         try:
             # Only a privileged user may raise a priority again; on a busy machine, start afresh.
-            if self._idle and not self._set_idle(False) and psutil.cpu_percent(0.1) > 85:
+            if self._idle and not self._set_idle(False) and psutil.cpu_percent(0.1) > _BUSY_MACHINE_PERCENT:
                 self.kill()
                 self._start(idle=False)
             self.request()
-            used = self._cpu_seconds()
-            while not self.wait(min(_STALLED_SECONDS, seconds)):
-                if seconds < _STALLED_SECONDS:
+            while True:
+                cpu_before = self._cpu_seconds()
+                if self.wait(min(_FINAL_CHECK_SECONDS, seconds)):
+                    return self.error
+                if seconds < _FINAL_CHECK_SECONDS:
                     return "there was no time"
-                before, used = used, self._cpu_seconds()
-                if used - before < 0.1:
+                if self._cpu_seconds() - cpu_before < _IDLE_CPU_SECONDS:
                     return "it does not answer"
-            return self.error
         finally:
             self.kill()
 
@@ -146,7 +169,9 @@ class Writer:
 
 
 def _serve(folder: Path) -> None:
-    answers, sys.stdout = sys.stdout, sys.stderr
+    """The side process's main loop."""
+    answers = sys.stdout
+    sys.stdout = sys.stderr  # what MLflow prints must not be taken for an answer
     gc.disable()  # a quarter of the start-up would go to collections that free nothing
     view = None
     for _ in sys.stdin:
@@ -155,14 +180,16 @@ def _serve(folder: Path) -> None:
 
             if not folder.is_dir():  # the script has removed the home, which MLflow would make again
                 raise FileNotFoundError(folder)
-            view = view or View(Study(folder))
+            if view is None:
+                view = View(Study(folder))
             view.sync()
             answer = _DONE
         except Exception as error:  # whatever MLflow or its database raises, the driver reports it
-            view, answer = None, " ".join(f"{type(error).__name__}: {error}".split())[:300]
+            view = None
+            answer = " ".join(f"{type(error).__name__}: {error}".split())[:_MAX_ERROR_CHARACTERS]
         if not gc.isenabled():
             gc.freeze()
-            gc.set_threshold(_YOUNG_OBJECTS)
+            gc.set_threshold(_GC_THRESHOLD_OBJECTS)
             gc.enable()
         print(answer, file=answers, flush=True)
 

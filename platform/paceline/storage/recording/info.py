@@ -11,6 +11,8 @@ from paceline.sandbox.plan import Method
 
 
 class Status(StrEnum):
+    """How a run ended, or that it has not."""
+
     RUNNING = "running"
     FINISHED = "finished"
     FAILED = "failed"
@@ -20,14 +22,16 @@ class Status(StrEnum):
 
 
 class Start(StrEnum):
+    """How a run's process was started."""
+
     PYTHON = "python"  # the user's real training
-    FORK = "fork"
-    COLD = "cold"
+    FORK = "fork"  # a trial, forked from the fork server
+    COLD = "cold"  # a trial in a fresh interpreter
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gpu:
-    """As NVML describes it."""
+    """A GPU, as NVML describes it."""
 
     index: int
     name: str | None = None
@@ -41,6 +45,8 @@ class Gpu:
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
+    """The machine on which a run took place. None is not known."""
+
     host: str | None = None
     system: str | None = None
     cpu: str | None = None
@@ -53,7 +59,7 @@ class Machine:
 
 @dataclass(frozen=True, kw_only=True)
 class Labels:
-    """What a command needs to read a run back. Each has a subclass; the engine fills in these fields."""
+    """A run's place in its study. The engine fills in these fields, and each command's subclass adds its own."""
 
     block: int = 0
     block_size: int = 1
@@ -65,35 +71,40 @@ L = TypeVar("L", bound=Labels)
 
 @dataclass(frozen=True, kw_only=True)
 class RunInfo:
+    """The content of run.json."""
+
     workload: str
     arm: str
     settings: Change
     placeholders: tuple[str, ...] = ()
-    imposed: str | None = None
+    imposed: str | None = None  # the injected conditions, in words
     seed: int | None = None
     stored_labels: serial.Json = field(metadata={serial.STORED_AS: "labels"})
     start: Start
     started: float  # Unix time
-    clock: float  # the run's own, at that moment
+    clock: float  # what the run's own clock read at that moment
     status: Status
     exit_code: int | None = None
     reason: str | None = None  # why it did not finish
     seconds: float = 0.0
-    guard: Method | None = None
+    guard: Method | None = None  # how the sandbox kept it from writing
     machine: Machine = field(default_factory=Machine)
-    cold_start_seconds: float | None = None  # what a fork was spared
+    cold_start_seconds: float | None = None  # the start-up time that forking saved
     other_cores: float | None = None  # used by other programs meanwhile
-    trouble: str | None = None  # of Paceline's own
+    trouble: str | None = None  # a fault of Paceline's own during the run
     lost: int = 0  # earlier attempts at it, in which a rank was killed
-    cores: tuple[int, ...] = ()  # its own, if others ran beside it on the rest
+    cores: tuple[int, ...] = ()  # those that it was pinned to, if other trials ran on the rest
 
     def labels(self, kind: type[L]) -> L:
+        """Decode the labels as a command's own class."""
         return serial.decode(kind, self.stored_labels)
 
     @cached_property
     def placement(self) -> Labels:
+        """The block and node that the engine gave the run."""
         return self.labels(Labels)
 
     @property
     def overrides(self) -> Change:
+        """The settings that the probe applied, as opposed to the values of the workload's placeholders."""
         return self.settings.without(*self.placeholders)

@@ -1,14 +1,10 @@
-"""Read what a run left on disk. Whatever is whole opens, even if the run was killed mid-write."""
+"""`Recording`: what one run left on disk. Whatever is whole opens, even if the run was killed in mid-write."""
 
 from __future__ import annotations
 
 import contextlib
-import io
-import json
 import math
-import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,10 +13,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from paceline.core import files, serial
+from paceline.core import files
 from paceline.core.change import NO_CHANGE, Change
 from paceline.core.errors import UsageError
-from paceline.core.policy import POLICY
 from paceline.probe.events import (
     STEPS,
     TRACE_FILE,
@@ -39,75 +34,55 @@ from paceline.probe.events import (
     Toggled,
     Traced,
 )
-from paceline.probe.stream import EFFECT, GAUGE, PHASES
+from paceline.probe.stream import EFFECT
 from paceline.sandbox.network import blocked
-from paceline.storage.recording import device_times, layout, rows, trace_files
+from paceline.storage.recording import crash_output, device_times, disturbances, event_log, layout, rows, trace_files
+from paceline.storage.recording.arrays import Floats, Rows
+from paceline.storage.recording.hardware import read_hardware
 from paceline.storage.recording.info import Gpu, RunInfo, Start, Status
 from paceline.storage.recording.profile import Stack, read_samples
-from paceline.storage.recording.steps import Rows
+from paceline.storage.recording.step_table import public_steps
 from paceline.storage.recording.timeline import Timeline
 
 E = TypeVar("E", bound=Event)
-# Above this share of a core, Paceline's own work may have slowed the steps beside it.
-_OVERLAP_CORES = 0.07
-_WHOLE = rows.Since()
-# A loader or a queue of uploads runs so far ahead of the step that will wait for it.
-_STEPS_AHEAD = 32
-_LONG_STALL = 1000  # times the usual step
-_OURS = re.compile(r"paceline[/\\](core|sandbox|probe|settings|bootstrap)|\"<string>\", line 1 in <module>")
-_EXCEPTION = re.compile(r"(\[rank\d+\]: ?)?[\w.]*(Error|Exception): ")
-_PUBLIC_MARKS = {"training": "training", "round": "retraining", "overlapped": "overlapped", "detailed": "detailed"}
+_Columns = dict[str, Any]
 
-
-def _read_events(path: Path) -> dict[str, list[serial.Json]]:
-    events: dict[str, list[serial.Json]] = defaultdict(list)
-    if path.exists():
-        with path.open("rb") as file:
-            for line in file:
-                with contextlib.suppress(ValueError, KeyError, TypeError):  # cut short by a kill or a full disk
-                    event = json.loads(line)
-                    events[event["cause" if event["kind"] == GAUGE else "kind"]].append(event)
-    return events
-
-
-@np.errstate(divide="ignore", invalid="ignore")
-def public_steps(steps: pd.DataFrame, info: RunInfo, first: int = 0) -> pd.DataFrame:
-    columns = {name: column.to_numpy() for name, column in steps.items()}
-    return pd.DataFrame(
-        {
-            "step": first + steps.index,
-            "timestamp": info.started + columns["done"] - info.clock,
-            "step_ms": 1000 * columns["seconds"],
-            "rate": columns["samples"] / columns["seconds"],
-            "samples": columns["samples"],
-            "loss": columns["loss"],
-            **{f"{name}_ms": 1000 * columns[name] for name in (*PHASES, "gpu_busy") if name in columns},
-            **{shown: columns[name] for name, shown in _PUBLIC_MARKS.items() if name in columns},
-        },
-        index=steps.index,
-    )
+_FROM_THE_START = rows.Since()
+_LONG_STALL_FACTOR = 1000  # times the usual step. Sampling a very long run must not lose a stall this long
+_OCCASIONAL_SHARE = 0.5  # evaluation in more of the steps than this is a part of the usual step
 
 
 class Recording:
+    """One process's view of a run: its steps, events, stack samples and hardware. Files are read on first use.
+
+    The process is rank 0, or the one that trained most, unless `process` names another's folder. A rank's samples and
+    elements are scaled up to those of its whole job, unless it is read `alone`. `since` skips the earlier steps.
+    """
+
     def __init__(
-        self, folder: Path, process: Path | None = None, *, alone: bool = False, since: rows.Since = _WHOLE
+        self, folder: Path, process: Path | None = None, *, alone: bool = False, since: rows.Since = _FROM_THE_START
     ) -> None:
-        """A rank's samples and inputs are scaled up to those of its whole job, unless it is read `alone`."""
-        self.folder, self._alone, self._since = folder, alone, since
+        self.folder = folder
         self.info = files.read_json(folder / "run.json", RunInfo)
-        self.long_stalls: list[float] = []  # in seconds; counted only where the steps are sampled
+        self.long_stalls: list[float] = []  # in seconds; filled in by `steps`, and only where that is a sample
+        self._alone = alone
+        self._since = since
         self._process = process or layout.main_process(folder)
-        self._node = self._process.parent if self._process else folder
-        self.node_name = self.info.placement.node or self.info.machine.host
-        if self._node != folder:
-            own = files.read_json(self._node / "run.json", RunInfo)
-            self.info = replace(self.info, machine=own.machine, started=own.started, clock=own.clock)
-            self.node_name = own.placement.node or own.machine.host
-        self._typed: dict[tuple[type, bool | None], list[Any]] = {}
+        self._node_folder = self._process.parent if self._process else folder
+        self._decoded_events: dict[tuple[type, bool], list[Any]] = {}
+        self._events_of_job: dict[type, list[Any]] = {}
+
+        node_info = self.info
+        if self._node_folder != folder:  # a further node has its own machine and clock
+            node_info = files.read_json(self._node_folder / "run.json", RunInfo)
+            self.info = replace(self.info, machine=node_info.machine, started=node_info.started, clock=node_info.clock)
+        self.node_name = node_info.placement.node or node_info.machine.host
+
+    # How the run ended
 
     @property
     def is_real(self) -> bool:
-        """Whether it is the user's own training, which is looked at less closely than a trial."""
+        """Whether this is the user's own training, which is measured less closely than a trial."""
         return self.info.start == Start.PYTHON
 
     @property
@@ -120,64 +95,77 @@ class Recording:
 
     @property
     def cut_short(self) -> bool:
-        """Whether it ended before the script's own end."""
+        """Whether the run ended before the script's own end."""
         return not self.finished or bool(self.events(Stopped))
 
     @property
     def cut_by_clock(self) -> bool:
-        """Whether it ended before it had made the steps asked of it."""
+        """Whether the run ended before it had made the steps asked of it."""
         return not self.finished or self.stopped_by == Limit.TIME
 
     @property
-    def evaluates_occasionally(self) -> bool:
-        """If not, evaluation is a part of the usual step."""
-        return bool((self.steps["evaluation"] > 0).mean() <= 0.5)
+    def stopped_by(self) -> Limit | None:
+        stops = self.events(Stopped)
+        return stops[-1].reason if stops else None
 
-    @cached_property
-    def _events(self) -> dict[str, list[serial.Json]]:
-        return _read_events(self._process / "events.jsonl") if self._process else {}
+    @property
+    def is_damaged(self) -> bool:
+        """Whether steps are missing, as after a full disk or a sudden exit."""
+        if self._process is None or self.info.status == Status.RUNNING:
+            return False
+        if self.finished and len(self.steps) > 0 and not self.events(Ended) and not self.events(Failure):
+            return True
+        return rows.are_damaged(self._process)
 
-    @cached_property
-    def _worker_events(self) -> dict[str, list[serial.Json]]:
-        events, own = _read_events(self._node / "workers.jsonl"), (None, self.process.rank)
-        return {kind: [one for one in found if one.get("rank") in own] for kind, found in events.items()}
+    def has_failed(self, *instruments: str) -> bool:
+        """Whether one of these instruments failed, or the step tracking that they all need."""
+        return any(event.instrument in (STEPS, *instruments) for event in self.events(Failure))
+
+    def stack(self) -> list[str]:
+        """The frames of a run that crashed or hung, innermost first."""
+        return crash_output.read_stack(self.folder)
+
+    def last_words(self) -> str:
+        """The line that best tells why the run failed."""
+        return crash_output.summarize_failure(self.folder)
+
+    def stderr_tail(self, lines: int = crash_output.STDERR_TAIL_LINES) -> str:
+        return crash_output.read_stderr_tail(self.folder, lines)
+
+    # Events
 
     def events(self, kind: type[E], *, workers: bool = False) -> list[E]:
-        """With `workers`, those of the loader workers too. Damaged ones are left out."""
-        if (kind, workers) not in self._typed:
-            found = self._typed[kind, workers] = []
-            for event in [
-                *self._events.get(kind.kind, ()),
-                *(self._worker_events.get(kind.kind, ()) if workers else ()),
-            ]:
-                with contextlib.suppress(TypeError, ValueError):
-                    found.append(serial.decode(kind, event))
-        return self._typed[kind, workers]
+        """List the events of one kind, with those of the loader workers if asked. Damaged ones are left out."""
+        if (kind, workers) not in self._decoded_events:
+            stored = list(self._stored_events.get(kind.kind, ()))
+            if workers:
+                stored += self._stored_worker_events.get(kind.kind, ())
+            self._decoded_events[kind, workers] = event_log.decode(kind, stored)
+        return self._decoded_events[kind, workers]
+
+    @cached_property
+    def _stored_events(self) -> event_log.EventsByKind:
+        return event_log.read(self._process / "events.jsonl") if self._process else {}
+
+    @cached_property
+    def _stored_worker_events(self) -> event_log.EventsByKind:
+        return event_log.read_of_rank(self._node_folder / "workers.jsonl", self.process.rank)
 
     @property
     def process(self) -> Process:
-        return (self.events(Process) or [Process()])[-1]
-
-    @property
-    def stopped_by(self) -> Limit | None:
-        return next((event.reason for event in reversed(self.events(Stopped))), None)
+        """The latest description of the process. It is empty if the probe never started."""
+        descriptions = self.events(Process)
+        return descriptions[-1] if descriptions else Process()
 
     @cached_property
     def effects(self) -> list[Change]:
         """The settings that the training really used, each time that they changed."""
-        return [Change(event).without("kind", "time") for event in self._events.get(EFFECT, ())]
+        return [Change(event).without("kind", "time") for event in self._stored_events.get(EFFECT, ())]
 
     @property
     def effect(self) -> Change:
-        return (self.effects or [NO_CHANGE])[-1]
-
-    def has_failed(self, *instruments: str) -> bool:
-        return any(event.instrument in (STEPS, *instruments) for event in self.events(Failure))
-
-    @property
-    def samples_are_guessed(self) -> bool:
-        """Release 76d0ad7 stored the first dimension of the model's input, where it knew no better."""
-        return bool(self.steps["guessed"].any())
+        """The settings that the training really used at its end."""
+        return self.effects[-1] if self.effects else NO_CHANGE
 
     @property
     def has_module(self) -> bool:
@@ -186,203 +174,209 @@ class Recording:
 
     @property
     def gpu(self) -> Gpu | None:
-        """The one that it trained on."""
-        uuid = next((event.uuid for event in reversed(self.events(OnGpu)) if event.uuid), None)
-        return next((gpu for gpu in self.info.machine.gpus if uuid and str(gpu.uuid).endswith(uuid)), None)
-
-    @cached_property
-    def timeline(self) -> Timeline | None:
-        """Of the steps that a trial put through the profiler."""
-        for event in self.events(Traced) if self._process else ():
-            with contextlib.suppress(UsageError):  # a damaged trace is one measurement less
-                return replace(trace_files.read(Path(self._process or "", TRACE_FILE)), statements=event.statements)
+        """The GPU that the run last trained on."""
+        uuids = [event.uuid for event in self.events(OnGpu) if event.uuid]
+        if not uuids:
+            return None
+        for gpu in self.info.machine.gpus:
+            if str(gpu.uuid).endswith(uuids[-1]):
+                return gpu
         return None
+
+    # The ranks of a distributed job
 
     @cached_property
     def ranks(self) -> dict[int, Path]:
-        """The folder of each, if there are several."""
-        found = layout.ranks_in(self.folder) if self.process.rank is not None else {}
-        return found if len(found) > 1 else {}
+        """The folder of each rank. It is empty unless there are several."""
+        if self.process.rank is None:
+            return {}
+        folders = layout.ranks_in(self.folder)
+        return folders if len(folders) > 1 else {}
 
     def of_rank(self, rank: int, *, alone: bool = False) -> Recording:
-        same = self.ranks[rank] == self._process and alone == self._alone
-        return self if same else Recording(self.folder, self.ranks[rank], alone=alone, since=self._since)
+        if self.ranks[rank] == self._process and alone == self._alone:
+            return self
+        return Recording(self.folder, self.ranks[rank], alone=alone, since=self._since)
 
     def events_of_all_ranks(self, kind: type[E]) -> list[E]:
-        """With those of their loader workers."""
+        """List the events of one kind from every rank, and from their loader workers."""
         if not self.ranks:
             return self.events(kind, workers=True)
-        if (kind, None) not in self._typed:
-            self._typed[kind, None] = [e for rank in self.ranks for e in self.of_rank(rank).events(kind, workers=True)]
-        return self._typed[kind, None]
+        if kind not in self._events_of_job:
+            events = []
+            for rank in self.ranks:
+                events += self.of_rank(rank).events(kind, workers=True)
+            self._events_of_job[kind] = events
+        return self._events_of_job[kind]
 
     @property
     def waits(self) -> Rows:
+        """The time that this rank spent in each collective, in each step."""
         return rows.read_waits(self._process)
 
-    def _for_whole_job(self, columns: dict[str, Rows]) -> dict[str, Rows]:
-        if self._alone or not self.ranks or self._process is None:
-            return {}
-        own, *everyone = (rows.early_work(one) for one in (self._process, *self.ranks.values()))
-        totals = np.nansum(everyone, axis=0)
-        return {name: columns[name] * totals[at] / own[at] for at, name in enumerate(rows.WORK) if own[at] > 0}
-
-    def _pieces(self) -> Iterator[pd.DataFrame]:
-        sources = {event.serial: event for event in self.events(Source)}
-        begun = [event.time for event in self.events(Round) if event.number]
-        last, count = (-1, -1), 0
-        for steps in rows.pieces(self._process, sources, self.events(Losses), self._since):
-            ends, own = steps["end"].to_numpy(), steps["training"].to_numpy()
-            rounds = np.searchsorted(begun, ends)
-            new = (np.diff(own, prepend=last[0]) != 0) | (np.diff(rounds, prepend=last[1]) != 0)
-            more = {"training": count + new.cumsum() - 1, "round": rounds, "first": new}
-            if len(steps):
-                last, count = (own[-1], rounds[-1]), count + new.sum()
-            # Built in one go: for a short run, adding columns one by one takes longer than reading it.
-            columns = {name: column.to_numpy() for name, column in steps.items() if name not in ("source", "rows")}
-            columns |= self._for_whole_job(columns)
-            serials, which = np.unique(steps["source"].to_numpy(), return_inverse=True)
-            sizes = np.array([sources[one].parameters if one in sources else math.nan for one in serials.tolist()])
-            if "batch_size" in self.info.placeholders and (size := self.info.settings.get("batch_size")):
-                unknown = columns["guessed"] | np.isnan(columns["samples"])  # the user's own flag tells
-                if unknown.all() and isinstance(size, int):
-                    copies = 1 if self._alone else len(self.ranks) or 1
-                    columns |= {"samples": np.full(len(steps), float(size) * copies), "guessed": ~unknown}
-            waited = self._waited_on_blocked(steps)
-            columns |= {
-                "blocked": waited,
-                "parameters": sizes[which],
-                "overlapped": self._overlapped(ends),
-                "altered": self._altered(ends) | self._lacks_device_time(steps) | waited,
-            }
-            yield pd.DataFrame(columns | more, index=steps.index, copy=False)
+    # Steps
 
     @cached_property
     def steps(self) -> pd.DataFrame:
-        """Indexed by their numbers. Of a very long run, a sample of stretches."""
+        """The steps, indexed by their numbers. Of a very long run, this is a sample of windows."""
         one_in = math.ceil((rows.count_rows(self._process) - self._since.row) / rows.MOST_ROWS)
         if one_in <= 1:
             return next(self._pieces())
-        kept = []
+        samples = []
         for piece in self._pieces():
             seconds = piece["seconds"][~piece["first"] & ~(piece["evaluation"] > 0)]
-            self.long_stalls += seconds[seconds > _LONG_STALL * seconds.median()].tolist()
-            kept.append(rows.thinned(piece, 2 * one_in))
-        steps = pd.concat(kept)
-        # Samples that were taken in a gap fall to the step after it.
+            self.long_stalls += seconds[seconds > _LONG_STALL_FACTOR * seconds.median()].tolist()
+            samples.append(rows.sample_windows(piece, 2 * one_in))
+        steps = pd.concat(samples)
+        # Stack samples that were taken in a gap fall to the step after it.
         steps["altered"] |= np.diff(steps.index, prepend=-1) > 1
         return steps
 
     @property
     def step_count(self) -> int:
+        """The number of steps in the run, whether or not `steps` holds them all."""
         return int(self.steps.index[-1]) + 1 if len(self.steps) else 0
 
+    @property
+    def evaluates_occasionally(self) -> bool:
+        """Whether evaluation is an interruption, and not a part of the usual step."""
+        return bool((self.steps["evaluation"] > 0).mean() <= _OCCASIONAL_SHARE)
+
+    @property
+    def samples_are_guessed(self) -> bool:
+        """Whether the samples are a guess that must not be compared: see `migrate.add_guessed_samples`."""
+        return bool(self.steps["guessed"].any())
+
     def step_tables(self) -> Iterator[pd.DataFrame]:
-        """Every step as users get them, a piece at a time: see docs/formats.md."""
-        for steps in [self.steps] if len(self.steps) == self.step_count else self._pieces():
+        """Yield every step as users get them, a piece at a time."""
+        has_every_step = len(self.steps) == self.step_count
+        pieces = [self.steps] if has_every_step else self._pieces()
+        for steps in pieces:
             yield public_steps(steps, self.info)
 
     @property
     def step_table(self) -> pd.DataFrame:
         return pd.concat(self.step_tables())
 
-    def _altered(self, ends: Rows) -> Rows:
-        """Steps that were inspected, or taken with a setting toggled on inside the process."""
-        altered = np.zeros(len(ends), bool)
-        spans = [(event.start, event.time) for event in self.events(Inspected)]
-        spans += [(event.begun, event.time if event.on else event.start) for event in self.events(Toggled)]
-        for first, stop in np.searchsorted(ends, spans):
-            altered[first:stop] = True
-        return altered
+    def _pieces(self) -> Iterator[pd.DataFrame]:
+        """Yield the steps from rows.bin, with the columns that the recording's other files add."""
+        sources = {event.serial: event for event in self.events(Source)}
+        numbering = _TrainingNumbering([event.time for event in self.events(Round) if event.number])
+        for steps in rows.pieces(self._process, sources, self.events(Losses), self._since):
+            # The table is built in one go: for a short run, adding columns one by one takes longer than reading it.
+            columns = {name: column.to_numpy() for name, column in steps.items() if name not in ("source", "rows")}
+            columns |= self._work_of_whole_job(columns)
+            columns |= self._samples_from_batch_size(columns)
+            ends = columns["end"]
+            waited = disturbances.waiting_on_blocked_network(steps, self.blocked)
+            inspected = disturbances.inspected_or_switched(ends, self.events(Inspected), self.events(Toggled))
+            untimed = disturbances.lacking_device_time(steps, self.events(OnGpu))
+            columns |= {
+                "blocked": waited,
+                "parameters": _parameter_counts(steps, sources),
+                "overlapped": disturbances.beside_own_work(ends, self._hardware_samples),
+                "altered": inspected | untimed | waited,
+            }
+            columns |= numbering.columns_for(steps)
+            yield pd.DataFrame(columns, index=steps.index, copy=False)
+
+    def _work_of_whole_job(self, columns: _Columns) -> _Columns:
+        """Scale this rank's samples and elements up by its share of the job's."""
+        if self._alone or not self.ranks or self._process is None:
+            return {}
+        own_work = rows.early_work(self._process)
+        job_work = np.nansum([rows.early_work(process) for process in self.ranks.values()], axis=0)
+        scaled = {}
+        for name, own, total in zip(rows.WORK_COLUMNS, own_work, job_work, strict=True):
+            if own > 0:
+                scaled[name] = columns[name] * total / own
+        return scaled
+
+    def _samples_from_batch_size(self, columns: _Columns) -> _Columns:
+        """Take the samples from the user's own `{batch_size}` placeholder, if nothing else counted them."""
+        batch_size = self.info.settings.get("batch_size")
+        if "batch_size" not in self.info.placeholders or not batch_size or not isinstance(batch_size, int):
+            return {}
+        uncounted = columns["guessed"] | np.isnan(columns["samples"])
+        if not uncounted.all():
+            return {}
+        rank_count = 1 if self._alone else max(1, len(self.ranks))
+        return {
+            "samples": np.full(len(uncounted), float(batch_size) * rank_count),
+            "guessed": np.zeros(len(uncounted), bool),
+        }
+
+    # The other files
 
     @cached_property
     def blocked(self) -> list[blocked.Attempt]:
-        """Its attempts to reach a service. Those of a job's other nodes are put on this node's clock."""
+        """The attempts to reach a service that the sandbox blocked, on all nodes, by this node's clock."""
         attempts = []
-        for node in (self.folder, *self.folder.glob(f"{layout.NODE_PREFIX}*")):
-            if found := blocked.read(node):
-                theirs = files.read_json(node / "run.json", RunInfo)
-                shift = theirs.started - theirs.clock - (self.info.started - self.info.clock)
-                attempts += [replace(attempt, time=attempt.time + shift) for attempt in found]
+        for node_folder in (self.folder, *self.folder.glob(f"{layout.NODE_PREFIX}*")):
+            node_attempts = blocked.read(node_folder)
+            if not node_attempts:
+                continue
+            node_info = files.read_json(node_folder / "run.json", RunInfo)
+            shift = node_info.started - node_info.clock - (self.info.started - self.info.clock)
+            attempts += [replace(attempt, time=attempt.time + shift) for attempt in node_attempts]
         return attempts
-
-    def _waited_on_blocked(self, steps: pd.DataFrame) -> Rows:
-        """Steps with a blocked attempt, and the stalls soon after one."""
-        waited = np.zeros(len(steps), bool)
-        if not self.blocked or steps.empty:
-            return waited
-        seconds, times = steps["seconds"].to_numpy(), np.array([attempt.time for attempt in self.blocked])
-        at = np.unique(np.searchsorted(steps["end"], np.r_[times, times + blocked.RESOLUTION_SECONDS]))
-        waited[at[at < len(steps)]] = True
-        in_training = waited & (steps.index > 0)  # the first step holds the set-up
-        recent = np.convolve(in_training, np.ones(_STEPS_AHEAD))[: len(steps)] > 0
-        return np.asarray(waited | (recent & (seconds > POLICY.stall * np.median(seconds))))
-
-    def _lacks_device_time(self, steps: pd.DataFrame) -> Rows:
-        """Steps on a GPU that have only the host's time, such as the last before a kill. That tells nothing."""
-        moves = self.events(OnGpu)
-        if "device_timed" not in steps or not moves:
-            return np.zeros(len(steps), bool)
-        on_gpu = [False, True, *(move.index is not None or move.uuid is not None for move in moves[1:])]
-        latest_move = np.searchsorted([move.time for move in moves], steps["end"])
-        return np.asarray(np.array(on_gpu)[latest_move] & ~steps["device_timed"].to_numpy())
 
     @property
     def marks(self) -> Rows:
-        """Of a training on a GPU: see `device_times`."""
+        """The CUDA events that timed a training on a GPU: see `device_times`."""
         return device_times.read_marks(self._process)
 
-    def _overlapped(self, ends: Rows) -> Rows:
-        hardware = self._hardware
-        if hardware.empty:
-            return np.zeros(len(ends), bool)
-        busy = np.r_[hardware["paceline_cores"].to_numpy() > _OVERLAP_CORES, False]
-        return busy[np.searchsorted(hardware["time"], ends)]  # type: ignore[no-any-return]
-
     @cached_property
-    def _hardware(self) -> pd.DataFrame:
-        path = self._node / "hardware.csv"
-        whole = path.read_bytes().rpartition(b"\n")[0] if path.exists() else b""
-        if not whole.startswith(b"time,"):
-            return pd.DataFrame({"time": np.empty(0)})
-        table = pd.read_csv(io.BytesIO(whole), on_bad_lines="skip", encoding_errors="replace")
-        try:
-            values = table.to_numpy(float)
-        except ValueError:  # a damaged line
-            values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
-        return pd.DataFrame(values[~np.isnan(values[:, 0])], columns=table.columns)
+    def timeline(self) -> Timeline | None:
+        """The trace of the steps that a trial put through torch.profiler."""
+        if self._process is None:
+            return None
+        for event in self.events(Traced):
+            with contextlib.suppress(UsageError):  # a damaged trace is only one measurement less
+                return replace(trace_files.read(self._process / TRACE_FILE), statements=event.statements)
+        return None
 
     @cached_property
     def hardware(self) -> pd.DataFrame:
-        """Each sample covers the time since the one before; `step` is the step then under way."""
-        at = np.searchsorted(self.steps["end"], self._hardware["time"])
-        return self._hardware.assign(step=np.r_[self.steps.index, self.step_count][at])
+        """The hardware samples. Each covers the time since the one before, and `step` is the step then under way."""
+        positions = np.searchsorted(self.steps["end"], self._hardware_samples["time"])
+        return self._hardware_samples.assign(step=np.r_[self.steps.index, self.step_count][positions])
+
+    @cached_property
+    def _hardware_samples(self) -> pd.DataFrame:
+        return read_hardware(self._node_folder / "hardware.csv")
 
     @cached_property
     def profile(self) -> tuple[pd.DataFrame, list[Stack]]:
+        """The stack samples, and the stacks that they refer to."""
         return read_samples(self.events(Stacks, workers=True), self.steps)
 
-    @property
-    def is_damaged(self) -> bool:
-        """Whether steps are missing, as after a full disk or a sudden exit."""
-        if self._process is None or self.info.status == Status.RUNNING:
-            return False
-        unfinished = self.finished and len(self.steps) > 0 and not self.events(Ended) and not self.events(Failure)
-        return unfinished or rows.are_damaged(self._process)
 
-    def stack(self) -> list[str]:
-        """Where a run that crashed or hung was, innermost call first."""
-        path = self.folder / "stack.txt"
-        threads = path.read_text(errors="replace").strip().split("\n\n") if path.exists() else []
-        main = next((text for text in reversed(threads) if "most recent call first" in text), "")
-        return [line for line in main.splitlines() if line.startswith("  File") and not _OURS.search(line)][:12]
+class _TrainingNumbering:
+    """Numbers the trainings across a run's pieces. One begins with each new optimizer, and each round of `retrain`."""
 
-    def last_words(self) -> str:
-        """The exception, if there is one: CUDA follows its errors with lines of advice."""
-        lines = self.stderr_tail().splitlines()
-        return (self.stack() or list(filter(_EXCEPTION.match, lines))[-1:] or lines[-1:] or [""])[0].strip()
+    def __init__(self, round_starts: list[float]) -> None:
+        self._round_starts = round_starts
+        self._last_training = -1
+        self._last_round = -1
+        self._count = 0
 
-    def stderr_tail(self, lines: int = 15) -> str:
-        path = self.folder / "stderr.txt"
-        text = path.read_text(errors="replace") if path.exists() else ""
-        return "\n".join(line[:300] for line in text.strip().splitlines()[-lines:])
+    def columns_for(self, steps: pd.DataFrame) -> _Columns:
+        """Number the next piece. `first` flags the first step of each training."""
+        trainings = steps["training"].to_numpy()
+        rounds = np.searchsorted(self._round_starts, steps["end"].to_numpy())
+        is_first = np.diff(trainings, prepend=self._last_training) != 0
+        is_first |= np.diff(rounds, prepend=self._last_round) != 0
+        columns = {"training": self._count + is_first.cumsum() - 1, "round": rounds, "first": is_first}
+        if len(steps):
+            self._last_training = trainings[-1]
+            self._last_round = rounds[-1]
+            self._count += is_first.sum()
+        return columns
+
+
+def _parameter_counts(steps: pd.DataFrame, sources: Mapping[int, Source]) -> Floats:
+    """For each step, the number of parameters of the optimizer or model that ended it."""
+    serials, serial_of_step = np.unique(steps["source"].to_numpy(), return_inverse=True)
+    counts = [sources[serial].parameters if serial in sources else math.nan for serial in serials.tolist()]
+    return np.asarray(np.array(counts)[serial_of_step])

@@ -1,4 +1,4 @@
-"""Read a process's rows into steps, a piece at a time, so that a run of any length fits in memory."""
+"""Read a process's rows.bin into steps, a piece at a time, so that a run of any length fits in memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,106 +8,131 @@ import numpy as np
 import pandas as pd
 
 from paceline.probe.events import Losses, Source
+from paceline.probe.stream import MANUAL, PASS, UPDATE
 from paceline.storage.recording import device_times
+from paceline.storage.recording.arrays import Rows
 from paceline.storage.recording.device_times import DeviceTimes
-from paceline.storage.recording.steps import ROW_TYPE, WAIT_TYPE, Rows, assemble
+from paceline.storage.recording.steps import ROW_TYPE, WAIT_TYPE, assemble
 
-# A longer run is judged on a sample of about this many rows.
-MOST_ROWS = 2_100_000
-_PIECE_ROWS = 700_000
-_STRETCH_STEPS = 1000
-_LONGEST_BACKLOG_SECONDS = 120
-WORK = ("samples", "elements")
+MOST_ROWS = 2_100_000  # a longer run is judged on a sample of about this many rows, which bounds the memory
+_PIECE_ROWS = 700_000  # such a run is read this many rows at a time
+_WINDOW_STEPS = 1000  # it is sampled in windows this long, so that short patterns survive
+_EARLY_ROWS = 1000  # enough to show a rank's usual batch
+_TAIL_ROWS = 1000  # of a very long run, these last rows are checked for damage
+_LONGEST_BACKLOG_SECONDS = 120  # a row that has waited this long for the GPU's times will never get them
+_ROW_KINDS = (PASS, UPDATE, MANUAL)
+WORK_COLUMNS = ("samples", "elements")
 
 
 class Since(NamedTuple):
-    """A step, and the row with which it begins."""
+    """A point from which a recording is read: the number of a step, and that of its first row."""
 
     row: int = 0
     step: int = 0
 
 
 def count_rows(process: Path | None) -> int:
-    path = process / "rows.bin" if process else None
-    return path.stat().st_size // ROW_TYPE.itemsize if path and path.exists() else 0
+    if process is None or not (process / "rows.bin").exists():
+        return 0
+    return (process / "rows.bin").stat().st_size // ROW_TYPE.itemsize
 
 
 def read_rows(process: Path | None, skip: int = 0, most: int = MOST_ROWS) -> Rows:
-    """Up to the first damaged one."""
+    """Read at most `most` rows after the first `skip`, and stop at the first damaged one."""
     count = min(count_rows(process) - skip, most)
     if process is None or count <= 0:
         return np.empty(0, ROW_TYPE)
     rows = np.fromfile(process / "rows.bin", ROW_TYPE, count, offset=skip * ROW_TYPE.itemsize)
-    damaged = np.flatnonzero(~(rows["end"] > 0) | (rows["kind"] < 0) | (rows["kind"] > 2) | (rows["source"] < 0))
+    has_known_kind = (rows["kind"] >= min(_ROW_KINDS)) & (rows["kind"] <= max(_ROW_KINDS))
+    is_valid = (rows["end"] > 0) & has_known_kind & (rows["source"] >= 0)
+    damaged = np.flatnonzero(~is_valid)
     return rows[: damaged[0]] if len(damaged) else rows
 
 
 def early_work(process: Path) -> list[float]:
-    """The means of `WORK` in its first rows, by which the ranks of a job are weighed."""
-    rows = read_rows(process, most=_STRETCH_STEPS)
-    known = (rows[name][~np.isnan(rows[name])] for name in WORK)
-    return [float(one.mean(dtype=float)) if len(one) else np.nan for one in known]
+    """Average each of `WORK_COLUMNS` over the first rows. The ranks of a job are weighed by these means."""
+    rows = read_rows(process, most=_EARLY_ROWS)
+    means = []
+    for name in WORK_COLUMNS:
+        measured = rows[name][~np.isnan(rows[name])]
+        means.append(float(measured.mean(dtype=float)) if len(measured) else np.nan)
+    return means
 
 
 def read_waits(process: Path | None) -> Rows:
-    path = process / "waits.bin" if process else None
-    if path is None or not path.exists():
+    """Read waits.bin: the time that a rank spent in each collective, in each step."""
+    if process is None or not (process / "waits.bin").exists():
         return np.empty(0, WAIT_TYPE)
+    path = process / "waits.bin"
     return np.fromfile(path, WAIT_TYPE, path.stat().st_size // WAIT_TYPE.itemsize)
 
 
 def are_damaged(process: Path) -> bool:
-    whole = count_rows(process)
-    first = 0 if whole <= MOST_ROWS else whole - 1000  # the end is where a full disk or a crash leaves its mark
-    cut = whole > 0 and (process / "rows.bin").stat().st_size % ROW_TYPE.itemsize > 0
-    return cut or len(read_rows(process, first)) < whole - first
+    """Whether rows.bin ends in the middle of a row, or holds one that makes no sense."""
+    count = count_rows(process)
+    if count > 0 and (process / "rows.bin").stat().st_size % ROW_TYPE.itemsize > 0:
+        return True
+    first = 0 if count <= MOST_ROWS else count - _TAIL_ROWS  # a full disk or a crash damages the end
+    return len(read_rows(process, first)) < count - first
 
 
 def read_timed_rows(process: Path | None, skip: int, most: int = MOST_ROWS) -> tuple[Rows, DeviceTimes | None]:
-    """As `read_rows`, but with the device's times if the training is on a GPU."""
+    """Read rows as `read_rows` does, but with the device's times if the training is on a GPU."""
     rows = read_rows(process, skip, most)
-    earlier_end = read_rows(process, skip - 1, 1)["end"].max(initial=0.0) if skip else 0.0
-    return rows, device_times.apply(process, rows, skip, float(earlier_end))
+    previous_end = 0.0
+    if skip:
+        previous_end = float(read_rows(process, skip - 1, 1)["end"].max(initial=0.0))
+    return rows, device_times.apply(process, rows, skip, previous_end)
 
 
 def read_settled_rows(process: Path | None, skip: int) -> tuple[Rows, DeviceTimes | None]:
-    """Of a training that is still going: less the latest rows, for which a GPU has yet to give its times."""
+    """Read the rows of a running training, less the latest, for which the GPU has yet to give its times."""
     rows, device = read_timed_rows(process, skip)
-    if device is not None and len(rows):
-        timed = np.flatnonzero(device.timed)
-        count = timed[-1] + 1 if len(timed) else 0
-        # Rows that have waited this long never will get any: the training has left the GPU.
-        if count == len(rows) or rows["end"][-1] - rows["end"][count] < _LONGEST_BACKLOG_SECONDS:
-            return rows[:count], device
-    return rows, device
+    if device is None or not len(rows):
+        return rows, device
+    timed = np.flatnonzero(device.timed)
+    settled = timed[-1] + 1 if len(timed) else 0
+    if settled == len(rows) or rows["end"][-1] - rows["end"][settled] < _LONGEST_BACKLOG_SECONDS:
+        return rows[:settled], device
+    return rows, device  # the training has left the GPU
 
 
 def pieces(
     process: Path | None, sources: Mapping[int, Source], losses: Sequence[Losses], since: Since
 ) -> Iterator[pd.DataFrame]:
-    """The steps in order, indexed by their numbers. There is always one piece, and for most runs only one."""
-    size = MOST_ROWS if count_rows(process) - since.row <= MOST_ROWS else _PIECE_ROWS
-    (first, number), training = since, 0
+    """Yield the steps in order, indexed by their numbers. There is always one piece, and for most runs only one."""
+    piece_rows = MOST_ROWS if count_rows(process) - since.row <= MOST_ROWS else _PIECE_ROWS
+    first_row, first_step = since
+    first_training = 0
     while True:
-        rows, device = read_timed_rows(process, first, size)
-        for event in losses:
-            late = np.array(event.rows) - first
-            inside = (late >= 0) & (late < len(rows))
-            rows["loss"][late[inside]] = np.array(event.values)[inside]
+        rows, device = read_timed_rows(process, first_row, piece_rows)
+        _add_late_losses(rows, first_row, losses)
         steps = assemble(rows, sources, device)
-        steps.index += number
-        steps["training"] += training
-        if first + len(rows) >= count_rows(process) or len(rows) < size or len(steps) < 2:
+        steps.index += first_step
+        steps["training"] += first_training
+        is_last = first_row + len(rows) >= count_rows(process) or len(rows) < piece_rows
+        if is_last or len(steps) <= 1:
             yield steps
             return
         # The piece's last step may lack rows, so it is read again with the next.
-        first, number, training = first + int(steps["rows"].iloc[-2]), steps.index[-1], steps["training"].iloc[-1]
+        first_row += int(steps["rows"].iloc[-2])
+        first_step = steps.index[-1]
+        first_training = steps["training"].iloc[-1]
         yield steps[:-1]
 
 
-def thinned(piece: pd.DataFrame, one_in: int) -> pd.DataFrame:
-    """Whole stretches, so that short patterns survive: the first, the last, and a fair share of slow and fast."""
-    window = np.arange(len(piece)) // _STRETCH_STEPS
-    by_time = np.argsort(np.bincount(window, piece["seconds"]), kind="stable")
-    start = np.random.default_rng(int(piece.index[0])).integers(one_in)
-    return piece[np.isin(window, [0, *by_time[start::one_in], window[-1]])]
+def _add_late_losses(rows: Rows, first_row: int, losses: Sequence[Losses]) -> None:
+    """Put in the losses that the probe read only after it had written their rows."""
+    for event in losses:
+        positions = np.array(event.rows) - first_row
+        inside = (positions >= 0) & (positions < len(rows))
+        rows["loss"][positions[inside]] = np.array(event.values)[inside]
+
+
+def sample_windows(piece: pd.DataFrame, one_in: int) -> pd.DataFrame:
+    """Keep whole windows of steps: the first, the last, and one in `one_in` of the rest, from slow and fast alike."""
+    window_of_step = np.arange(len(piece)) // _WINDOW_STEPS
+    windows_by_time = np.argsort(np.bincount(window_of_step, piece["seconds"]), kind="stable")
+    offset = np.random.default_rng(int(piece.index[0])).integers(one_in)
+    kept_windows = [0, *windows_by_time[offset::one_in], window_of_step[-1]]
+    return piece[np.isin(window_of_step, kept_windows)]

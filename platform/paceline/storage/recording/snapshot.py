@@ -1,4 +1,4 @@
-"""What a few seconds' look at a running training, from outside, has seen."""
+"""What `paceline attach` records of a running training, from outside, in a few seconds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,20 +11,22 @@ Frames = tuple[Frame, ...]  # outermost first
 
 @dataclass(frozen=True)
 class Thread:
+    """The stack samples of one Python thread."""
+
     samples: Sequence[Frames]  # in order
     busy: float | None = None  # the share of the time in which it ran, or waited for a core
-    running: float | None = None  # in which it ran
+    running: float | None = None  # the share in which it ran
 
 
 @dataclass(frozen=True, kw_only=True)
 class Seen:
-    """One process."""
+    """One process of the training, as it was sampled."""
 
     pid: int
     parent: int
     rank: int | None = None  # if its environment tells
     is_worker: bool = False  # by its name; its stacks may tell too
-    threads: Sequence[Thread] = ()  # that run Python
+    threads: Sequence[Thread] = ()  # those that run Python
     busy_threads: int = 0  # that ran, or wanted to, for a good part of the time
     stopped: bool = False
     on_gpu: bool = False
@@ -32,11 +34,13 @@ class Seen:
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
+    """The processes of one training, and their machine, over the seconds for which they were sampled."""
+
     pid: int
     seconds: float
-    processes: Sequence[Seen]  # that were looked at
-    left_out: int = 0  # further processes of the training
-    root: str = ""  # through which its files are reached, if it runs in a container
+    processes: Sequence[Seen]  # those that were sampled
+    left_out: int = 0  # the number of the training's processes that were not
+    root: str = ""  # the prefix through which its files are reached, if it runs in a container
     started: float = 0.0  # Unix time
     machine: Machine = field(default_factory=Machine)
     hardware: Mapping[str, float | None] = field(default_factory=dict)  # means, named as in hardware.csv
@@ -50,10 +54,12 @@ class Snapshot:
 
     @property
     def gpu_busy_bounds(self) -> tuple[float, float]:
-        """The least and the most of the time for which a GPU of the training's can have worked."""
+        """The lowest and the highest share of the time for which one of the training's GPUs can have been busy."""
         if not self.on_gpu:
             return 0.0, 0.0
         numbers = self.own_gpus or [gpu.index for gpu in self.machine.gpus]
         percents = [self.hardware.get(f"gpu_{number}_utilization_percent") for number in numbers]
         shares = [percent / 100 for percent in percents if percent is not None]
-        return (min(shares), max(shares)) if shares and len(shares) == len(numbers) else (0.0, 1.0)
+        if not shares or len(shares) < len(numbers):
+            return 0.0, 1.0
+        return min(shares), max(shares)

@@ -1,4 +1,4 @@
-"""Events on host threads and device streams, linked by correlation id."""
+"""A profiler trace as tables: events on host threads and device streams, linked by correlation id."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from paceline.core.values import Location, StrEnum
 
 
 class Activity(StrEnum):
-    """Of a device."""
+    """What a device does during one event."""
 
     COMPUTE = "compute"
     COPY = "copy"
@@ -18,15 +18,18 @@ class Activity(StrEnum):
 
 @dataclass(frozen=True)
 class TracedDevice:
+    """A GPU, as a trace describes it."""
+
     name: str | None = None
     generation: int | None = None  # the major number of NVIDIA's compute capability
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Timeline:
-    """Each table has `name`, and `start` and `end` in microseconds. It is in order of start, the outermost first.
+    """The events of one trace, in four tables.
 
-    The host's tables also have `thread`. A number that an event lacks is -1.
+    Each table has `name`, and `start` and `end` in microseconds, and is in order of start, the outermost first. The
+    host's tables also have `thread`. The comments below name the further columns. A number that an event lacks is -1.
     """
 
     name: str
