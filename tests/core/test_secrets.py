@@ -179,7 +179,9 @@ def test_values_that_differ_only_in_their_password_stay_two():
     assert [unseal(value) for value in sealed] == urls
 
 
-@pytest.mark.parametrize("words", [["run"], ["compare", "--vary", "threads=1,2", "--repeats", 2]], ids=lambda words: words[0])
+@pytest.mark.parametrize(
+    "words", [["run"], ["compare", "--vary", "threads=1,2", "--repeats", 2]], ids=lambda words: words[0]
+)
 @pytest.mark.slow
 def test_a_password_reaches_the_script_and_no_stored_file(tmp_path, words):
     check = f"import sys\nassert ''.join(sys.argv).count({SECRET[:4]!r} + {SECRET[4:]!r}) == 2\nprint(sys.argv)\n"
