@@ -3,7 +3,7 @@
 import numpy as np
 
 from paceline.report.tracking import series
-from paceline.report.tracking.live import Follower
+from paceline.report.tracking.live import LiveMetrics
 from support import synthetic_recording
 
 
@@ -23,9 +23,9 @@ def test_points_sent_live_are_among_the_final_ones(tmp_path):
     final = set(series.step_points(recording.step_table))
     rows = tmp_path / "process-1-0" / "rows.bin"
     whole = rows.read_bytes()
-    follower = Follower(tmp_path, recording.info)
+    live_metrics = LiveMetrics(tmp_path, recording.info)
     for share in (0.01, 0.07, 0.2, 0.5, 0.9):
         rows.write_bytes(whole[: int(len(whole) * share)])
-        live = set(follower.new_points())
+        live = set(live_metrics.new_points())
         assert live
         assert live <= final

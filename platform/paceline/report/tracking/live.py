@@ -18,7 +18,7 @@ _POINTS_PER_UPDATE = 25
 _HARDWARE_TAIL_BYTES = 8192  # holds several lines of hardware.csv
 
 
-class Follower:
+class LiveMetrics:
     """Turns the steps that a running training has added since the last call into points for MLflow."""
 
     def __init__(self, folder: Path, info: RunInfo) -> None:

@@ -22,7 +22,7 @@ from paceline.core.serial import Json
 from paceline.report import notes, terminal
 from paceline.report.tracking import series
 from paceline.report.tracking.client import find_or_create_experiment, open_client
-from paceline.report.tracking.live import Follower
+from paceline.report.tracking.live import LiveMetrics
 from paceline.report.tracking.series import Point
 from paceline.storage.recording.info import RunInfo, Start, Status
 from paceline.storage.recording.recording import Recording
@@ -51,7 +51,7 @@ class View:
         self._experiment = find_or_create_experiment(self._client, study.home, study.plan.title)
         self._run_ids: dict[str, str] = {}  # MLflow's, by name
         self._done: set[str] = set()  # the names of the runs of which nothing is left to send
-        self._followers: dict[str, Follower] = {}
+        self._live_metrics: dict[str, LiveMetrics] = {}
         self._notices_sent = 0
         self._artifact_error: Exception | None = None
         self._find_existing_runs()
@@ -136,8 +136,8 @@ class View:
         if name not in self._run_ids:
             self._create_child(name, info)
         if info.status == Status.RUNNING and not study_has_ended:
-            follower = self._followers.setdefault(name, Follower(folder, info))
-            self._log(name, points=follower.new_points())
+            live_metrics = self._live_metrics.setdefault(name, LiveMetrics(folder, info))
+            self._log(name, points=live_metrics.new_points())
         else:
             self._send_recording(Recording(folder))
             self._done.add(name)
