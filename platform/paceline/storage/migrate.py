@@ -9,6 +9,7 @@ Version 1 (commit 76d0ad7) differs from version 2 in this:
   be wrong. See `add_guessed_samples`.
 - Every row has its phases: there is no sampling mode.
 - No collective is timed, so a job has no waits.bin and its `process` event has no `ranks`.
+  See `has_timed_collectives`.
 - A change holds only settings, with no `<edits>` or `<splices>`.
 - The driver holds no lock on its study, so only its process id tells whether it lives.
 
@@ -34,6 +35,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from paceline.probe.events import Process
 from paceline.probe.stream import FORWARD, OTHER, PHASES, STAMPED
 from paceline.storage.recording.arrays import TINY_SECONDS, Floats, Mask, Rows, map_file
 
@@ -51,6 +53,11 @@ def add_guessed_samples(counted: Floats, stored: Floats) -> tuple[Floats, Mask]:
     """
     is_guess = np.isnan(counted) & ~np.isnan(stored)
     return np.where(is_guess, stored, counted), is_guess
+
+
+def has_timed_collectives(process: Process) -> bool:
+    """Version 1: a rank's waits are not in waits.bin, and can only be sought in its forward and backward phases."""
+    return process.ranks is not None
 
 
 def phase_of_collective(stored_phase: int | None, *, between_steps: bool) -> int:
