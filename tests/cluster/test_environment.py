@@ -2,7 +2,7 @@
 
 import pytest
 
-from paceline.cluster.environment import travelling, with_gpus
+from paceline.cluster.environment import portable_variables, with_gpus
 from paceline.cluster.runner.request import Request, Resources
 from support import MADE
 
@@ -16,7 +16,7 @@ def test_what_shapes_a_gpus_speed_travels_and_what_describes_one_machine_does_no
         "NVIDIA_TF32_OVERRIDE": "0",
     }
     own = {"CUDA_VISIBLE_DEVICES": "3", "NVIDIA_VISIBLE_DEVICES": "all", "CUDA_HOME": "/cuda", "TORCH_HOME": "cache"}
-    assert travelling(shaping | own) == shaping
+    assert portable_variables(shaping | own) == shaping
 
 
 @pytest.mark.parametrize("rays_own", [{}, {"HIP_VISIBLE_DEVICES": "3"}], ids=["none", "AMD's"])

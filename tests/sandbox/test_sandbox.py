@@ -82,7 +82,7 @@ WRITES_EVERY_WAY = """
 """
 
 
-def furnish(folder):
+def create_files(folder):
     (folder / "tree").mkdir(parents=True)
     for name in ("old.txt", "old.pt", "doomed.txt", "tree/leaf.txt"):
         (folder / name).write_text("old")
@@ -94,16 +94,19 @@ def furnish(folder):
 
 
 def snapshot(*folders):
-    return {
-        path: (path.lstat().st_mode, path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns))
-        for folder in folders
-        for path in folder.rglob("*")
-        if path.name != "train.py"
-    }
+    """The mode of everything in the folders but the script, and the content and time of each file."""
+    state = {}
+    for folder in folders:
+        for path in folder.rglob("*"):
+            if path.name != "train.py":
+                content = (path.read_bytes(), path.stat().st_mtime_ns) if path.is_file() else None
+                state[path] = (path.lstat().st_mode, content)
+    return state
 
 
 @pytest.fixture(params=["overlay", "interception"])
-def guarded(request, record):
+def sandboxed(request, record):
+    """Record a script under each method of sandbox."""
     if request.param == "overlay" and not overlay_works():
         pytest.skip("this system permits no overlay")
 
@@ -113,27 +116,27 @@ def guarded(request, record):
         assert not (recording.folder / "scratch").exists()
         return recording
 
-    run.kind = request.param
+    run.method = request.param
     return run
 
 
-def test_no_write_reaches_the_real_files_and_all_can_be_read_back(guarded, tmp_path, tmp_path_factory):
+def test_no_write_reaches_the_real_files_and_all_can_be_read_back(sandboxed, tmp_path, tmp_path_factory):
     beside, elsewhere = tmp_path_factory.mktemp("beside"), tmp_path_factory.mktemp("else, where:")
     for folder in (tmp_path, beside, elsewhere):
-        furnish(folder)
+        create_files(folder)
     before = snapshot(tmp_path, beside, elsewhere)
-    run = guarded(WRITES_EVERY_WAY, args=[".", f"../{beside.name}", str(elsewhere)])
+    run = sandboxed(WRITES_EVERY_WAY, args=[".", f"../{beside.name}", str(elsewhere)])
     assert run.output == "all read back\n"
     assert snapshot(tmp_path, beside, elsewhere) == before
 
 
-def test_no_run_resumes_from_anothers_checkpoint_even_one_that_was_killed(guarded, tmp_path):
+def test_no_run_resumes_from_anothers_checkpoint_even_one_that_was_killed(sandboxed, tmp_path):
     script = "import os\nprint(os.path.exists('last.pt'), flush=True)\nopen('last.pt', 'w')\nos.kill(os.getpid(), 9)"
-    assert [guarded(script, fails=True).output for _ in range(2)] == ["False\n"] * 2
+    assert [sandboxed(script, fails=True).output for _ in range(2)] == ["False\n"] * 2
     assert not (tmp_path / "last.pt").exists()
 
 
-def test_editing_a_huge_file_is_refused_but_reading_and_replacing_it_work(guarded, tmp_path):
+def test_editing_a_huge_file_is_refused_but_reading_and_replacing_it_work(sandboxed, tmp_path):
     with (tmp_path / "huge.bin").open("wb") as file:
         file.truncate(2 << 30)
     script = """
@@ -142,14 +145,14 @@ def test_editing_a_huge_file_is_refused_but_reading_and_replacing_it_work(guarde
         except PermissionError as error: print(error)
         open("huge.bin", "wb").close()
     """
-    output = guarded(script).output
+    output = sandboxed(script).output
     assert output.startswith("b'\\x00'")
     assert "too large to copy" in output
     assert (tmp_path / "huge.bin").stat().st_size == 2 << 30
 
 
-def test_writes_that_python_cannot_see_do_not_get_through(guarded, tmp_path):
-    if guarded.kind == "interception" and not landlock.version():
+def test_writes_that_python_cannot_see_do_not_get_through(sandboxed, tmp_path):
+    if sandboxed.method == "interception" and not landlock.version():
         pytest.skip("without Landlock, interception does not cover other programs")
     (tmp_path / "old.txt").write_text("old")
     script = """
@@ -160,12 +163,13 @@ def test_writes_that_python_cannot_see_do_not_get_through(guarded, tmp_path):
     """
     before = snapshot(tmp_path)
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as shared:
-        guarded(script, environment={"SHARED": shared.name})
-        assert (snapshot(tmp_path), shared.read()) == (before, b"")
+        sandboxed(script, environment={"SHARED": shared.name})
+        assert shared.read() == b""
+    assert snapshot(tmp_path) == before
 
 
 @pytest.mark.parametrize("variable", ["TORCH_HOME", "HF_HOME"])
-def test_a_librarys_own_cache_folder_is_kept_and_what_lies_beside_it_is_guarded(guarded, tmp_path, variable):
+def test_a_librarys_own_cache_folder_is_kept_and_what_lies_beside_it_is_protected(sandboxed, tmp_path, variable):
     (tmp_path / "disk").mkdir()
     (tmp_path / "disk/best.pt").write_text("real")
     script = """
@@ -173,15 +177,13 @@ def test_a_librarys_own_cache_folder_is_kept_and_what_lies_beside_it_is_guarded(
         os.makedirs("disk/hub/checkpoints")
         for name in ("hub/checkpoints/weights", "best.pt"): open(f"disk/{name}", "w").write("trial")
     """
-    guarded(script, environment={variable: str(tmp_path / "disk"), "TRITON_CACHE_DIR": str(tmp_path / "disk")})
-    assert [(tmp_path / "disk" / name).read_text() for name in ("hub/checkpoints/weights", "best.pt")] == [
-        "trial",
-        "real",
-    ]
+    sandboxed(script, environment={variable: str(tmp_path / "disk"), "TRITON_CACHE_DIR": str(tmp_path / "disk")})
+    assert (tmp_path / "disk/hub/checkpoints/weights").read_text() == "trial"
+    assert (tmp_path / "disk/best.pt").read_text() == "real"
     assert sorted(os.listdir(tmp_path / "disk")) == ["best.pt", "hub"]
 
 
-def test_child_programs_shared_memory_and_sockets_work(guarded, tmp_path_factory):
+def test_child_programs_shared_memory_and_sockets_work(sandboxed, tmp_path_factory):
     script = """
         import socket, subprocess, sys, tempfile, torch
         with tempfile.TemporaryDirectory() as folder:  # as the compiler behind torch.compile is used
@@ -198,20 +200,21 @@ def test_child_programs_shared_memory_and_sockets_work(guarded, tmp_path_factory
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(address)
         server.listen()
-        assert guarded(script, args=[address], allow_hosts=address).output == "compiled\ntensor([1])\n"
+        assert sandboxed(script, args=[address], allow_hosts=address).output == "compiled\ntensor([1])\n"
     assert not os.path.exists("own.sock")
 
 
-def test_a_run_gets_the_source_as_it_was_when_the_study_began(guarded, tmp_path, warm):
-    names = [
+def test_a_run_gets_the_source_as_it_was_when_the_study_began(sandboxed, tmp_path, warm):
+    paths = [
         write_script(tmp_path, "import part\nprint('old', part.AGE)"),
         write_script(tmp_path, "AGE = 1", name="part.py"),
     ]
     request = Request(program=sources.frozen(prepare("train.py")), arm="a")
-    for path in names:
+    for path in paths:
         path.write_text("raise SystemExit('edited')")
-    run_trial(request, tmp_path / "run", {**os.environ, "PACELINE_GUARD": guarded.kind}, warm)
-    assert (tmp_path / "run/stdout.txt").read_text() == "old 1\n" and all("edited" in p.read_text() for p in names)
+    run_trial(request, tmp_path / "run", {**os.environ, "PACELINE_GUARD": sandboxed.method}, warm)
+    assert (tmp_path / "run/stdout.txt").read_text() == "old 1\n"
+    assert all("edited" in path.read_text() for path in paths)
 
 
 def test_pathlib_is_intercepted_in_python_3_10(tmp_path, monkeypatch, python_3_10):
@@ -225,20 +228,23 @@ def test_pathlib_is_intercepted_in_python_3_10(tmp_path, monkeypatch, python_3_1
     monkeypatch.chdir(tmp_path)
     request = Request(program=prepare(Workload(script=write_script(tmp_path, script), python=python_3_10)), arm="a")
     run_trial(request, tmp_path / "run", {**os.environ, "PACELINE_GUARD": "interception"}, None)
-    assert (tmp_path / "run/stdout.txt").read_text() == "['new']\n" and not (tmp_path / "made").exists()
+    assert (tmp_path / "run/stdout.txt").read_text() == "['new']\n"
+    assert not (tmp_path / "made").exists()
 
 
 @pytest.mark.parametrize(("version", "words"), [(0, "Linux 5.19"), (2, "Linux 6.2"), (3, "/dev/shm")])
-def test_what_an_old_kernel_leaves_uncovered_is_said(tmp_path, monkeypatch, version, words):
+def test_what_an_old_kernel_leaves_uncovered_is_reported(tmp_path, monkeypatch, version, words):
     monkeypatch.setattr(landlock, "version", lambda: version)
-    said = choice.announce({"PACELINE_GUARD": "interception"}, prepare(write_script(tmp_path, "")))
-    assert words in said.partition("Not covered")[2]
+    coverage = choice.coverage({"PACELINE_GUARD": "interception"}, prepare(write_script(tmp_path, "")))
+    assert words in coverage.not_covered
 
 
-def test_logging_stays_away_from_the_real_projects_and_prompts_do_not_wait(guarded, tmp_path):
+def test_logging_stays_away_from_the_real_projects_and_prompts_do_not_wait(sandboxed, tmp_path):
     heard = []
 
     class Listener(BaseHTTPRequestHandler):
+        """Stands for the user's tracking server."""
+
         def do_POST(self):
             heard.append(self.path)
             self.send_error(400)
@@ -262,11 +268,12 @@ def test_logging_stays_away_from_the_real_projects_and_prompts_do_not_wait(guard
         print(repr(input()), os.environ["WANDB_MODE"])
     """
     try:
-        assert guarded(script).output == "\n'' disabled\n"
+        assert sandboxed(script).output == "\n'' disabled\n"
     finally:
         server.shutdown()
         server.server_close()
-    assert (heard, snapshot(tmp_path)) == ([], {})
+    assert heard == []
+    assert snapshot(tmp_path) == {}
 
 
 UNPRIVILEGED = """
@@ -311,7 +318,7 @@ def test_the_overlay_needs_no_root(setgid):
 @pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to give a file away")
 def test_without_root_a_project_with_a_colleagues_file_is_intercepted(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(choice, "_try_overlay", lambda: "True")
+    monkeypatch.setattr(choice, "_overlay_support", lambda: choice._OverlaySupport.UNPRIVILEGED)
     os.chown(write_script(tmp_path, ""), 65534, 100)
     assert choice.choose({}, prepare("train.py")) == "interception"
-    assert "train.py has another owner or group" in choice.announce({}, prepare("train.py"))
+    assert "train.py has another owner or group" in choice.coverage({}, prepare("train.py")).covered

@@ -1,1 +1,5 @@
-"""Ray: start or join a cluster, place runs on it, and stand behind cluster.yaml."""
+"""Where runs happen: start or join a Ray cluster, and place blocks of runs on its nodes.
+
+On the driver, `on_ray.RayExecutor` schedules the blocks. On a worker, `tasks` runs them, each run through `runner`.
+`provider` stands behind cluster.yaml.
+"""

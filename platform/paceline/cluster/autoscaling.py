@@ -3,31 +3,47 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from paceline.cluster.nodes import Node
 
 _STARTING_SECONDS = 900  # a worker that has not come by then is taken to be down
+_UNLIMITED_WORKERS = 1000  # stands for a missing max_workers
 
 
 @dataclass(frozen=True)
 class Growth:
+    """What a cluster can grow to."""
+
     nodes: tuple[Node, ...] = ()  # all that it can have; empty if that is not known, or fixed
     starting: int = 0  # workers that it is to have, if it has only just been launched
 
 
 def read_growth() -> Growth:
-    """To be run on the head."""
+    """Read the cluster file. This has to run on the head."""
     import yaml  # which Ray brings
 
     path = Path("~/ray_bootstrap_config.yaml").expanduser()
     try:
-        config, age = yaml.safe_load(path.read_bytes()), time.time() - path.stat().st_mtime
-        nodes, least, most = [], 0, int(config.get("max_workers", 1000))
-        for name, kind in config.get("available_node_types", {}).items():
-            has, head = kind.get("resources") or {}, name == config.get("head_node_type")
-            least += int(kind.get("min_workers", 0))
-            count = min(int(kind.get("max_workers", 0 if head else most)), most) + head
-            nodes += [Node(name, name, has["CPU"], int(has.get("GPU", 0)))] * count if has.get("CPU") else []
+        config = yaml.safe_load(path.read_bytes())
+        age_seconds = time.time() - path.stat().st_mtime
+        nodes = _possible_nodes(config)
+        node_types = config.get("available_node_types", {}).values()
+        min_workers = sum(int(node_type.get("min_workers", 0)) for node_type in node_types)
     except (OSError, yaml.YAMLError, AttributeError, TypeError, ValueError):
         return Growth()
-    return Growth(tuple(nodes), least if age < _STARTING_SECONDS else 0)
+    return Growth(tuple(nodes), min_workers if age_seconds < _STARTING_SECONDS else 0)
+
+
+def _possible_nodes(config: Any) -> list[Node]:
+    cluster_limit = int(config.get("max_workers", _UNLIMITED_WORKERS))
+    nodes = []
+    for name, node_type in config.get("available_node_types", {}).items():
+        is_head = name == config.get("head_node_type")
+        count = min(int(node_type.get("max_workers", 0 if is_head else cluster_limit)), cluster_limit)
+        if is_head:
+            count += 1
+        resources = node_type.get("resources") or {}
+        if resources.get("CPU"):
+            nodes += [Node(name, name, resources["CPU"], int(resources.get("GPU", 0)))] * count
+    return nodes

@@ -21,8 +21,8 @@ from paceline.core.cgroups import usable_cpus
 from paceline.core.errors import PacelineError
 from paceline.core.files import short_temporary_folder
 
-_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-_PRIVATE = {
+_EVERY_RAY_VARIABLES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_PRIVATE_RAY_VARIABLES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: listen on loopback only, on Linux too
     "RAY_AUTH_MODE": "token",
     # Ray reads its token once in a process, so all of this process's studies share one.
@@ -39,11 +39,12 @@ _PRIVATE = {
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
     "OPENBLAS_NUM_THREADS": "1",
 }
-_OBJECT_STORE_BYTES = 256 << 20
+_OBJECT_STORE_BYTES = 256 << 20  # a private Ray passes only requests; recordings go straight to disk
+_MAX_ERROR_CHARACTERS = 300
 
 
 @contextlib.contextmanager
-def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+def _changed_environment(changes: Mapping[str, str]) -> Iterator[None]:
     before = {key: os.environ.get(key) for key in changes}
     os.environ.update(changes)
     try:
@@ -66,17 +67,20 @@ def is_private(address: str | None) -> bool:
 
 
 def _address(given: str | None) -> str:
-    return given or os.environ.get("RAY_ADDRESS") or ("auto" if _on_launched_head() else "local")
+    address = given or os.environ.get("RAY_ADDRESS")
+    if address:
+        return address
+    return "auto" if _on_launched_head() else "local"
 
 
 def _on_launched_head() -> bool:
-    """`ray submit` over ssh names no address. `ray up` has left its cluster file in the head's home."""
+    """Whether `ray up` has made this machine a head, and left its cluster file. `ray submit` names no address."""
     config = Path("~/ray_bootstrap_config.yaml").expanduser()
     started = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray", "ray_current_cluster")
     return started.exists() and config.is_file() and "cluster_name" in config.read_text(errors="replace")
 
 
-def _our_code() -> list[str]:
+def _modules_for_workers() -> list[str]:
     """Paceline, and the pure-Python libraries that it needs on a worker. Ray brings psutil."""
     found = (importlib.util.find_spec(name) for name in ("paceline", "cloudpickle", "pynvml", "threadpoolctl"))
     return [str(spec.origin).removesuffix(os.sep + "__init__.py") for spec in found if spec is not None]
@@ -84,24 +88,27 @@ def _our_code() -> list[str]:
 
 @contextlib.contextmanager
 def connect(address: str | None) -> Iterator[None]:
+    """Be connected to Ray during the `with` block: by the caller's connection, a private Ray, or a cluster."""
     if is_connected():
         yield  # the caller's own connection
     elif is_private(address):
         with private_ray():
             yield
     else:
-        runtime = {"env_vars": {"RAY_worker_niceness": "0"}, "py_modules": _our_code()}
+        runtime = {"env_vars": {"RAY_worker_niceness": "0"}, "py_modules": _modules_for_workers()}
         with (
             # Under `ray job submit` the job has an environment of its own, with which this one merges.
-            _environment({**_ALWAYS, "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1", "RAY_RUNTIME_ENV_IGNORE_GITIGNORE": "1"}),
-            _session(address=_address(address), runtime_env=runtime),
+            _changed_environment(
+                {**_EVERY_RAY_VARIABLES, "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1", "RAY_RUNTIME_ENV_IGNORE_GITIGNORE": "1"}
+            ),
+            _ray_session(address=_address(address), runtime_env=runtime),
         ):
             yield
 
 
 @contextlib.contextmanager
 def private_home() -> Iterator[tuple[str, dict[str, str]]]:
-    """A temporary folder, and the environment in which a Ray started there stays on this machine."""
+    """Yield a temporary folder, and the environment in which a Ray started there stays on this machine."""
     folder = short_temporary_folder()
     # With this file in its home, Ray does not ask cloud metadata addresses where it is running.
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
@@ -112,21 +119,22 @@ def private_home() -> Iterator[tuple[str, dict[str, str]]]:
         "PYTHONUSERBASE": site.getuserbase(),
     }
     with janitor.watching(folder):
-        yield folder, {**_ALWAYS, **_PRIVATE, **homes}
+        yield folder, {**_EVERY_RAY_VARIABLES, **_PRIVATE_RAY_VARIABLES, **homes}
 
 
 @contextlib.contextmanager
 def private_ray() -> Iterator[None]:
+    """Start a Ray that listens on loopback alone, contacts no other host, and ends with the `with` block."""
     with contextlib.ExitStack() as stack:
         folder, environment = stack.enter_context(private_home())
-        with _environment(environment):
+        with _changed_environment(environment):
             from ray._private import ray_constants
 
             # The caller may have imported Ray before the variable was set, and may join a cluster later.
             stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", sys.platform == "linux")
             ray_constants.ENABLE_RAY_CLUSTER = False
             stack.enter_context(
-                _session(
+                _ray_session(
                     address="local",
                     num_cpus=usable_cpus(),
                     include_dashboard=False,
@@ -138,21 +146,36 @@ def private_ray() -> Iterator[None]:
 
 
 def _explain_mismatch(address: str, error: str) -> str:
-    (their_ray, theirs), (our_ray, ours) = re.findall(r"Ray: (\S+)\s+Python: (\S+)", error)
+    (their_ray, their_python), (our_ray, our_python) = re.findall(r"Ray: (\S+)\s+Python: (\S+)", error)
     text = (
-        f"The cluster at {address} has Python {theirs} and Ray {their_ray}; here are Python {ours} and Ray {our_ray}."
+        f"The cluster at {address} has Python {their_python} and Ray {their_ray}; "
+        f"here are Python {our_python} and Ray {our_ray}. "
+        "Ray needs them equal, down to the patch: run Paceline in the cluster's environment"
     )
-    text += " Ray needs them equal, down to the patch: run Paceline in the cluster's environment"
-    if their_ray == our_ray and theirs.rpartition(".")[0] == ours.rpartition(".")[0]:
+    same_minor_version = their_python.rpartition(".")[0] == our_python.rpartition(".")[0]
+    if their_ray == our_ray and same_minor_version:
         text += ", or set RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor"
     return text + "."
 
 
+def _explain_failure(address: str, error: str) -> str:
+    if "Version mismatch" in error:
+        return _explain_mismatch(address, error)
+    cause = " ".join(error.split())[:_MAX_ERROR_CHARACTERS]
+    if address == "local":
+        return f"Ray did not start: {cause}"
+    return (
+        f"Cannot join Ray at {address}: {cause} "
+        "Check the address and the token, or leave out --address and RAY_ADDRESS to run on this machine."
+    )
+
+
 @contextlib.contextmanager
-def _session(**options: Any) -> Iterator[None]:
+def _ray_session(**options: Any) -> Iterator[None]:
     import ray
 
-    terminate, hook = signal.getsignal(signal.SIGTERM), sys.excepthook
+    # Ray replaces both of these.
+    sigterm_handler, excepthook = signal.getsignal(signal.SIGTERM), sys.excepthook
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -162,18 +185,10 @@ def _session(**options: Any) -> Iterator[None]:
         raise KeyboardInterrupt from None
     except Exception as error:  # Ray raises a dozen kinds, all with the same way out
         ray.shutdown()
-        cause = " ".join(str(error).split())[:300]
-        if "Version mismatch" in str(error):
-            raise PacelineError(_explain_mismatch(options["address"], str(error))) from None
-        if options["address"] == "local":
-            raise PacelineError(f"Ray did not start: {cause}") from None
-        raise PacelineError(
-            f"Cannot join Ray at {options['address']}: {cause} "
-            "Check the address and the token, or leave out --address and RAY_ADDRESS to run on this machine."
-        ) from None
-    sys.excepthook = hook
+        raise PacelineError(_explain_failure(options["address"], str(error))) from None
+    sys.excepthook = excepthook
     if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, terminate)
+        signal.signal(signal.SIGTERM, sigterm_handler)
     try:
         yield
     finally:

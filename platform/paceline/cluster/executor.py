@@ -1,4 +1,4 @@
-"""What the engine needs of a place to run blocks, and the simplest such place: this process."""
+"""The interface through which the engine runs blocks, and its simplest implementation, which needs no Ray."""
 
 import contextlib
 import os
@@ -20,17 +20,19 @@ WITHOUT_RAY = "without-ray"
 
 
 class Executor:
+    """Runs blocks of runs on a set of nodes. The runs of a block go one after another on the same hardware."""
+
     def __init__(self, nodes: list[Node]) -> None:
         self.nodes = nodes
         self.notices: list[str] = []  # about the cluster, as they arise
 
     @property
     def possible_nodes(self) -> Sequence[Node]:
-        """With those that an autoscaler could add."""
+        """The nodes, and those that an autoscaler could add."""
         return self.nodes
 
     def provide(self, need: Resources) -> float:
-        """Refuse what the cluster cannot meet, and wait for what it can grow to. Returns all the seconds waited."""
+        """Refuse what the cluster cannot meet, and wait for what it can grow to. Return the total seconds waited."""
         if not needs.is_met(need, self.nodes):
             raise needs.refusal(need, self.nodes, grows=False)
         return 0.0
@@ -49,16 +51,18 @@ class Executor:
 
 
 class LocalExecutor(Executor):
-    """For `gpu-check`: a borrowed GPU machine often has torch and little else."""
+    """Runs blocks without Ray, for `gpu-check`: a borrowed GPU machine often has torch and little else."""
 
     def __init__(self, programs: Sequence[Program], stack: contextlib.ExitStack) -> None:
         # `gpu-check` has asked torch, which also knows of a GPU that NVML cannot see.
-        super().__init__([Node("here", socket.gethostname(), usable_cpus(), gpus=max(1, len(Gpus().describe())))])
-        self._warm = stack.enter_context(contextlib.closing(ForkServer(programs[0], os.environ))).ready()
+        gpus = max(1, len(Gpus().describe()))
+        super().__init__([Node("here", socket.gethostname(), usable_cpus(), gpus)])
+        fork_server = stack.enter_context(contextlib.closing(ForkServer(programs[0], os.environ)))
+        self._fork_server = fork_server.ready()
 
     def run(self, blocks: Sequence[Block], on_tick: Callable[[], float]) -> Iterator[int]:
         for index, block in enumerate(blocks):
             for request, folder in block:
-                run_trial(request, Path(folder), os.environ, self._warm)
+                run_trial(request, Path(folder), os.environ, self._fork_server)
                 on_tick()
             yield index

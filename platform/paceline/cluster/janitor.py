@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import psutil
 
 
-def _belongs_to(process: psutil.Process, folder: str) -> bool:
+def _belongs_to_ray_in(process: psutil.Process, folder: str) -> bool:
     try:
         # Ray's workers overwrite their environment with a title, but keep their logs open.
         arguments = process.cmdline()
@@ -25,8 +25,8 @@ def _belongs_to(process: psutil.Process, folder: str) -> bool:
         return False
 
 
-def _sweep(folder: str) -> None:
-    leftovers = [process for process in psutil.process_iter() if _belongs_to(process, folder)]
+def _clean_up(folder: str) -> None:
+    leftovers = [process for process in psutil.process_iter() if _belongs_to_ray_in(process, folder)]
     for process in leftovers:
         with contextlib.suppress(psutil.Error):
             process.kill()
@@ -35,6 +35,7 @@ def _sweep(folder: str) -> None:
 
 @contextlib.contextmanager
 def watching(folder: str) -> Iterator[None]:
+    """Clean up after the Ray in `folder` once the `with` block, or this process, has ended."""
     command = [sys.executable, "-P", "-m", __name__, folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True):
         yield
@@ -42,4 +43,4 @@ def watching(folder: str) -> Iterator[None]:
 
 if __name__ == "__main__":
     sys.stdin.read()
-    _sweep(sys.argv[1])
+    _clean_up(sys.argv[1])

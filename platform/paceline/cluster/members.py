@@ -1,32 +1,37 @@
-"""The nodes of a joined cluster that can run the workload, each with its agent; and the wait for those to come."""
+"""Find the nodes of a joined cluster that can run the workload, and wait for those that are still to come."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from paceline.cluster import autoscaling, needs, nodes, shipping, tasks
+from paceline.cluster import autoscaling, needs, nodes, shipping
+from paceline.cluster.agent import NodeAgent, versions_of
 from paceline.cluster.nodes import Node
+from paceline.cluster.ray_support import bundle, error_summary, living_node_ids, pinned_to
 from paceline.cluster.runner.request import Resources
+from paceline.cluster.tasks import NodeSurvey
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.workload.program import Program
 
-_SURVEY_SECONDS, _STARTING_SECONDS, _GROWING_SECONDS = 180, 600, 1200
-
-
-def last_line(error: Exception) -> str:
-    return (str(getattr(error, "cause", None) or error).strip().splitlines() or [type(error).__name__])[-1][:200]
-
-
-def pinned_to(ray: Any, node: Node) -> Any:
-    return ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node.id, soft=False)
+# How long to wait for each of these.
+_HEAD_REPLY_SECONDS = 60
+_SURVEY_SECONDS = 180  # a node has to fetch Paceline's code and try out its sandbox
+_WORKER_START_SECONDS = 600
+_SCALE_UP_SECONDS = 1200  # a cloud has to create a machine and run its set-up commands
+_AGENT_CLOSE_SECONDS = 5
 
 
 class Members:
+    """The usable nodes of a joined cluster, each with a `NodeAgent`."""
+
     def __init__(
         self, ray: Any, programs: Sequence[Program], environment: dict[str, str], say: Callable[[str], None]
     ) -> None:
-        self._ray, self._program, self._environment, self._say = ray, programs[0], environment, say
+        self._ray = ray
+        self._program = programs[0]
+        self._environment = environment
+        self._say = say
         self._parcel = ray.put(shipping.pack(programs))
         self._agents: dict[str, Any] = {}
         self._surveyed: set[str] = set()
@@ -36,18 +41,20 @@ class Members:
         self.waited_seconds = 0.0
 
     def gather(self) -> None:
+        """Wait for the workers of a cluster that has just been launched, then survey all nodes."""
         on_head = self._ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(autoscaling.read_growth)
         try:
-            self.growth = self._ray.get(on_head.remote(), timeout=60)
+            self.growth = self._ray.get(on_head.remote(), timeout=_HEAD_REPLY_SECONDS)
         except self._ray.exceptions.RayError:  # it is then taken to be of a fixed size
             self.growth = autoscaling.Growth()
 
         def workers() -> int:
-            return sum(one["Alive"] for one in self._ray.nodes()) - 1
+            return len(living_node_ids(self._ray)) - 1
 
-        if workers() < (wanted := self.growth.starting):
+        wanted = self.growth.starting
+        if workers() < wanted:
             self._say(f"Waiting for the cluster's workers to start: {workers()} of {wanted} are up.")
-            if not self._wait(lambda: workers() >= wanted, _STARTING_SECONDS):
+            if not self._wait(lambda: workers() >= wanted, _WORKER_START_SECONDS):
                 self.notices.append(f"Only {workers()} of the cluster's {wanted} workers came up.")
         self._survey()
         if not self.nodes and self.notices and self._surveyed:
@@ -71,52 +78,69 @@ class Members:
         if not needs.is_met(need, self.growth.nodes):
             grows = len(self.growth.nodes) > len(self.nodes)
             raise needs.refusal(need, self.growth.nodes if grows else self.nodes, grows=grows)
-        self._say(f"Waiting for the autoscaler to provide {needs.described(need)}. The budget does not run meanwhile.")
-        bundle = {"CPU": 1, **({"GPU": need.gpus} if need.gpus else {})}
-        group = self._ray.util.placement_group([bundle] * need.nodes, "STRICT_SPREAD")
+        self._say(f"Waiting for the autoscaler to provide {needs.describe(need)}. The budget does not run meanwhile.")
+        group = self._ray.util.placement_group([bundle(1, need.gpus)] * need.nodes, "STRICT_SPREAD")
         try:
-            self._wait(lambda: needs.is_met(need, nodes.from_ray(self._ray.nodes())), _GROWING_SECONDS)
+            self._wait(lambda: needs.is_met(need, nodes.from_ray(self._ray.nodes())), _SCALE_UP_SECONDS)
         finally:
             self._ray.util.remove_placement_group(group)
         self._survey()
         if not needs.is_met(need, self.nodes):
-            said = [f"The autoscaler did not provide {needs.described(need)} that can run it.", *self.notices]
-            raise PacelineError(" ".join([*said, "`ray status` says why; `paceline resume` then goes on."]))
+            sentences = [f"The autoscaler did not provide {needs.describe(need)} that can run it.", *self.notices]
+            raise PacelineError(" ".join([*sentences, "`ray status` says why; `paceline resume` then goes on."]))
 
     def _survey(self) -> None:
         """Leave out the new nodes that cannot run the workload, and say how the rest differ."""
-        new = [one for one in nodes.from_ray(self._ray.nodes()) if one.id not in self._surveyed]
-        self._surveyed.update(one.id for one in new)
-        ours = tasks.versions_of(self._program.python) if new else {}
-        for node, answer in [(node, self.agent_on(node).survey.remote()) for node in new]:
+        new_nodes = [node for node in nodes.from_ray(self._ray.nodes()) if node.id not in self._surveyed]
+        if not new_nodes:
+            return
+        self._surveyed.update(node.id for node in new_nodes)
+        drivers_versions = versions_of(self._program.python)
+        replies = [self.agent_on(node).survey.remote() for node in new_nodes]
+        for node, reply in zip(new_nodes, replies, strict=True):
             try:
-                survey = self._ray.get(answer, timeout=_SURVEY_SECONDS)
-                why_not, theirs = survey.objection, survey.versions if survey.versions["torch"] else ours
+                survey = self._ray.get(reply, timeout=_SURVEY_SECONDS)
             except self._ray.exceptions.RayError as error:
-                why_not, theirs = f"Paceline did not start there: {last_line(error)}", ours
-            if why_not is None:
-                self.notices += [f"Node {node.name}: {survey.sandbox}"] if survey.sandbox else []
-                self.nodes.append(replace(node, cards=survey.cards, backend=survey.backend))
-            else:
-                self.notices.append(f"Node {node.name} is left out: {why_not}.")
-            if unlike := [
-                f"{key} {theirs[key]}, not {ours[key]}" for key in ours if ours[key] not in (None, theirs[key])
-            ]:
-                self.notices.append(f"Node {node.name} has {' and '.join(unlike)}.")
+                self._leave_out(node, f"Paceline did not start there: {error_summary(error)}")
+                continue
+            self._admit_if_usable(node, survey)
+            if survey.versions["torch"]:
+                self._compare_versions(node, survey.versions, drivers_versions)
+
+    def _admit_if_usable(self, node: Node, survey: NodeSurvey) -> None:
+        if survey.objection is not None:
+            self._leave_out(node, survey.objection)
+            return
+        if survey.sandbox:
+            self.notices.append(f"Node {node.name}: {survey.sandbox}")
+        self.nodes.append(replace(node, cards=survey.cards, backend=survey.backend))
+
+    def _leave_out(self, node: Node, reason: str) -> None:
+        self.notices.append(f"Node {node.name} is left out: {reason}.")
+
+    def _compare_versions(self, node: Node, theirs: Mapping[str, str | None], ours: Mapping[str, str | None]) -> None:
+        differences = [
+            f"{name} {theirs[name]}, not {version}"
+            for name, version in ours.items()
+            if version is not None and version != theirs[name]
+        ]
+        if differences:
+            self.notices.append(f"Node {node.name} has {' and '.join(differences)}.")
 
     def agent_on(self, node: Node) -> Any:
         if node.id not in self._agents:
-            agent = self._ray.remote(num_cpus=0, scheduling_strategy=pinned_to(self._ray, node))(tasks.NodeAgent)
+            agent = self._ray.remote(num_cpus=0, scheduling_strategy=pinned_to(self._ray, node))(NodeAgent)
             self._agents[node.id] = agent.remote(self._program, self._parcel, self._environment)
         return self._agents[node.id]
 
     def forget_agent(self, node: Node) -> None:
+        """Kill a node's agent. The next block there starts a new one."""
         if (agent := self._agents.pop(node.id, None)) is not None:
             self._ray.kill(agent)
 
     def dismiss(self) -> None:
         if self._agents:
             closing = [agent.close.remote() for agent in self._agents.values()]
-            self._ray.wait(closing, num_returns=len(closing), timeout=5)
+            self._ray.wait(closing, num_returns=len(closing), timeout=_AGENT_CLOSE_SECONDS)
             for agent in self._agents.values():
                 self._ray.kill(agent)

@@ -14,60 +14,83 @@ from pathlib import Path
 from paceline.core.workload import sources
 from paceline.core.workload.program import Program, ProgramKind
 
-LARGEST_DATA_BYTES = 32 << 20
-_MOST_FILES = 5000
-_SKIPPED = ("__pycache__", "node_modules", "site-packages")
+LARGEST_DATA_BYTES = 32 << 20  # in all, since the parcel goes through Ray's object store
+_MAX_FILES = 5000  # a tree with more is a data set, however small
+_SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 
 
 @dataclass(frozen=True)
 class Parcel:
-    folders: tuple[str, ...]
+    """The files of a workload that are sent to each node."""
+
+    folders: tuple[str, ...]  # the working directories
     files: dict[str, bytes]  # by their path on the driver
-    needed: tuple[str, ...]
+    needed: tuple[str, ...]  # paths that are not sent, and so have to be on the node
 
 
 def _files_under(top: Path) -> Iterator[Path]:
     if top.is_file():
         yield top
     for parent, folders, names in os.walk(top):
-        is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
-        folders[:] = [] if is_environment else [name for name in folders if name[0] != "." and name not in _SKIPPED]
-        yield from (Path(parent, name) for name in names if not is_environment and os.path.isfile(Path(parent, name)))
+        is_python_environment = "pyvenv.cfg" in names or "conda-meta" in folders
+        if is_python_environment:
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS]
+        for name in names:
+            if os.path.isfile(Path(parent, name)):
+                yield Path(parent, name)
 
 
-def _if_small(paths: Iterator[Path], room: int) -> list[Path] | None:
-    found = []
+def _list_if_small(paths: Iterator[Path], max_bytes: int) -> list[Path] | None:
+    """List the files, or return None as soon as they prove too many or too large."""
+    listed = []
+    total_bytes = 0
     for path in paths:
-        found.append(path)
-        if (room := room - path.stat().st_size) < 0 or len(found) > _MOST_FILES:
+        listed.append(path)
+        total_bytes += path.stat().st_size
+        if total_bytes > max_bytes or len(listed) > _MAX_FILES:
             return None
-    return found
+    return listed
+
+
+def _code_of(program: Program) -> list[Path]:
+    """Its own modules; and all Python files around them if those are few, as an import can compute its name."""
+    python_files = (path for path in _files_under(sources.root_of(program)) if path.suffix == ".py")
+    nearby = _list_if_small(python_files, LARGEST_DATA_BYTES) or []
+    return [*sources.own_code(program), *nearby]
 
 
 def pack(programs: Sequence[Program]) -> Parcel:
     paths: list[Path] = []
-    needed, room = [], LARGEST_DATA_BYTES
+    needed = []
+    bytes_left = LARGEST_DATA_BYTES
     for program in programs:
-        # All Python files where that is little, since a module can be imported by a computed name.
-        beside = (path for path in _files_under(sources.root_of(program)) if path.suffix == ".py")
-        paths += [*sources.own_code(program), *(_if_small(beside, LARGEST_DATA_BYTES) or [])]
-        for text in sources.named_paths(program):
-            whole = os.path.normpath(os.path.join(program.cwd, text))
-            small = None if os.path.isabs(text) else _if_small(_files_under(Path(whole)), room)
-            if small is None:
-                needed.append(whole)
+        paths += _code_of(program)
+        for name in sources.named_paths(program):
+            absolute = os.path.normpath(os.path.join(program.cwd, name))
+            data = None if os.path.isabs(name) else _list_if_small(_files_under(Path(absolute)), bytes_left)
+            if data is None:
+                needed.append(absolute)
             else:
-                paths += small
-                room -= sum(path.stat().st_size for path in small)
+                paths += data
+                bytes_left -= sum(path.stat().st_size for path in data)
     files = {str(path): path.read_bytes() for path in dict.fromkeys(paths) if os.access(path, os.R_OK)}
-    files |= {name: content for program in programs for name, content in program.sources.items() if name in files}
+    for program in programs:  # send the sources as they were when the study began
+        files |= {name: content for name, content in program.sources.items() if name in files}
     return Parcel(tuple(program.cwd for program in programs), files, tuple(dict.fromkeys(needed)))
 
 
+def _is_already_here(parcel: Parcel) -> bool:
+    for name, content in parcel.files.items():
+        if not os.path.isfile(name) or Path(name).read_bytes() != content:
+            return False
+    return all(map(os.path.isdir, parcel.folders))
+
+
 def unpack(parcel: Parcel, folder: str) -> str:
-    """Returns the prefix that the driver's paths have here: nothing, if this node has them all."""
-    same = all(os.path.isfile(name) and Path(name).read_bytes() == content for name, content in parcel.files.items())
-    if same and all(map(os.path.isdir, parcel.folders)):
+    """Lay the files out under `folder`. Return the prefix of the driver's paths here: empty, if this node has them."""
+    if _is_already_here(parcel):
         return ""
     for name in parcel.folders:
         os.makedirs(folder + name, exist_ok=True)
@@ -82,6 +105,7 @@ def unpack(parcel: Parcel, folder: str) -> str:
 
 
 def relocated(program: Program, prefix: str) -> Program:
+    """Return the program as it runs on this node, given the prefix that `unpack` returned."""
     python = sys.executable if program.own_python else program.python
     if not prefix:
         return dataclasses.replace(program, python=python)

@@ -1,4 +1,4 @@
-"""The folders that a trial really writes to: downloads and compiled kernels are costly to make again.
+"""The cache folders that a trial really writes to, since downloads and compiled kernels are costly to make again.
 
 The variables that move these caches often point at a scratch disk that also holds checkpoints. So only a folder
 that is plainly a library's own is kept. Any other is protected like the rest of the user's files.
@@ -11,68 +11,96 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-_OWN_NAME = re.compile(r"hugging_?face|(^|[._-])hf($|[._-])|^hub$|^xet$|inductor|triton|torch_extensions|ComputeCache")
-COMPILED = ("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+COMPILER_CACHES = ("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+_LIBRARY_FOLDER_NAME = re.compile(
+    r"hugging_?face|(^|[._-])hf($|[._-])|^hub$|^xet$|inductor|triton|torch_extensions|ComputeCache"
+)
+# Anyone's folder may have one of these names, so the name of its parent decides.
+_GENERIC_NAMES = ("datasets", "modules", "cache")
 
 
-def _places(environment: Mapping[str, str]) -> dict[str, str]:
-    """Where each cache is, by the variable that names it directly."""
+class Caches(NamedTuple):
+    """The libraries' caches, split by whether a trial may really write to them."""
+
+    kept: list[str]  # paths
+    protected: list[str]  # the names of their variables
+
+
+def classify(environment: Mapping[str, str], cwd: str) -> Caches:
+    caches = Caches(kept=[], protected=[])
+    for variable, location in _locations(environment).items():
+        folder = Path(cwd, location)
+        real_path = os.path.realpath(folder)
+        if _has_library_name(folder) and not _holds_project_or_home(real_path, cwd):
+            caches.kept.append(real_path)
+        else:
+            caches.protected.append(variable)
+    return caches
+
+
+def _has_library_name(folder: Path) -> bool:
+    name = folder.parent.name if folder.name in _GENERIC_NAMES else folder.name
+    return _LIBRARY_FOLDER_NAME.search(name) is not None
+
+
+def _holds_project_or_home(folder: str, cwd: str) -> bool:
+    return any(Path(os.path.realpath(path)).is_relative_to(folder) for path in (cwd, os.path.expanduser("~")))
+
+
+def _locations(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the folder of each cache, keyed by the variable that names it directly."""
     home = environment.get("HOME") or os.path.expanduser("~")
-    base = environment.get("XDG_CACHE_HOME") or f"{home}/.cache"
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = f"uid_{os.getuid()}"
-    temporary = next(filter(None, map(environment.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
-    hugging_face = environment.get("HF_HOME") or f"{base}/huggingface"
-    usual = {
-        "torch.hub": os.path.join(environment.get("TORCH_HOME") or f"{base}/torch", "hub"),
-        "HF_HUB_CACHE": f"{hugging_face}/hub",
-        "HF_XET_CACHE": f"{hugging_face}/xet",
-        "HF_DATASETS_CACHE": f"{hugging_face}/datasets",
-        "HF_MODULES_CACHE": f"{hugging_face}/modules",
-        "TORCH_EXTENSIONS_DIR": f"{base}/torch_extensions",
-        "TORCHINDUCTOR_CACHE_DIR": f"{temporary}/torchinductor_{user}",
+    cache_home = environment.get("XDG_CACHE_HOME") or f"{home}/.cache"
+    temporary = environment.get("TMPDIR") or environment.get("TEMP") or environment.get("TMP") or "/tmp"
+    torch_home = environment.get("TORCH_HOME") or f"{cache_home}/torch"
+    hf_home = environment.get("HF_HOME") or f"{cache_home}/huggingface"
+    defaults = {
+        "torch.hub": os.path.join(torch_home, "hub"),
+        "HF_HUB_CACHE": f"{hf_home}/hub",
+        "HF_XET_CACHE": f"{hf_home}/xet",
+        "HF_DATASETS_CACHE": f"{hf_home}/datasets",
+        "HF_MODULES_CACHE": f"{hf_home}/modules",
+        "TORCH_EXTENSIONS_DIR": f"{cache_home}/torch_extensions",
+        "TORCHINDUCTOR_CACHE_DIR": f"{temporary}/torchinductor_{_user_name()}",
         "TRITON_CACHE_DIR": f"{home}/.triton/cache",
         "CUDA_CACHE_PATH": f"{home}/.nv/ComputeCache",
     }
-    return {name: re.sub("^~(?=/|$)", lambda _: home, environment.get(name) or path) for name, path in usual.items()}
+    locations = {}
+    for variable, default in defaults.items():
+        location = environment.get(variable) or default
+        if location == "~" or location.startswith("~/"):
+            location = home + location.removeprefix("~")
+        locations[variable] = location
+    return locations
 
 
-def sort_out(environment: Mapping[str, str], cwd: str) -> tuple[list[str], list[str]]:
-    """The folders that are kept, and the names of the caches that are not."""
-    kept, guarded = [], []
-    for name, given in _places(environment).items():
-        named = Path(cwd, given)
-        # `datasets`, `modules` and `cache` are anyone's names, unless they lie in a library's folder.
-        telling = named.parent.name if named.name in ("datasets", "modules", "cache") else named.name
-        path = os.path.realpath(named)
-        precious = any(Path(os.path.realpath(one)).is_relative_to(path) for one in (cwd, os.path.expanduser("~")))
-        if _OWN_NAME.search(telling) and not precious:
-            kept.append(path)
-        else:
-            guarded.append(name)
-    return kept, guarded
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid_{os.getuid()}"
 
 
 @contextlib.contextmanager
-def present(folders: list[str]) -> Iterator[None]:
-    """The kernel can exempt only a folder that exists. Those that the run leaves empty are removed again."""
-    made: list[Path] = []
+def created(folders: list[str]) -> Iterator[None]:
+    """Create the folders, since the kernel can exempt only one that exists. Remove those that the run leaves empty."""
+    new_folders: list[Path] = []
     with contextlib.ExitStack() as stack:
-        stack.callback(_remove_unused, made)
+        stack.callback(_remove_if_empty, new_folders)
         for folder in map(Path, folders):
             with contextlib.suppress(OSError):
-                made += [one for one in (folder, *folder.parents) if not one.exists()]
+                new_folders += [path for path in (folder, *folder.parents) if not path.exists()]
                 folder.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(_locked(folder, shared=True))
         yield
 
 
-def _remove_unused(made: list[Path]) -> None:
-    for folder in sorted(made, reverse=True):
-        with contextlib.suppress(OSError), _locked(folder, shared=False):  # not under another study's run
+def _remove_if_empty(folders: list[Path]) -> None:
+    for folder in sorted(folders, reverse=True):
+        # The lock fails while a run of another study uses the folder.
+        with contextlib.suppress(OSError), _locked(folder, shared=False):
             folder.rmdir()
 
 

@@ -1,205 +1,206 @@
-"""Put this process in a private view of the file system, in which every write lands in scratch.
+"""Put this process in a private view of the file system, in which every write lands in a scratch folder.
 
-Linux only. It needs CAP_SYS_ADMIN, or else user namespaces. It binds all libraries and child
+Linux only. It needs CAP_SYS_ADMIN, or else user namespaces. It holds for all libraries and child
 programs alike, and the kernel drops the mounts when the last process ends.
 """
 
 import contextlib
-import ctypes
 import itertools
 import os
-import re
 import shutil
 import stat
 import sys
 import tempfile
 
-_NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
-_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 32, 4096, 16384, 1 << 18
-_PR_SET_PDEATHSIG, _PR_GET_PDEATHSIG = 1, 2
-# Devices and the kernel's own views: no user's files live there.
-_LIVE = ("/proc", "/sys", "/dev")
-_SMALL_FILE_BYTES = 1 << 20
+from paceline.sandbox import mounts
+
+# Devices and the kernel's own file systems: no user's files live there.
+_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev")
+_MAX_COPIED_FILE_BYTES = 1 << 20  # a rebuilt folder holds its copies in memory
+_SOCKET_NAME_COLUMN = 7  # in /proc/net/unix
 
 
-def _call(name: str, *arguments: object) -> None:
-    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments) != 0:
-        number = ctypes.get_errno()
-        raise OSError(number, f"{name}: {os.strerror(number)}")
+def enter(scratch: str, writable: list[str]) -> bool:
+    """Enter a view in which only the `writable` folders are the real ones. Return whether it is unprivileged.
 
-
-def _mount(source: str | None, target: str, kind: str | None, flags: int, options: str | None = None) -> None:
-    texts = [None if text is None else os.fsencode(text) for text in (source, target, kind, options)]
-    _call("mount", *texts[:3], ctypes.c_ulong(flags), texts[3])
-
-
-def _unshare() -> bool:
-    """True if a user namespace was needed."""
-    try:
-        _call("unshare", _NEW_MOUNTS)
-        return False
-    except OSError:
-        user, group, on_parent_death = os.getuid(), os.getgid(), ctypes.c_int()
-        _call("prctl", _PR_GET_PDEATHSIG, ctypes.byref(on_parent_death))
-        _call("unshare", _NEW_USER | _NEW_MOUNTS)
-        for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
-            with open(f"/proc/self/{name}", "w") as file:
-                file.write(text)
-        _call("prctl", _PR_SET_PDEATHSIG, on_parent_death.value)
-        return True
-
-
-def _mount_points() -> list[str]:
-    with open("/proc/self/mountinfo", errors="surrogateescape") as file:
-        points = {line.split(" ")[4] for line in file}
-    return sorted(re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), point) for point in points)
-
-
-def _sockets() -> set[str]:
-    with contextlib.suppress(OSError), open("/proc/net/unix", errors="surrogateescape") as file:
-        names = {fields[7] for line in file if len(fields := line.rstrip("\n").split(None, 7)) > 7}
-        return {path for name in names if os.path.exists(path := os.path.realpath(name)) and _is_socket(path)}
-    return set()
-
-
-def _is_socket(path: str) -> bool:
-    return stat.S_ISSOCK(os.stat(path).st_mode)
-
-
-def _within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
-class _View:
-    def __init__(self, scratch: str, unprivileged: bool) -> None:
-        self._unprivileged = unprivileged
-        self._points = _mount_points()
-        self._numbers = itertools.count()
-        self._disk, self._memory = os.path.join(scratch, "disk"), os.path.join(scratch, "memory")
-        os.mkdir(self._disk)
-        os.mkdir(self._memory)
-        _mount("tmpfs", self._memory, "tmpfs", 0)
-        self.root = os.path.join(self._memory, "root")
-        os.mkdir(self.root)
-
-    def overlay(self, path: str, *, in_memory: bool = False) -> None:
-        # Some file systems (NFS, another overlay) cannot hold the changes; memory then does.
-        stores = [self._memory] if in_memory else [self._disk, self._memory]
-        extras = ["userxattr", ""] if self._unprivileged else ["redirect_dir=on", ""]
-        failure = None
-        for store, extra in itertools.product(stores, extras):
-            base = os.path.join(store, str(next(self._numbers)))
-            layers = {"lowerdir": path, "upperdir": base + "/upper", "workdir": base + "/work"}
-            os.makedirs(layers["upperdir"])
-            os.mkdir(layers["workdir"])
-            os.chmod(layers["upperdir"], stat.S_IMODE(os.stat(path).st_mode))
-            # By descriptor, since a comma or colon in a path would split the options.
-            held = {name: os.open(layer, os.O_PATH) for name, layer in layers.items()}
-            try:
-                options = [f"{name}=/proc/self/fd/{descriptor}" for name, descriptor in held.items()]
-                return _mount("overlay", self.root + path, "overlay", 0, ",".join(filter(None, [*options, extra])))
-            except OSError as error:
-                failure = error
-            finally:
-                for descriptor in held.values():
-                    os.close(descriptor)
-        assert failure is not None
-        raise failure
-
-    def bind(self, path: str, *, read_only: bool = False) -> None:
-        _mount(path, self.root + path, None, _BIND | _RECURSIVE)
-        flags = os.statvfs(path).f_flag
-        if read_only and not flags & os.ST_RDONLY:
-            # A user namespace may not drop the flags that the mount came with.
-            kept = flags & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC | os.ST_NOATIME | os.ST_NODIRATIME)
-            _mount(None, self.root + path, None, _REMOUNT | _BIND | _READ_ONLY | kept)
-
-    def graft(self, path: str) -> None:
-        """Show `path` in the view, and all that is mounted beneath it."""
-        beneath = [point for point in self._points if point != path and _within(point, path)]
-        if path in _LIVE:
-            self.bind(path)
-        elif not os.path.isdir(path):
-            self.bind(path, read_only=os.path.isfile(path))
-        elif beneath and self._unprivileged:
-            self._rebuild(path)  # the kernel will not let it look under other mounts
-        else:
-            try:
-                self.overlay(path)
-            except OSError:
-                if path == "/":
-                    raise
-                self.bind(path, read_only=True)
-            for point in beneath:
-                if not any(point != other and _within(point, other) for other in beneath):
-                    self._graft_if_reachable(point)
-
-    def _graft_if_reachable(self, path: str) -> None:
-        # What cannot be grafted shows as empty; its real files are out of reach either way.
-        with contextlib.suppress(OSError):
-            self.graft(path)
-
-    def _rebuild(self, path: str) -> None:
-        _mount("tmpfs", self.root + path, "tmpfs", 0, "mode=755")
-        for entry in os.scandir(path):
-            copy = self.root + entry.path
-            with contextlib.suppress(OSError):
-                if entry.is_symlink():
-                    os.symlink(os.readlink(entry.path), copy)
-                elif entry.is_file() and entry.stat().st_size < _SMALL_FILE_BYTES and os.access(entry, os.W_OK):
-                    shutil.copy2(entry.path, copy)
-                else:
-                    os.mkdir(copy) if entry.is_dir() else os.mknod(copy)
-                    self._graft_if_reachable(entry.path)
-
-    def regraft_own(self, path: str) -> None:
-        """Without privilege nothing can be changed beneath another user's folder, so start below it."""
-        parts = path.split("/")
-        for depth in range(len(parts), 2, -1):
-            folder = "/".join(parts[:depth])
-            above = os.stat(os.path.dirname(folder))
-            if (above.st_uid, above.st_gid) != (os.getuid(), os.getgid()):
-                if not any(point != folder and _within(point, folder) for point in self._points):
-                    self.overlay(folder)
-                return
-
-
-def enter(scratch: str, real: list[str]) -> bool:
-    """Only the folders in `real` stay themselves. The process must have no second thread. True if it lacks root."""
+    The process must have no second thread.
+    """
     cwd = os.getcwd()
-    own = sorted({cwd, os.path.realpath(os.path.expanduser("~")), os.path.realpath(tempfile.gettempdir())})
+    users_folders = sorted({cwd, os.path.realpath(os.path.expanduser("~")), os.path.realpath(tempfile.gettempdir())})
     # A user namespace knows one group, so nothing could be made in a folder that has inherited another.
     with contextlib.suppress(OSError):
         os.chown(scratch, -1, os.getgid())
         os.chmod(scratch, 0o700)
-    unprivileged = _unshare()
-    _mount(None, "/", None, _RECURSIVE | _PRIVATE)
+    unprivileged = mounts.unshare_mounts()
+    mounts.mount(None, "/", None, mounts.RECURSIVE | mounts.PRIVATE)
+
     view = _View(os.path.realpath(scratch), unprivileged)
-    view.graft("/")
+    view.add_tree("/")
     if os.path.isdir("/dev/shm"):
         view.overlay("/dev/shm", in_memory=True)
-    for path in own if unprivileged else ():
+    if unprivileged:
+        for folder in users_folders:
+            with contextlib.suppress(OSError):
+                view.overlay_from_own_ancestor(folder)
+    for folder in writable:
+        if os.path.isdir(folder):
+            view.pass_through(folder)
+    for path in _socket_paths():  # through an overlay, the name of a socket leads to no server
         with contextlib.suppress(OSError):
-            view.regraft_own(path)
-    for path in real:
-        if os.path.isdir(path):
-            _mount(path, view.root + path, None, _BIND)
-    for path in _sockets():  # through an overlay, the name of a socket leads to nobody
-        with contextlib.suppress(OSError):
-            _mount(path, view.root + path, None, _BIND)
+            view.pass_through(path)
+
     os.chroot(view.root)
     os.chdir(cwd)
     if unprivileged:
         # The namespace's capabilities would let the script open files that it normally cannot.
-        _call("capset", (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())
+        mounts.drop_capabilities()
     return unprivileged
 
 
-def try_out(folder: str) -> None:
-    """Fail unless a file can be changed inside a view, here. The caller checks that it stayed as it was."""
-    os.mkdir(os.path.join(folder, "scratch"))
-    unprivileged = enter(os.path.join(folder, "scratch"), [])
+def self_test(folder: str) -> None:
+    """Fail unless this machine can change a file inside a view. The caller checks that the real file is unchanged."""
+    scratch = os.path.join(folder, "scratch")
+    os.mkdir(scratch)
+    unprivileged = enter(scratch, [])
     with open(os.path.join(folder, "witness"), "a") as file:
         file.write("changed")
     os.stat(sys.executable)
-    print(unprivileged)
+    print("unprivileged" if unprivileged else "privileged")
+
+
+def _socket_paths() -> set[str]:
+    paths = set()
+    with contextlib.suppress(OSError), open("/proc/net/unix", errors="surrogateescape") as file:
+        rows = [line.rstrip("\n").split(None, _SOCKET_NAME_COLUMN) for line in file]
+        for name in {row[_SOCKET_NAME_COLUMN] for row in rows if len(row) > _SOCKET_NAME_COLUMN}:
+            path = os.path.realpath(name)
+            if os.path.exists(path) and stat.S_ISSOCK(os.stat(path).st_mode):
+                paths.add(path)
+    return paths
+
+
+def _is_below(path: str, folder: str) -> bool:
+    return path != folder and path.startswith(folder.rstrip("/") + "/")
+
+
+class _View:
+    """A copy of the mount tree under `root`, in which overlays stand for the real folders."""
+
+    def __init__(self, scratch: str, unprivileged: bool) -> None:
+        self._unprivileged = unprivileged
+        self._mount_points = mounts.mount_points()
+        self._layer_numbers = itertools.count()
+        self._disk = os.path.join(scratch, "disk")
+        self._memory = os.path.join(scratch, "memory")
+        os.mkdir(self._disk)
+        os.mkdir(self._memory)
+        mounts.mount("tmpfs", self._memory, "tmpfs", 0)
+        self.root = os.path.join(self._memory, "root")
+        os.mkdir(self.root)
+
+    def add_tree(self, path: str) -> None:
+        """Show `path` in the view, with all that is mounted below it."""
+        mounted_below = self._mounted_below(path)
+        if path in _SYSTEM_FOLDERS:
+            self._bind(path)
+        elif not os.path.isdir(path):
+            self._bind(path, read_only=os.path.isfile(path))
+        elif mounted_below and self._unprivileged:
+            self._rebuild(path)  # the kernel refuses an overlay that would reveal what other mounts cover
+        else:
+            self._overlay_or_bind_read_only(path)
+            for point in mounted_below:
+                is_outermost = not any(_is_below(point, other) for other in mounted_below)
+                if is_outermost:
+                    self._add_tree_if_reachable(point)
+
+    def overlay(self, path: str, *, in_memory: bool = False) -> None:
+        """Mount an overlay of `path`, trying each store for the changes with and without the optional features."""
+        # Some file systems (NFS, another overlay) cannot hold the changes; memory then does.
+        stores = [self._memory] if in_memory else [self._disk, self._memory]
+        feature = "userxattr" if self._unprivileged else "redirect_dir=on"
+        failures = []
+        for store, extra_options in itertools.product(stores, ([feature], [])):
+            # By descriptor, since a comma or colon in a path would split the options.
+            descriptors = {name: os.open(layer, os.O_PATH) for name, layer in self._make_layers(path, store).items()}
+            options = [f"{name}=/proc/self/fd/{descriptor}" for name, descriptor in descriptors.items()]
+            try:
+                mounts.mount("overlay", self.root + path, "overlay", 0, ",".join(options + extra_options))
+                return
+            except OSError as error:
+                failures.append(error)
+            finally:
+                for descriptor in descriptors.values():
+                    os.close(descriptor)
+        raise failures[-1]
+
+    def overlay_from_own_ancestor(self, path: str) -> None:
+        """Overlay the ancestor of `path` at which the user's own folders begin.
+
+        An unprivileged overlay can change nothing below another user's folder, so it has to start under that one.
+        """
+        folder = path
+        while os.path.dirname(folder) != "/":
+            parent = os.stat(os.path.dirname(folder))
+            if (parent.st_uid, parent.st_gid) != (os.getuid(), os.getgid()):
+                if not self._mounted_below(folder):
+                    self.overlay(folder)
+                return
+            folder = os.path.dirname(folder)
+
+    def pass_through(self, path: str) -> None:
+        """Show the real `path`, so that writes reach it."""
+        mounts.mount(path, self.root + path, None, mounts.BIND)
+
+    def _mounted_below(self, path: str) -> list[str]:
+        return [point for point in self._mount_points if _is_below(point, path)]
+
+    def _make_layers(self, path: str, store: str) -> dict[str, str]:
+        base = os.path.join(store, str(next(self._layer_numbers)))
+        upper, work = base + "/upper", base + "/work"
+        os.makedirs(upper)
+        os.mkdir(work)
+        os.chmod(upper, stat.S_IMODE(os.stat(path).st_mode))
+        return {"lowerdir": path, "upperdir": upper, "workdir": work}
+
+    def _overlay_or_bind_read_only(self, path: str) -> None:
+        try:
+            self.overlay(path)
+        except OSError:
+            if path == "/":
+                raise
+            self._bind(path, read_only=True)
+
+    def _bind(self, path: str, *, read_only: bool = False) -> None:
+        mounts.mount(path, self.root + path, None, mounts.BIND | mounts.RECURSIVE)
+        flags = os.statvfs(path).f_flag
+        if read_only and not flags & os.ST_RDONLY:
+            # A user namespace may not drop the flags that the mount came with.
+            locked_flags = flags & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC | os.ST_NOATIME | os.ST_NODIRATIME)
+            mounts.mount(None, self.root + path, None, mounts.REMOUNT | mounts.BIND | mounts.READ_ONLY | locked_flags)
+
+    def _add_tree_if_reachable(self, path: str) -> None:
+        # What cannot be added shows as empty; its real files are out of reach either way.
+        with contextlib.suppress(OSError):
+            self.add_tree(path)
+
+    def _rebuild(self, path: str) -> None:
+        """Recreate a folder in memory, and add its entries one by one."""
+        mounts.mount("tmpfs", self.root + path, "tmpfs", 0, "mode=755")
+        for entry in os.scandir(path):
+            with contextlib.suppress(OSError):
+                self._rebuild_entry(entry)
+
+    def _rebuild_entry(self, entry: os.DirEntry[str]) -> None:
+        copy = self.root + entry.path
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry.path), copy)
+            return
+        if entry.is_file() and entry.stat().st_size < _MAX_COPIED_FILE_BYTES and os.access(entry, os.W_OK):
+            shutil.copy2(entry.path, copy)
+            return
+        if entry.is_dir():
+            os.mkdir(copy)
+        else:
+            os.mknod(copy)
+        self._add_tree_if_reachable(entry.path)

@@ -1,4 +1,4 @@
-"""Keep a trial's logging from the user's real projects, and its prompts from waiting for anyone."""
+"""Keep a trial's logging from the user's real projects, and its prompts and plots from waiting for anyone."""
 
 import builtins
 import functools
@@ -19,40 +19,54 @@ _ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "PYTHONBREAKPOINT": "0",
 }
-_MOST_PROMPTS = 10_000  # a loop that insists on a real answer would never end
+_MAX_PROMPTS = 10_000  # a loop that insists on a real answer would never end
 
 
 def silence(scratch: str) -> None:
+    """Turn off or divert experiment trackers, plot windows and `input()` in this process."""
     os.environ.update(_ENVIRONMENT)
-    for name in ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID"):  # they name things in the real store
-        os.environ.pop(name, None)
-    stand_in = Path(scratch, "mlruns").as_uri()
-    after_import("mlflow.tracking._tracking_service.registry", lambda m: _divert(m.TrackingStoreRegistry, stand_in))
-    after_import("mlflow.tracking._model_registry.registry", lambda m: _divert(m.ModelRegistryStoreRegistry, stand_in))
+    _divert_mlflow(Path(scratch, "mlruns").as_uri())
     after_import("wandb", _disable_wandb)
-    after_import("matplotlib", lambda matplotlib: setattr(matplotlib, "use", lambda *args, **kwargs: None))
-    after_import("matplotlib.pyplot", _never_show)
+    after_import("matplotlib", _ignore_backend_choice)
+    after_import("matplotlib.pyplot", _never_show_plots)
     _answer_prompts()
 
 
-def _divert(registry: Any, stand_in: str) -> None:
+def _divert_mlflow(throwaway_uri: str) -> None:
     """Give MLflow a throwaway store in place of any other, wherever the script got the address."""
-    original = registry.get_store
+    for name in ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID"):  # they name things in the real store
+        os.environ.pop(name, None)
 
-    @functools.wraps(original)
-    def get_store(self: Any, store_uri: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return original(self, stand_in)
+    def divert(registry: Any) -> None:
+        original = registry.get_store
 
-    registry.get_store = get_store
+        @functools.wraps(original)
+        def get_store(self: Any, store_uri: Any = None, *args: Any, **kwargs: Any) -> Any:
+            return original(self, throwaway_uri)
+
+        registry.get_store = get_store
+
+    after_import("mlflow.tracking._tracking_service.registry", lambda module: divert(module.TrackingStoreRegistry))
+    after_import("mlflow.tracking._model_registry.registry", lambda module: divert(module.ModelRegistryStoreRegistry))
 
 
 def _disable_wandb(wandb: Any) -> None:
     original = wandb.init
-    wandb.init = functools.wraps(original)(lambda *args, **kwargs: original(*args, **{**kwargs, "mode": "disabled"}))
+
+    @functools.wraps(original)
+    def init(*args: Any, **kwargs: Any) -> Any:
+        kwargs["mode"] = "disabled"
+        return original(*args, **kwargs)
+
+    wandb.init = init
     wandb.login = lambda *args, **kwargs: True
 
 
-def _never_show(pyplot: Any) -> None:
+def _ignore_backend_choice(matplotlib: Any) -> None:
+    matplotlib.use = lambda *args, **kwargs: None
+
+
+def _never_show_plots(pyplot: Any) -> None:
     original = pyplot.switch_backend
     pyplot.switch_backend = lambda backend: original("agg")
     pyplot.show = pyplot.waitforbuttonpress = lambda *args, **kwargs: None
@@ -60,11 +74,11 @@ def _never_show(pyplot: Any) -> None:
 
 
 def _answer_prompts() -> None:
-    asked = itertools.count(1)
+    prompt_numbers = itertools.count(1)
 
     def press_enter(prompt: object = "") -> str:
         print(prompt)
-        if next(asked) > _MOST_PROMPTS:
+        if next(prompt_numbers) > _MAX_PROMPTS:
             raise EOFError("a trial run can only answer input() with Enter; make the answer an argument of the script")
         return ""
 

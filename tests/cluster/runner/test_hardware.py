@@ -11,14 +11,14 @@ from paceline.cluster.runner.processes import LinuxTree
 from paceline.core.cgroups import CpuGroup, MemoryGroup
 
 
-def lay_out(root, texts):
+def write_files(root, texts):
     for name, text in texts.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
 
 
 def test_cgroup_v2_takes_the_tightest_quota_on_the_way_up(tmp_path):
-    lay_out(
+    write_files(
         tmp_path,
         {
             "proc/7/cgroup": "0::/pod/job\n",
@@ -33,7 +33,7 @@ def test_cgroup_v2_takes_the_tightest_quota_on_the_way_up(tmp_path):
 
 
 def test_cgroup_v1_inside_a_container(tmp_path):
-    lay_out(
+    write_files(
         tmp_path,
         {
             "proc/7/cgroup": "3:cpu,cpuacct:/docker/abc\n0::/\n",
@@ -54,7 +54,7 @@ def sampled(tmp_path):
 
 
 def test_clocks_and_temperature_are_read_where_offered(tmp_path):
-    lay_out(
+    write_files(
         tmp_path,
         {
             "sys/devices/system/cpu/cpufreq/policy0/scaling_cur_freq": "2400000\n",
@@ -74,8 +74,10 @@ def test_other_systems_leave_what_they_lack_empty(tmp_path, monkeypatch):
 
 def test_a_memory_limit_bounds_what_is_free_and_cached_files_give_way(tmp_path):
     group = {"memory.max": "1000\n", "memory.current": "900\n", "memory.stat": "anon 600\ninactive_file 300\n"}
-    lay_out(tmp_path, {"proc/7/cgroup": "0::/job\n", "proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw\n"})
-    lay_out(tmp_path / "cg/job", group)
+    write_files(
+        tmp_path, {"proc/7/cgroup": "0::/job\n", "proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw\n"}
+    )
+    write_files(tmp_path / "cg/job", group)
     assert MemoryGroup(7, tmp_path).read(64_000, 50_000) == (1000, 400)
 
 
@@ -84,9 +86,10 @@ def test_steal_is_counted_on_the_runs_own_cores_alone(tmp_path):
     ours, other, steal = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0)) + 1, []
     for ticks in ((0, 0), (0, 50), (50, 50)):
         lines = [f"cpu{core} 0 0 0 0 0 0 0 {count}\n" for core, count in zip((ours, other), ticks, strict=True)]
-        lay_out(tmp_path, {"proc/stat": "".join(lines)})
+        write_files(tmp_path, {"proc/stat": "".join(lines)})
         steal.append(sampler.sample().get("steal_cores"))
-    assert steal[1] == 0 < steal[2]
+    assert steal[1] == 0
+    assert steal[2] > 0
 
 
 def test_pages_that_workers_share_are_counted_once():
@@ -94,4 +97,5 @@ def test_pages_that_workers_share_are_counted_once():
     with subprocess.Popen([sys.executable, "-uc", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as family:
         family.stdout.read(5)
         levels = LinuxTree(family.pid).read()[1]
-    assert levels["processes"] == 5 and 1e8 < levels["rss_bytes"] < 1.5e8
+    assert levels["processes"] == 5
+    assert 1e8 < levels["rss_bytes"] < 1.5e8

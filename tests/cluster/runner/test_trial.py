@@ -1,3 +1,5 @@
+"""A trial behaves as the script would by itself, whether it is forked or started cold."""
+
 import contextlib
 import os
 import subprocess
@@ -20,31 +22,34 @@ INTROSPECTION = """
 def test_a_fork_sees_what_python_would_show(record, tmp_path):
     run = record(INTROSPECTION, args=["a b", "--", "-x"])
     plain = subprocess.run([sys.executable, tmp_path / "train.py", "a b", "--", "-x"], capture_output=True, text=True)
-    assert (run.info.start, run.output) == ("fork", plain.stdout)
+    assert run.info.start == "fork"
+    assert run.output == plain.stdout
 
 
 def test_forks_draw_their_own_numbers_unless_they_share_a_seed(record):
     draw = "import random, numpy, torch\nprint(random.random(), numpy.random.rand(), torch.rand(1).item())"
-    one, two, again = (record(draw, seed=seed).output.split() for seed in (1, 2, 1))
-    assert one == again
-    assert not set(one) & set(two)
+    first, other, repeated = (record(draw, seed=seed).output.split() for seed in (1, 2, 1))
+    assert first == repeated
+    assert not set(first) & set(other)
 
 
 def test_a_script_that_prepares_torchs_import_starts_cold(record):
     run = record("import os\nos.environ['OMP_NUM_THREADS'] = '1'\nimport torch\nprint(torch.get_num_threads())")
-    assert (run.info.start, run.output) == ("cold", "1\n")
+    assert run.info.start == "cold"
+    assert run.output == "1\n"
 
 
-def test_a_local_module_is_not_hidden_by_one_that_the_template_loaded(record, tmp_path):
+def test_a_local_module_is_not_hidden_by_one_that_the_fork_server_loaded(record, tmp_path):
     (tmp_path / "sympy.py").write_text("mine = True")
     assert record("import sympy\nprint(sympy.mine)").output == "True\n"
 
 
 def test_a_crash_keeps_its_steps_and_a_traceback_of_the_users_own(record):
     run = record(PRELUDE, SGD, "for _ in range(7): update(optimizer)\n1 / 0", fails=True)
-    assert (len(run.steps), run.info.reason) == (7, "exited with code 1")
+    assert len(run.steps) == 7
+    assert run.info.reason == "exited with code 1"
     assert "ZeroDivisionError" in run.stderr_tail()
-    assert "launch.py" not in run.stderr_tail()
+    assert os.path.join("probe", "launch") not in run.stderr_tail()
 
 
 def test_a_segfault_is_named(record):
@@ -85,5 +90,5 @@ def test_a_module_that_starts_cuda_as_it_loads_is_not_preloaded(tmp_path, starts
     asks = "import os, torch\nassert os.environ['PYTORCH_NVML_BASED_CUDA_CHECK']\n"
     (tmp_path / "torchvision.py").write_text(asks + f"torch.cuda._initialized = {starts_cuda}")
     program = prepare(write_script(tmp_path, "import torchvision"))
-    with contextlib.closing(ForkServer(program, os.environ | {"PYTHONPATH": str(tmp_path)})) as template:
-        assert ("torchvision" in template.ready().modules) != starts_cuda
+    with contextlib.closing(ForkServer(program, os.environ | {"PYTHONPATH": str(tmp_path)})) as fork_server:
+        assert ("torchvision" in fork_server.ready().modules) != starts_cuda

@@ -1,3 +1,5 @@
+"""Servers of the tests' own, which stand for the user's services."""
+
 import contextlib
 import socket
 import threading
@@ -44,15 +46,19 @@ class Service:
         return received
 
 
+def family_of(address):
+    if isinstance(address, str):
+        return socket.AF_UNIX
+    return socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+
+
 @pytest.fixture
 def service():
+    """Start a `Service`, which ends with the test."""
     started = []
 
     def start(address=("127.0.0.1", 0), kind=socket.SOCK_STREAM):
-        family = (
-            socket.AF_UNIX if isinstance(address, str) else socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        )
-        started.append(Service(family, kind, address))
+        started.append(Service(family_of(address), kind, address))
         return started[-1]
 
     yield start

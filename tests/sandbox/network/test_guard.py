@@ -16,7 +16,7 @@ from paceline.cluster.runner import watchdog
 from paceline.report import notes
 from support import PRELUDE, SGD
 
-TRIES = """\
+HELPERS = """\
 import ctypes, os, socket, struct, subprocess, sys, threading, time, urllib.request
 def refused(action):
     try:
@@ -25,15 +25,15 @@ def refused(action):
         return True
     return False
 """
-FIRST_LINE = TRIES.count("\n") + 1
+FIRST_LINE = HELPERS.count("\n") + 1
 
 
 @pytest.fixture(params=["forked", "cold, without an overlay"])
 def trial(request, record):
     """Under interception nothing takes root or a user namespace."""
     if request.param == "forked":
-        return functools.partial(record, TRIES)
-    return functools.partial(record, TRIES, cold=True, environment={"PACELINE_GUARD": "interception"})
+        return functools.partial(record, HELPERS)
+    return functools.partial(record, HELPERS, cold=True, environment={"PACELINE_GUARD": "interception"})
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def short_folder():
 
 
 def lines_of(recording):
-    """By destination: the innermost line, counted from the end of TRIES."""
+    """By destination: the innermost line, counted from the end of HELPERS."""
     first = {attempt.destination: attempt for attempt in reversed(recording.blocked)}
     return {name: attempt.lines[0][1] - FIRST_LINE + 1 for name, attempt in first.items()}
 
@@ -147,7 +147,7 @@ def test_an_address_that_nobody_has_fails_as_it_would_anyway(trial):
 
 def test_connections_survive_a_storm_of_signals(record):
     record(
-        TRIES,
+        HELPERS,
         """\
         import signal
         server = socket.socket(socket.AF_UNIX)
@@ -169,11 +169,11 @@ def test_connections_survive_a_storm_of_signals(record):
 def test_an_allowed_host_is_really_reached(record, service, value):
     server = service()
     script = f"print(urllib.request.urlopen('http://127.0.0.1:{server.port}').read())"
-    recording = record(TRIES, script, allow_hosts=value.format(port=server.port))
+    recording = record(HELPERS, script, allow_hosts=value.format(port=server.port))
     assert recording.output == "b'hello'\n"
 
 
-def test_what_a_message_names_allows_that_and_no_more(trial, service, short_folder):
+def test_the_suggested_allow_host_values_open_those_services_and_no_other(trial, service, short_folder):
     wanted, other, path = service(), service(), service(f"{short_folder}/db.sock")
     script = f"""\
         print(refused(lambda: socket.create_connection(("localhost", {wanted.port}))))
@@ -184,9 +184,9 @@ def test_what_a_message_names_allows_that_and_no_more(trial, service, short_fold
     assert trial(script, also, allow_hosts=values).output.split() == ["False", "False", "True"]
 
 
-def test_a_script_that_fails_for_it_is_told_the_line_and_the_option(record, service):
+def test_a_script_that_fails_on_a_blocked_call_is_told_the_line_and_the_option(record, service):
     port = service().port
-    recording = record(TRIES, f"urllib.request.urlopen('http://127.0.0.1:{port}')", fails=True)
+    recording = record(HELPERS, f"urllib.request.urlopen('http://127.0.0.1:{port}')", fails=True)
     assert f"127.0.0.1:{port} at train.py:{FIRST_LINE}. `--allow-host 127.0.0.1:{port}`" in notes.why_useless(recording)
 
 
@@ -199,7 +199,7 @@ REPORTS = """
 
 
 def test_steps_that_waited_on_a_blocked_call_are_not_timed(record, service):
-    recording = record(TRIES, PRELUDE, SGD, REPORTS.format(every=50, address=service().address, seconds=0.5))
+    recording = record(HELPERS, PRELUDE, SGD, REPORTS.format(every=50, address=service().address, seconds=0.5))
     measured = measure(recording)
     assert measured.mean_work / measured.rate < 0.003  # with the waits a step takes 8 ms
     assert measured.blocked_steps >= 3
@@ -207,7 +207,7 @@ def test_steps_that_waited_on_a_blocked_call_are_not_timed(record, service):
 
 def test_a_run_whose_every_step_waited_has_no_timing(record, service):
     script = REPORTS.format(every=1, address=service().address, seconds=0)
-    recording = record(TRIES, PRELUDE, SGD, script, fails=True)
+    recording = record(HELPERS, PRELUDE, SGD, script, fails=True)
     assert measure(recording) is None
     assert "could not be timed" in notes.why_useless(recording)
 
@@ -216,12 +216,12 @@ def test_a_script_that_retries_for_ever_is_ended(record, service, monkeypatch):
     monkeypatch.setattr(watchdog, "_RETRYING_SECONDS", 1.0)
     script = f"while refused(lambda: socket.create_connection({service().address})): time.sleep(0.2)"
     started = time.monotonic()
-    recording = record(TRIES, script, fails=True, hang_after=60)
+    recording = record(HELPERS, script, fails=True, hang_after=60)
     assert "retry a blocked call" in recording.info.reason
     assert time.monotonic() - started < 30
 
 
-def test_a_cached_model_loads_without_a_word_to_the_hub(record, service, tmp_path):
+def test_a_cached_model_loads_without_contacting_the_hub(record, service, tmp_path):
     hub, model = service(), tmp_path / "cache/hub/models--team--tiny"
     (model / "snapshots" / ("a" * 40)).mkdir(parents=True)
     (model / "snapshots" / ("a" * 40) / "config.json").write_text("cached")
@@ -234,7 +234,8 @@ def test_a_cached_model_loads_without_a_word_to_the_hub(record, service, tmp_pat
     """
     environment = {"HF_HUB_CACHE": str(model.parent), "HF_ENDPOINT": f"http://127.0.0.1:{hub.port}"}
     recording = record(script, args=["team/tiny"], environment=environment)
-    assert (recording.output, recording.blocked) == ("cached\n", [])
+    assert recording.output == "cached\n"
+    assert recording.blocked == []
     lacking = record(script, args=["team/other"], environment=environment, fails=True)
     assert "Run the script once by itself" in notes.why_useless(lacking)
 
@@ -244,12 +245,12 @@ import ctypes, os, encodings.idna
 from paceline.sandbox.network import support
 os.setgroups([]); os.setgid(65534); os.setuid(65534)
 ctypes.CDLL(None).prctl(4, 1)  # dumpable again, as a process that started as this user would be
-support.try_out()
+support.self_test()
 """
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to become another user")
-def test_it_needs_no_root():
+def test_the_filter_needs_no_root():
     done = subprocess.run([sys.executable, "-c", WITHOUT_ROOT], cwd="/tmp", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -273,7 +274,7 @@ def test_another_machine_is_blocked_unless_it_is_allowed(record):
         with subprocess.Popen(words, stdout=subprocess.PIPE) as server:
             try:
                 server.stdout.readline()
-                outputs = [record(TRIES, script, allow_hosts=hosts).output for hosts in (None, f"{net}.2:9000")]
+                outputs = [record(HELPERS, script, allow_hosts=hosts).output for hosts in (None, f"{net}.2:9000")]
             finally:
                 server.kill()
     finally:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from paceline.cluster.spanning import _peers_of
+from paceline.cluster.multi_node import peers_of
 from paceline.core.errors import UsageError
 from paceline.core.workload.launchers import Peer
 from paceline.sandbox.network import allowed
@@ -39,7 +39,7 @@ def test_a_value_that_names_no_host_is_refused(typed):
 def test_a_jobs_ranks_reach_each_other_and_not_the_services_beside_them():
     first = Peer(addresses=("10.0.0.1", "127.0.0.1"), first_port=30000, last_port=60000, taken_ports=(40000,))
     second = Peer(addresses=("10.0.0.2", "127.0.0.1"), first_port=30000, last_port=60000, taken_ports=())
-    peers = _peers_of(1, [first, second], "10.0.0.1", 29999)
+    peers = peers_of(1, [first, second], "10.0.0.1", 29999)
     tried = [("10.0.0.1", 29999), ("10.0.0.1", 45000), ("10.0.0.1", 40000), ("10.0.0.1", 5432), ("127.0.0.1", 45000)]
     assert [address for address in tried if any(peer.is_rank_at(*address) for peer in peers)] == tried[:2]
 
@@ -56,8 +56,8 @@ main(sys.argv[1:])
 
 
 def test_where_the_network_cannot_be_closed_no_study_starts(tmp_path):
-    words = [sys.executable, "-c", UNDER_ANOTHER_FILTER, "diagnose", write_script(tmp_path, PRELUDE)]
-    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+    command = [sys.executable, "-c", UNDER_ANOTHER_FILTER, "diagnose", write_script(tmp_path, PRELUDE)]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2
     assert "give --allow-host all" in done.stderr
     assert not (tmp_path / ".paceline").exists()

@@ -1,4 +1,4 @@
-"""Busy processes that come and go beside a run, when that is imposed."""
+"""Fault injection: processes beside a run that alternate between spinning and idling."""
 
 import contextlib
 import subprocess
@@ -8,21 +8,25 @@ from collections.abc import Iterator
 from paceline.cluster.runner.request import Request
 from paceline.core.children import dying_with_parent
 
-# Runs with one seed meet the same comings and goings. It also ends once its parent has.
+# Runs with the same seed meet the same busy periods. A neighbour ends by itself once its parent has.
 _NEIGHBOUR = """
 import os, random, sys, time
-luck, mean, parent = random.Random(sys.argv[1]), float(sys.argv[2]), os.getppid()
-busy = luck.random() < 0.5
+generator = random.Random(sys.argv[1])
+mean_seconds = float(sys.argv[2])
+parent = os.getppid()
+busy = generator.random() < 0.5
 while os.getppid() == parent:
-    until = time.monotonic() + mean * luck.uniform(0.2, 1.8)
+    until = time.monotonic() + mean_seconds * generator.uniform(0.2, 1.8)
     while time.monotonic() < until:
-        busy or time.sleep(0.01)
+        if not busy:
+            time.sleep(0.01)
     busy = not busy
 """
 
 
 @contextlib.contextmanager
 def beside(request: Request) -> Iterator[None]:
+    """Keep the neighbours that the request asks for running during the `with` block."""
     conditions = request.program.conditions
     command = [sys.executable, "-I", "-S", "-c", _NEIGHBOUR, str(request.seed), str(conditions.neighbour_seconds)]
     with contextlib.ExitStack() as stack:

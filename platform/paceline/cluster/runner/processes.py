@@ -9,20 +9,37 @@ import psutil
 
 from paceline.core.cgroups import read_text
 
-_SHARING_DUTY = 0.005
-# Cumulative counters, by process or thread; and levels, summed over the tree.
-Reading = tuple[dict[tuple[str, int], float], dict[str, float]]
+_PSS_TIME_SHARE = 0.005  # of one core, the most that is spent on asking which pages are shared
+
+# Cumulative counters, by column and by the id of what they count (a process, thread or core).
+Counters = dict[tuple[str, int], float]
+# Those, and the current levels by column, summed over the tree.
+Reading = tuple[Counters, dict[str, float]]
+
+# Positions in /proc/PID/stat, counted from the field after the program's name.
+_STATE, _PARENT, _MINOR_FAULTS, _MAJOR_FAULTS = 0, 1, 7, 9
+_USER_TICKS, _SYSTEM_TICKS, _THREADS, _RESIDENT_PAGES = 11, 12, 17, 21
+_NO_PARENT = -1
+# The columns for the lines of /proc/PID/io.
+_IO_COLUMNS = {
+    "rchar": "read_bytes_per_s",
+    "wchar": "write_bytes_per_s",
+    "read_bytes": "disk_read_bytes_per_s",
+    "write_bytes": "disk_write_bytes_per_s",
+}
 
 
 class LinuxTree:
-    """Reads /proc itself: psutil has no faults or run-queue time, and its search for children
-    reads every process on the machine each time."""
+    """A process tree, read directly from /proc.
+
+    psutil has no page faults or run-queue time, and its search for children reads every process on the machine.
+    """
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._parents: dict[int, int] = {}
-        self._tick = os.sysconf("SC_CLK_TCK")
-        self._page = os.sysconf("SC_PAGE_SIZE")
+        self._ticks_per_second = os.sysconf("SC_CLK_TCK")
+        self._page_bytes = os.sysconf("SC_PAGE_SIZE")
         self._shared_bytes: dict[int, int] = {}
         self._sharing_due = 0.0
 
@@ -36,44 +53,61 @@ class LinuxTree:
 
     def _parent(self, pid: int) -> int:
         fields = _stat(pid)
-        return (int(fields[1]) or -1) if fields else -1
+        if not fields:
+            return _NO_PARENT
+        return int(fields[_PARENT]) or _NO_PARENT
 
     def read(self) -> Reading:
-        counters: dict[tuple[str, int], float] = {}
+        counters: Counters = {}
         levels: Counter[str] = Counter()
-        resident: dict[int, int] = {}
+        resident_bytes: dict[int, int] = {}
         for pid in self.members():
             fields = _stat(pid)
-            if not fields or fields[0] == "Z":
+            if not fields or fields[_STATE] == "Z":
                 continue
-            counters["cpu_cores", pid] = (int(fields[11]) + int(fields[12])) / self._tick
-            counters["minor_faults_per_s", pid] = int(fields[7])
-            counters["major_faults_per_s", pid] = int(fields[9])
-            levels.update(processes=1, threads=int(fields[17]))
-            resident[pid] = int(fields[21]) * self._page
-            if len(io := read_text(f"/proc/{pid}/io").split()) > 11:
-                counters["read_bytes_per_s", pid], counters["write_bytes_per_s", pid] = int(io[1]), int(io[3])
-                counters["disk_read_bytes_per_s", pid] = int(io[9])
-                counters["disk_write_bytes_per_s", pid] = int(io[11])
+            ticks = int(fields[_USER_TICKS]) + int(fields[_SYSTEM_TICKS])
+            counters["cpu_cores", pid] = ticks / self._ticks_per_second
+            counters["minor_faults_per_s", pid] = int(fields[_MINOR_FAULTS])
+            counters["major_faults_per_s", pid] = int(fields[_MAJOR_FAULTS])
+            counters.update(_io_counters(pid))
+            levels.update(processes=1, threads=int(fields[_THREADS]))
+            resident_bytes[pid] = int(fields[_RESIDENT_PAGES]) * self._page_bytes
             if swap := read_text(f"/proc/{pid}/status").partition("VmSwap:")[2].split(maxsplit=1):
                 levels.update(swap_bytes=int(swap[0]) * 1024)
             with contextlib.suppress(OSError):
-                for thread in os.listdir(f"/proc/{pid}/task"):
-                    if scheduling := read_text(f"/proc/{pid}/task/{thread}/schedstat").split():
-                        counters["run_queue_cores", int(thread)] = int(scheduling[1]) / 1e9
+                counters.update(_run_queue_counters(pid))
                 levels.update(open_files=len(os.listdir(f"/proc/{pid}/fd")))
-        levels.update({"rss_bytes": self._memory(resident)} if resident else {})
+        if resident_bytes:
+            levels["rss_bytes"] = self._total_memory(resident_bytes)
         return counters, dict(levels)
 
-    def _memory(self, resident: dict[int, int]) -> int:
-        """With each page counted once, though forked workers share most of theirs."""
-        if len(resident) > 1 and time.monotonic() >= self._sharing_due:
+    def _total_memory(self, resident_bytes: dict[int, int]) -> int:
+        """Sum the processes' memory with each page counted once, since forked workers share most of theirs."""
+        if len(resident_bytes) > 1 and time.monotonic() >= self._sharing_due:
             started = time.monotonic()  # the kernel walks all page tables for this, so it is asked rarely
-            self._shared_bytes = {pid: _counted_elsewhere(pid) for pid in resident}
-            self._sharing_due = started + (time.monotonic() - started) / _SHARING_DUTY
+            self._shared_bytes = {pid: _counted_elsewhere(pid) for pid in resident_bytes}
+            self._sharing_due = started + (time.monotonic() - started) / _PSS_TIME_SHARE
         # A process that is new since then is taken to have no pages of its own yet.
-        own = sum(max(0, size - self._shared_bytes.get(pid, size)) for pid, size in resident.items())
-        return max(own, *resident.values())
+        own_bytes = sum(max(0, size - self._shared_bytes.get(pid, size)) for pid, size in resident_bytes.items())
+        return max(own_bytes, *resident_bytes.values())
+
+
+def _io_counters(pid: int) -> Counters:
+    counters: Counters = {}
+    for line in read_text(f"/proc/{pid}/io").splitlines():
+        name, _, value = line.partition(":")
+        if name in _IO_COLUMNS:
+            counters[_IO_COLUMNS[name], pid] = int(value)
+    return counters
+
+
+def _run_queue_counters(pid: int) -> Counters:
+    """The seconds that each thread has waited for a core."""
+    counters: Counters = {}
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        if schedstat := read_text(f"/proc/{pid}/task/{thread}/schedstat").split():
+            counters["run_queue_cores", int(thread)] = int(schedstat[1]) / 1e9
+    return counters
 
 
 def _counted_elsewhere(pid: int) -> int:
@@ -87,11 +121,13 @@ def _stat(pid: int) -> list[str]:
 
 
 class PortableTree:
+    """A process tree, read through psutil, for systems without /proc."""
+
     def __init__(self, pid: int) -> None:
         self._pid = pid
 
     def read(self) -> Reading:
-        counters: dict[tuple[str, int], float] = {}
+        counters: Counters = {}
         levels: Counter[str] = Counter()
         try:
             top = psutil.Process(self._pid)

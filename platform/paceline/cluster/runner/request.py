@@ -1,7 +1,8 @@
-"""One run as planned, and how it is put to the measured process."""
+"""The request for one run, and its translation into the spec and environment of the measured process."""
 
 import importlib.util
 import os
+import re
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,7 @@ LAUNCH = "import sys; from paceline.probe.launch.main import main; main(sys.argv
 
 @dataclass(frozen=True, kw_only=True)
 class Resources:
-    """What a run needs besides the cores of its nodes, all of which it has to itself unless it is given a part."""
+    """What a run needs besides the cores of its nodes, all of which it has to itself unless it runs in a slot."""
 
     gpus: int | None = None  # on each node. None: all that the node has, as the user's own run would see them
     card: str | None = None  # the UUID of the one GPU that it is to see, on a node with unlike ones
@@ -32,29 +33,31 @@ class Resources:
     nodes: int = 1
     ranks: int | None = None  # that its launcher starts on each
     placement: tuple[str, ...] = ()  # its nodes by name, in the order of their ranks, if that matters
-    parts: Mapping[str, int] = field(default_factory=dict)  # by node: so many such runs may go side by side there
-    together: str = ""  # those with the same word here wait for each other to start, one on each part
+    parts: Mapping[str, int] = field(default_factory=dict)  # by node: the number of slots, for runs side by side
+    together: str = ""  # runs with the same key here wait for each other to start, one in each slot
     memory_bytes: int | None = None  # beyond which it fails
     node: str | None = None  # by name, if it must run there
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """One planned run: the program, its settings, and when it is to stop."""
+
     program: Program
     arm: str
     change: Change = NO_CHANGE
     resources: Resources = field(default_factory=Resources)
     steps: int | None = None
-    check_step: int | None = None  # at which the weights are noted, if not at the last of `steps`
+    check_step: int | None = None  # at which the weights are recorded, if not at the last of `steps`
     seconds: float | None = None  # of training, after which the probe ends the run
-    epoch_seconds: float | None = None  # it goes on past `seconds` for an epoch's end, until so many
+    epoch_seconds: float | None = None  # the limit up to which it may outlast `seconds` to finish an epoch
     timeout: float | None = None  # of wall time, after which the runner does
     hang_after: float | None = None  # seconds without a step
     stall_limit: float | None = None  # the same, for the budget's sake: it ends the run, but does not fail it
     rounds: int = 1
     seed: int | None = None
     seed_offset: int = 0
-    inspect: bool = False  # look closely at single steps, which are then not judged
+    inspect: bool = False  # profile single steps closely, which are then not judged
     bare: bool = False  # record only the steps, losses and weights, which disturbs a short step far less
     toggles: TogglePlan | None = None
     trace: TracePlan | None = None
@@ -62,10 +65,10 @@ class Request:
     secrets: Change = NO_CHANGE  # the real values of settings that are masked
     # Filled in where it is placed.
     rendezvous: Rendezvous | None = None  # if it spans nodes
-    cores: tuple[int, ...] = ()  # if it has only a part of its node
+    cores: tuple[int, ...] = ()  # if it runs in a slot of its node
 
     def with_secrets(self) -> Self:
-        """To be called in the process that read the settings, which alone knows them."""
+        """Attach the real values of masked settings. Only the process that read the settings knows them."""
         texts = {name: unseal(value) for name, value in self.change.items() if isinstance(value, str)}
         return replace(self, secrets=Change(texts).beyond(self.change))
 
@@ -76,19 +79,23 @@ class Request:
 
 
 def spec_for(request: Request, folder: Path) -> Spec:
-    program, own = request.program, (request.change | request.secrets).only(request.program.placeholders)
-    found = (importlib.util.find_spec(name) for name in ("threadpoolctl", "cloudpickle"))
+    program = request.program
+    placeholder_values = (request.change | request.secrets).only(program.placeholders)
+
+    def fill(placeholder: re.Match[str]) -> str:
+        # Braces that name no setting are the script's own business, and stay.
+        return str(placeholder_values.get(placeholder[1], placeholder[0]))
+
     return Spec(
         folder=str(folder),
         kind=program.kind,
         cwd=program.cwd,
         target=program.target if program.pickled is None else str(folder / FUNCTION_FILE),
-        # Braces that name no setting are the script's own business, and stay.
-        args=tuple(PLACEHOLDER.sub(lambda match: str(own.get(match[1], match[0])), arg) for arg in program.args),
+        args=tuple(PLACEHOLDER.sub(fill, arg) for arg in program.args),
         source=program.source,
         import_paths=program.import_paths,
         change=request.overrides,
-        keywords=own,
+        keywords=placeholder_values,
         cells=program.cells,
         conditions=program.conditions,
         steps=request.steps,
@@ -102,18 +109,28 @@ def spec_for(request: Request, folder: Path) -> Spec:
         bare=request.bare,
         toggles=request.toggles,
         trace=request.trace,
-        libraries={spec.name: spec.origin for spec in found if spec and spec.origin},
+        libraries=_borrowable_libraries(),
     )
 
 
+def _borrowable_libraries() -> dict[str, str]:
+    """The paths of pure-Python helpers that the probe loads from here if the script's environment lacks them."""
+    specs = map(importlib.util.find_spec, ("threadpoolctl", "cloudpickle"))
+    return {spec.name: spec.origin for spec in specs if spec and spec.origin}
+
+
 def hand_over(spec: Spec, program: Program) -> str:
-    """Write what the launcher reads, and removes at once. Returns its argument."""
+    """Write the files that the measured process reads and then removes. Return the path of the spec."""
     path = os.path.join(spec.folder, SPEC_FILE)
-    for name, content in ((path, serial.dumps(spec).encode()), (spec.target, program.pickled)):
-        if content is not None:
-            with open(name, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(content)
+    _write_private(path, serial.dumps(spec).encode())
+    if program.pickled is not None:
+        _write_private(spec.target, program.pickled)
     return path
+
+
+def _write_private(path: str, content: bytes) -> None:
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
 
 
 def free_port() -> int:
@@ -122,16 +139,24 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def as_launched(program: Program, given: Mapping[str, str]) -> dict[str, str]:
-    """A trial's environment, as far as its template has to have it too."""
-    # torchrun leaves each of several ranks one thread. Here that holds for one rank too, so that arms are alike.
-    several = program.launch is not None and program.launch.tool == Tool.TORCHRUN and program.launch.ranks != 1
-    return {**({"OMP_NUM_THREADS": "1"} if several else {}), **given, **offline_variables(program.allowed_hosts, given)}
+def trial_environment(program: Program, given: Mapping[str, str]) -> dict[str, str]:
+    """Return the part of a trial's environment that its fork server must have too."""
+    environment = {**given, **offline_variables(program.allowed_hosts, given)}
+    launch = program.launch
+    # torchrun gives each of several ranks one thread. That also holds for an arm with one rank, so that arms are alike.
+    if launch is not None and launch.tool == Tool.TORCHRUN and launch.ranks != 1:
+        environment.setdefault("OMP_NUM_THREADS", "1")
+    return environment
 
 
 def environment_for(given: Mapping[str, str], change: Change = NO_CHANGE) -> dict[str, str]:
-    """The user's, with what the settings need, and the folder that makes Python load the probe."""
-    environment = {key: value for key, value in given.items() if key != ENVIRONMENT_KEY}
+    """Add to the user's environment what the settings need, and the folder that makes Python load the probe."""
+    environment = dict(given)
+    environment.pop(ENVIRONMENT_KEY, None)
     for name, value in change.items():
-        environment |= all_settings()[name].environment(value, given) if does_something(name, value) else {}
-    return environment | {"PYTHONPATH": os.pathsep.join([_SITE_FOLDER, *filter(None, [given.get("PYTHONPATH")])])}
+        if does_something(name, value):
+            environment |= all_settings()[name].environment(value, given)
+    environment["PYTHONPATH"] = _SITE_FOLDER
+    if users_path := given.get("PYTHONPATH"):
+        environment["PYTHONPATH"] += os.pathsep + users_path
+    return environment

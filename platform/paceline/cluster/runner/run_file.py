@@ -12,8 +12,12 @@ from paceline.probe.events import clock
 from paceline.probe.spec import FUNCTION_FILE, SPEC_FILE
 from paceline.storage.recording.info import RunInfo, Start, Status
 
+_FIRST_REAL_TIME_SIGNAL = 32  # from which on signals have no names
+
 
 class RunFile:
+    """A run's run.json, and the `RunInfo` that it holds."""
+
     def __init__(self, request: Request, folder: Path, start: Start) -> None:
         self.folder = folder
         self.info = RunInfo(
@@ -36,14 +40,20 @@ class RunFile:
         files.write_json(self.folder / "run.json", self.info)
 
     def finish(self, status: Status, exit_code: int | None, reason: str | None = None) -> None:
-        reason = _explain(exit_code) if exit_code else reason
+        if exit_code:
+            reason = _describe_exit(exit_code)
         self.update(status=status, exit_code=exit_code, reason=reason, seconds=clock() - self.info.clock)
         for name in (SPEC_FILE, FUNCTION_FILE):
             (self.folder / name).unlink(missing_ok=True)
 
 
-def _explain(code: int) -> str:
+def _describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
-    name = signal.Signals(-code).name if -code in signal.valid_signals() and -code < 32 else f"signal {-code}"
-    return f"was killed by {name}" + (" (often the out-of-memory killer)" if name == "SIGKILL" else "")
+    number = -code
+    if number not in signal.valid_signals() or number >= _FIRST_REAL_TIME_SIGNAL:
+        return f"was killed by signal {number}"
+    name = signal.Signals(number).name
+    if name == "SIGKILL":
+        return "was killed by SIGKILL (often the out-of-memory killer)"
+    return f"was killed by {name}"

@@ -1,27 +1,27 @@
-"""One run of a study: a fresh process with no terminal, forked where that is faithful."""
+"""Run one trial: a fresh, sandboxed process with no terminal, forked from the fork server if it is fork-safe."""
 
 import contextlib
 import os
 import tempfile
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
 
-from paceline.cluster.runner import lost, neighbours
+from paceline.cluster.runner import lost_ranks, neighbours
 from paceline.cluster.runner import request as requests
-from paceline.cluster.runner.cold import ColdStart
+from paceline.cluster.runner.cold_start import ColdStart
 from paceline.cluster.runner.fork_server import Fork, ForkServerAddress
 from paceline.cluster.runner.hardware import HardwareSampler, describe_machine
+from paceline.cluster.runner.output import CapturedOutput
 from paceline.cluster.runner.request import Request
 from paceline.cluster.runner.run_file import RunFile
-from paceline.cluster.runner.watchdog import Watchdog
+from paceline.cluster.runner.watchdog import StopReason, Watchdog
 from paceline.core.files import remove_scratch, short_temporary_folder
 from paceline.core.redaction import redact, redact_traceback, secrets_among
 from paceline.core.workload import sources
 from paceline.core.workload.launchers import Rendezvous
 from paceline.probe.launch.fork_server import ForkOrder
-from paceline.probe.spec import NOT_FAITHFUL
+from paceline.probe.spec import NOT_FAITHFUL, Spec
 from paceline.probe.start import STOPPED_FILE
 from paceline.sandbox import caches, choice
 from paceline.sandbox.network import blocked
@@ -31,152 +31,174 @@ from paceline.sandbox.plan import Method, Sandbox
 from paceline.storage.recording.info import Start, Status
 from paceline.storage.recording.recording import Recording
 
-_FIRST_SAMPLE_SECONDS = 0.1
-_MOST_ATTEMPTS = 4
-_MOST_OUTPUT_BYTES = 4 << 20
-_KEPT_OUTPUT_BYTES = 64 << 10
+_FIRST_SAMPLE_SECONDS = 0.1  # sooner than later samples, so that a short run has one too
+_MAX_ATTEMPTS = 4  # for all reasons together: a lost rank, an edited source, an overlay that is in the way
+_STDERR_TAIL_CHARACTERS = 2000  # enough for the error that ended the run
 
 
-def run_trial(request: Request, folder: Path, environment: Mapping[str, str], warm: ForkServerAddress | None) -> None:
-    """Leave a recording in `folder`, however the run ends."""
+def run_trial(request: Request, folder: Path, environment: Mapping[str, str], server: ForkServerAddress | None) -> None:
+    """Leave a recording in `folder`, however the run ends. A run that was spoilt from outside is repeated."""
+    trial = _Trial(request, folder, environment)
     losses = 0
-    for _ in range(_MOST_ATTEMPTS):
-        edits = sources.edited(request.program)
-        code = _forked_or_cold(request, folder, environment, warm)
+    for _ in range(_MAX_ATTEMPTS):
+        edited_before = sources.edited(request.program)
+        exit_code = trial.run(server)
         if request.rendezvous is not None:
             return  # its other nodes would have to start again too
-        if code and losses + 1 < lost.MOST_ATTEMPTS and lost.lost_a_rank([folder]):
+        if exit_code and losses + 1 < lost_ranks.MAX_ATTEMPTS and lost_ranks.lost_a_rank([folder]):
             losses += 1
             continue
-        lost.note(folder, losses)
-        stderr = (folder / "stderr.txt").read_text(errors="replace")[-2000:] if code else ""
-        edited_meanwhile = sources.edited(request.program).keys() - edits.keys()  # and so read either way
-        if not edited_meanwhile and not choice.gives_up_overlay(environment, request.program, stderr):
+        lost_ranks.record_losses(folder, losses)
+        if sources.edited(request.program).keys() - edited_before.keys():
+            continue  # a source was edited during the run, which may have read either version
+        stderr = lost_ranks.read_stderr(folder)[-_STDERR_TAIL_CHARACTERS:] if exit_code else ""
+        if not choice.fall_back_to_interception(environment, request.program, stderr):
             return
 
 
-def _forked_or_cold(
-    request: Request, folder: Path, environment: Mapping[str, str], warm: ForkServerAddress | None
-) -> int | None:
-    # Beside the template, which removes its folder even if this process is killed.
-    beside = os.path.dirname(warm.address) if warm is not None else None
-    if warm is not None and warm.is_faithful_for(request.program):
-        with contextlib.suppress(ConnectionError, FileNotFoundError):
-            if (code := _attempt(request, folder, environment, warm, beside)) != NOT_FAITHFUL:
-                return code
-    return _attempt(request, folder, environment, None, beside if beside and os.path.isdir(beside) else None)
+@dataclass(frozen=True)
+class _Trial:
+    request: Request
+    folder: Path
+    users_environment: Mapping[str, str]
 
+    def run(self, server: ForkServerAddress | None) -> int | None:
+        """Fork the run if that works, and else start it cold. Return its exit code, or None if it was stopped."""
+        if server is None:
+            return self._attempt(None, None)
+        # Temporary files go to the fork server's folder, which it removes even if this process is killed.
+        if server.is_fork_safe(self.request.program):
+            with contextlib.suppress(ConnectionError, FileNotFoundError):
+                exit_code = self._attempt(server, server.folder)
+                if exit_code != NOT_FAITHFUL:
+                    return exit_code
+        return self._attempt(None, server.folder if os.path.isdir(server.folder) else None)
 
-def _sandbox(
-    request: Request, folder: Path, environment: dict[str, str], beside: str | None, stack: contextlib.ExitStack
-) -> Sandbox:
-    """It adds to `environment`. What it makes for the run ends with `stack`."""
-    program = request.program
-    method, (kept, guarded) = choice.choose(environment, program), caches.sort_out(environment, program.cwd)
-    stack.enter_context(caches.present(kept))
-    stack.callback(remove_scratch, folder / "scratch")
-    temporary = None
-    if method == Method.INTERCEPTION:
-        temporary = tempfile.mkdtemp(prefix="", dir=beside) if beside else short_temporary_folder()
-        stack.callback(remove_scratch, Path(temporary))
-        # A compiler can write only to real folders.
-        environment |= {name: str(folder / "scratch" / name) for name in guarded if name in caches.COMPILED}
-    contents = {**{name: program.sources[name] for name in sources.edited(program)}, **program.replaced}
-    users = environment.get("TMPDIR")
-    return Sandbox(
-        method=method,
-        folder=str(folder),
-        kept=tuple(kept),
-        temporary=temporary,
-        users_temporary=users,
-        files={name: None if one is None else one.decode("latin-1") for name, one in contents.items()},
-    )
+    def _attempt(self, server: ForkServerAddress | None, temporary_parent: str | None) -> int | None:
+        request, folder = self.request, self.folder
+        remove_scratch(folder)
+        (folder / "scratch").mkdir(parents=True)
+        base_environment = requests.trial_environment(request.program, self.users_environment)
+        environment = requests.environment_for(base_environment, request.overrides)
+        with contextlib.ExitStack() as stack:
+            sandbox = self._prepare_sandbox(environment, temporary_parent, stack)
+            spec, guard = self._spec_and_guard(sandbox)
+            stack.callback((folder / STOPPED_FILE).unlink, missing_ok=True)
+            spec_path = requests.hand_over(spec, request.program)
+            order = ForkOrder(spec_path, request.program.cwd, environment, request.cores, guard)
+            stdout = stack.enter_context(contextlib.closing(CapturedOutput(folder)))
+            stderr = stack.enter_context(contextlib.closing(CapturedOutput(folder)))
+            run_file = RunFile(request, folder, Start.FORK if server else Start.COLD)
 
+            process: Fork | ColdStart
+            if server is None:
+                process = ColdStart(request.program.python, order, stdout.fileno(), stderr.fileno())
+            else:
+                process = Fork(server, order, stdout.fileno(), stderr.fileno())
+            with contextlib.closing(process), neighbours.beside(request):
+                watchdog = Watchdog(request, folder, process.pid)
+                sampler = HardwareSampler(folder / "hardware.csv", process.pid)
+                run_file.update(
+                    guard=sandbox.method,
+                    machine=describe_machine(sampler.gpus),
+                    cold_start_seconds=server.cold_start_seconds if server else None,
+                )
+                outcome = _watch(process, watchdog, sampler, [stdout, stderr])
 
-def _attempt(
-    request: Request, folder: Path, given: Mapping[str, str], warm: ForkServerAddress | None, beside: str | None
-) -> int | None:
-    remove_scratch(folder)
-    (folder / "scratch").mkdir(parents=True)
-    program = request.program
-    environment = requests.environment_for(requests.as_launched(program, given), request.overrides)
-    with contextlib.ExitStack() as stack:
-        sandbox = _sandbox(request, folder, environment, beside, stack)
-        rendezvous = request.rendezvous or Rendezvous(
-            port=requests.free_port(), ranks=request.resources.ranks or _own_ranks(request)
+            secrets = self._secrets(spec)
+            (folder / "stdout.txt").write_text(redact(stdout.text(), environment, secrets))
+            (folder / "stderr.txt").write_text(redact_traceback(redact(stderr.text(), environment, secrets)))
+        run_file.info = replace(run_file.info, other_cores=watchdog.other_cores)
+        _record_outcome(run_file, outcome)
+        return run_file.info.exit_code
+
+    def _prepare_sandbox(
+        self, environment: dict[str, str], temporary_parent: str | None, stack: contextlib.ExitStack
+    ) -> Sandbox:
+        """Create the sandbox's folders, which `stack` removes, and add their variables to `environment`."""
+        program, scratch = self.request.program, self.folder / "scratch"
+        method = choice.choose(environment, program)
+        kept, protected = caches.classify(environment, program.cwd)
+        stack.enter_context(caches.created(kept))
+        stack.callback(remove_scratch, scratch)
+        temporary = None
+        if method == Method.INTERCEPTION:
+            if temporary_parent:
+                temporary = tempfile.mkdtemp(prefix="", dir=temporary_parent)
+            else:
+                temporary = short_temporary_folder()
+            stack.callback(remove_scratch, Path(temporary))
+            for variable in protected:
+                if variable in caches.COMPILER_CACHES:  # a compiler can write only to real folders
+                    environment[variable] = str(scratch / variable)
+        originals = {name: program.sources[name] for name in sources.edited(program)}
+        files = {
+            name: None if content is None else content.decode("latin-1")
+            for name, content in {**originals, **program.replaced}.items()
+        }
+        return Sandbox(
+            method=method,
+            folder=str(self.folder),
+            kept=tuple(kept),
+            temporary=temporary,
+            users_temporary=environment.get("TMPDIR"),
+            files=files,
         )
+
+    def _spec_and_guard(self, sandbox: Sandbox) -> tuple[Spec, GuardPlan | None]:
+        request, program = self.request, self.request.program
+        rendezvous = request.rendezvous
+        if rendezvous is None:
+            launcher_ranks = program.launch.ranks if program.launch else None
+            rendezvous = Rendezvous(port=requests.free_port(), ranks=request.resources.ranks or launcher_ranks)
         guard = None
         if ALL not in program.allowed_hosts:
-            guard = GuardPlan(folder=str(folder), allowed=program.allowed_hosts, peers=rendezvous.peers)
+            guard = GuardPlan(folder=str(self.folder), allowed=program.allowed_hosts, peers=rendezvous.peers)
         spec = replace(
-            requests.spec_for(request, folder), sandbox=sandbox, launch=program.launch, rendezvous=rendezvous
+            requests.spec_for(request, self.folder),
+            sandbox=sandbox,
+            launch=program.launch,
+            rendezvous=rendezvous,
+            network_is_closed=guard is not None,
         )
-        spec = replace(spec, network_is_closed=guard is not None)
-        stack.callback((folder / STOPPED_FILE).unlink, missing_ok=True)
-        order = ForkOrder(requests.hand_over(spec, program), program.cwd, environment, request.cores, guard)
-        # With no name until it has been masked: output can hold a password.
-        out, err = (stack.enter_context(_nameless_file(folder)) for _ in range(2))
-        run_file = RunFile(request, folder, Start.FORK if warm else Start.COLD)
-        process: Fork | ColdStart
-        if warm is not None:
-            process = Fork(warm, order, out.fileno(), err.fileno())
-        else:
-            process = ColdStart(program.python, order, out.fileno(), err.fileno())
-        with contextlib.closing(process), neighbours.beside(request):
-            watch, objection = Watchdog(request, folder, process.pid), None
-            sampler = HardwareSampler(folder / "hardware.csv", process.pid)
-            cold_start_seconds = warm and warm.cold_start_seconds
-            run_file.update(
-                guard=sandbox.method, machine=describe_machine(sampler.gpus), cold_start_seconds=cold_start_seconds
-            )
-            sampler.sample()
-            pause = _FIRST_SAMPLE_SECONDS
-            while objection is None and (code := process.wait(pause)) is None:
-                objection, pause = watch.objection(sampler.sample()), sampler.pause
-                for output in (out, err):
-                    _keep_end(output)
-        known = [*program.secrets, *secrets_among([*spec.args, *(f"{k}={v}" for k, v in spec.keywords.items())])]
-        known += map(str, request.secrets.values())
-        for output, name in ((out, "stdout.txt"), (err, "stderr.txt")):
-            text = redact(_end_of(output).decode(errors="replace"), environment, known)
-            (folder / name).write_text(redact_traceback(text) if output is err else text)
-    run_file.info = replace(run_file.info, other_cores=watch.other_cores)
-    if objection is not None:
-        run_file.finish(objection[0], None, objection[1])
+        return spec, guard
+
+    def _secrets(self, spec: Spec) -> list[str]:
+        keywords = [f"{name}={value}" for name, value in spec.keywords.items()]
+        in_arguments = secrets_among([*spec.args, *keywords])
+        return [*self.request.program.secrets, *in_arguments, *map(str, self.request.secrets.values())]
+
+
+def _watch(
+    process: Fork | ColdStart, watchdog: Watchdog, sampler: HardwareSampler, outputs: list[CapturedOutput]
+) -> int | StopReason:
+    """Sample the run until it exits or the watchdog objects. Return its exit code, or that objection."""
+    sampler.sample()
+    pause_seconds = _FIRST_SAMPLE_SECONDS
+    while (exit_code := process.wait(pause_seconds)) is None:
+        stop_reason = watchdog.check(sampler.sample())
+        for output in outputs:
+            output.trim()
+        if stop_reason is not None:
+            return stop_reason
+        pause_seconds = sampler.pause
+    return exit_code
+
+
+def _record_outcome(run_file: RunFile, outcome: int | StopReason) -> None:
+    if isinstance(outcome, StopReason):
+        run_file.finish(outcome.status, None, outcome.text)
     else:
-        run_file.finish(Status.FAILED if code else Status.FINISHED, code)
-    if run_file.info.status != Status.FAILED and (reason := _why_untimed(folder)):
+        run_file.finish(Status.FAILED if outcome else Status.FINISHED, outcome)
+    if run_file.info.status != Status.FAILED and (reason := _why_untimed(run_file.folder)):
         run_file.update(status=Status.FAILED, reason=reason)
-    return code
 
 
 def _why_untimed(folder: Path) -> str | None:
-    """A step that waited on a blocked call is left out. That must leave most of them."""
+    """Object to a run in which most steps waited on a blocked call, since such steps are left out of its timing."""
     if not (folder / blocked.FILE).exists():
         return None
-    waited = Recording(folder).steps["blocked"][1:]  # the first holds the set-up, and is never judged
+    waited = Recording(folder).steps["blocked"][1:]  # the first step holds the set-up, and is never judged
     if waited.sum() <= len(waited) / 2:
         return None
     return f"could not be timed, since {waited.sum():,} of its steps waited on a blocked call"
-
-
-def _own_ranks(request: Request) -> int | None:
-    return request.program.launch.ranks if request.program.launch else None
-
-
-def _nameless_file(folder: Path) -> IO[bytes]:
-    file = (folder / ".output").open("a+b", buffering=0)  # appending, so that it can be cut while it is written
-    (folder / ".output").unlink()
-    return file
-
-
-def _end_of(output: IO[bytes]) -> bytes:
-    output.seek(max(0, os.fstat(output.fileno()).st_size - _KEPT_OUTPUT_BYTES))
-    return output.read(_KEPT_OUTPUT_BYTES)
-
-
-def _keep_end(output: IO[bytes]) -> None:
-    if os.fstat(output.fileno()).st_size > _MOST_OUTPUT_BYTES:
-        end = _end_of(output)
-        output.truncate(0)
-        output.write(end)

@@ -57,7 +57,7 @@ def parse_ip(value: str | bytes) -> IpAddress:
 
 
 def decode(sockaddr: bytes) -> Address | None:
-    """None if it leads to no other program: it is empty, disconnects a socket, or speaks to the kernel."""
+    """Decode a C address. Return None if it leads to no other program: it is empty, disconnects, or is netlink."""
     try:
         (family,) = struct.unpack_from("=H", sockaddr)
         if family == socket.AF_INET:

@@ -14,9 +14,9 @@ RESOLUTION_SECONDS = 0.002  # an attempt that follows another so soon is not wri
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """Only the first attempt at each destination says who made it."""
+    """A blocked socket call. Only the first attempt at each destination says who made it."""
 
-    time: float  # by the run's clock
+    time: float  # by `time.perf_counter`, which is system-wide and also times the steps
     destination: str
     allowed_by: str  # the value for --allow-host
     program: str | None = None  # if it is not Python

@@ -12,28 +12,29 @@ import time
 from dataclasses import dataclass
 
 from paceline.core.cgroups import read_text
-from paceline.probe import frames
 from paceline.sandbox.network import seccomp
-from paceline.sandbox.network.notes import Line
+from paceline.sandbox.network.notes import IsUserFile, Line
 
 STACKS_FILE = "network-stacks.txt"
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 # A stack is written piece by piece. It is taken to be whole once nothing has been added for a moment.
-_PAUSE_SECONDS, _LONGEST_WAIT_SECONDS = 0.005, 0.25
+_PAUSE_SECONDS = 0.005
+_MAX_WAIT_SECONDS = 0.25
 
 
 def signal_number() -> int:
+    """Return the real-time signal that asks for a stack. It is one that scripts and libraries are unlikely to use."""
     return signal.SIGRTMIN + 12
 
 
 @dataclass(frozen=True)
 class CallingProcess:
-    """As /proc describes it."""
+    """A process of the trial, as /proc describes it."""
 
     pid: int
     parent: int
     name: str
-    writes_stacks: bool  # the signal would kill any other
+    writes_stacks: bool  # whether it handles the signal, which would otherwise kill it
 
 
 def _process_of(thread: int) -> CallingProcess | None:
@@ -49,13 +50,18 @@ def _process_of(thread: int) -> CallingProcess | None:
 
 
 def lineage(thread: int) -> list[CallingProcess]:
-    """The thread's process, and those of the trial that have started it."""
+    """Return the thread's process, and then its ancestors within the trial."""
     processes: list[CallingProcess] = []
-    while thread > 1 and thread != os.getpid() and (process := _process_of(thread)):
+    pid = thread
+    while pid > 1 and pid != os.getpid():
+        process = _process_of(pid)
+        if process is None:
+            break
         processes.append(process)
-        thread = process.parent
+        pid = process.parent
     # An orphan has been adopted by a process that is none of the trial's.
-    return processes if thread == os.getpid() else processes[:1]
+    is_orphan = pid != os.getpid()
+    return processes[:1] if is_orphan else processes
 
 
 class StackRequest:
@@ -68,13 +74,13 @@ class StackRequest:
             os.truncate(self._path, 0)
             seccomp.signal_thread(process.pid, thread, signal_number())
 
-    def lines(self) -> list[Line]:
-        """The user's, innermost first."""
-        deadline, text = time.monotonic() + _LONGEST_WAIT_SECONDS, ""
+    def user_lines(self, is_user_file: IsUserFile) -> list[Line]:
+        """Wait for the stack, and return the user's lines in it, innermost first."""
+        deadline, text = time.monotonic() + _MAX_WAIT_SECONDS, ""
         while self._is_sent and time.monotonic() < deadline:
             time.sleep(_PAUSE_SECONDS)
             earlier, text = text, read_text(self._path)
             if text.endswith("\n") and text == earlier:
                 break
-        found = [(codecs.decode(name, "unicode_escape"), int(number)) for name, number in _FRAME.findall(text)]
-        return [line for line in found if frames.owner_of(line[0]) == frames.USER]
+        lines = [(codecs.decode(name, "unicode_escape"), int(number)) for name, number in _FRAME.findall(text)]
+        return [(path, number) for path, number in lines if is_user_file(path)]

@@ -6,67 +6,77 @@ It lives in the process that starts the trial, since many systems let only an an
 import contextlib
 import os
 import socket
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from paceline.core import serial
 from paceline.core.workload.launchers import Peer
-from paceline.probe.events import clock
-from paceline.sandbox.network import blocked, callers, seccomp
+from paceline.sandbox.network import blocked, callers, seccomp, user_files
 from paceline.sandbox.network.addresses import Address, Internet, Unknown
 from paceline.sandbox.network.allowed import ALL
 from paceline.sandbox.network.blocked import Attempt
-from paceline.sandbox.network.notes import Line, Notes
+from paceline.sandbox.network.notes import IsUserFile, Line, NoteReader
 from paceline.sandbox.network.rules import Rules
 
-_MOST_LINES = 3
-_MOST_LOCATED = 20  # destinations; finding a line takes some milliseconds
+_MAX_LINES = 3  # of the user's stack, for each destination
+_MAX_LOCATED_DESTINATIONS = 20  # finding a line takes some milliseconds
 
 
 @dataclass(frozen=True, kw_only=True)
 class GuardPlan:
     """What a trial may reach besides its own servers."""
 
-    folder: str  # the run's
+    folder: str  # the run's own folder
     allowed: tuple[str, ...] = ()
     peers: tuple[Peer, ...] = ()
 
 
 class Guard:
-    """Make it before the fork. Then the child calls `confine`, and the parent `attach`, `serve` and `close`."""
+    """Supervises one trial's socket calls, and records those that it blocks.
 
-    def __init__(self, plan: GuardPlan, environment: Mapping[str, str]) -> None:
-        self._folder, self._scratch = plan.folder, os.path.join(plan.folder, "scratch")
-        self._notes = Notes(self._scratch)
+    Create it before the fork. The child then calls `confine`, and the parent `attach`, `serve` and `close`.
+    """
+
+    def __init__(
+        self, plan: GuardPlan, environment: Mapping[str, str], is_user_file: IsUserFile = user_files.by_probe
+    ) -> None:
+        self._folder = plan.folder
+        self._scratch = os.path.join(plan.folder, "scratch")
+        self._is_user_file = is_user_file
+        self._notes = NoteReader(self._scratch)
         self._rules = Rules(plan.allowed, plan.peers, self._notes, environment)
-        self._ours, self._theirs = socket.socketpair()
+        self._parent_end, self._child_end = socket.socketpair()
         self._listener: seccomp.Listener | None = None
-        self._last_attempts: dict[str, float] = {}
+        self._last_recorded_at: dict[str, float] = {}  # by destination
 
     def confine(self) -> None:
-        with self._ours, self._theirs:
-            seccomp.install(self._theirs)
+        with self._parent_end, self._child_end:
+            seccomp.install(self._child_end)
 
     def attach(self) -> None:
-        self._theirs.close()
-        with self._ours:
-            for descriptor in socket.recv_fds(self._ours, 1, 1)[1]:  # none if the child has failed
+        self._child_end.close()
+        with self._parent_end:
+            _, descriptors, _, _ = socket.recv_fds(self._parent_end, 1, 1)
+            for descriptor in descriptors:  # none if the child has failed
                 os.set_inheritable(descriptor, False)
                 self._listener = seccomp.Listener(descriptor)
 
     @property
     def descriptors(self) -> list[int]:
-        """To wait on. There is none once the trial has ended."""
+        """The descriptors that become readable when a call waits. There is none once the trial has ended."""
         return [self._listener.fileno()] if self._listener else []
 
     def serve(self, seconds: float = 0) -> None:
         """Answer the next call, if one comes in that time."""
+        if self._listener is None:
+            return
         try:
-            call = self._listener.receive(seconds) if self._listener else None
+            call = self._listener.receive(seconds)
         except EOFError:
             self.close()
             return
-        if call is None or self._listener is None:
+        if call is None:
             return
         decision = self._rules.decide(call)
         if decision.blocked is None:
@@ -79,17 +89,17 @@ class Guard:
         if isinstance(address, Internet) and (names := self._notes.names_of(address.ip)):
             destination = f"{names[-1]}:{address.port}"
         allowed_by = ALL if isinstance(address, Unknown) else destination
-        attempt = Attempt(time=clock(), destination=destination, allowed_by=allowed_by)
-        last = self._last_attempts.get(destination)
-        if last is None and len(self._last_attempts) < _MOST_LOCATED:
+        attempt = Attempt(time=time.perf_counter(), destination=destination, allowed_by=allowed_by)
+        last_recorded_at = self._last_recorded_at.get(destination)
+        if last_recorded_at is None and len(self._last_recorded_at) < _MAX_LOCATED_DESTINATIONS:
             attempt = self._answer_and_locate(listener, call, error, attempt)
         else:
             listener.answer(call, error)
-        if last is None or attempt.time - last > blocked.RESOLUTION_SECONDS:
-            self._write(attempt)
+        if last_recorded_at is None or attempt.time - last_recorded_at > blocked.RESOLUTION_SECONDS:
+            self._record(attempt)
 
-    def _write(self, attempt: Attempt) -> None:
-        self._last_attempts[attempt.destination] = attempt.time
+    def _record(self, attempt: Attempt) -> None:
+        self._last_recorded_at[attempt.destination] = attempt.time
         with contextlib.suppress(OSError), open(os.path.join(self._folder, blocked.FILE), "a") as file:
             file.write(serial.dumps(attempt) + "\n")
 
@@ -100,29 +110,33 @@ class Guard:
         if not processes:
             listener.answer(call, error)
             return attempt
-        around = self._lines_around(processes, call.thread)
-        request = callers.StackRequest(self._scratch, processes[0], call.thread)
+        caller = processes[0]
+        indirect_lines = self._indirect_lines(processes, call.thread)
+        request = callers.StackRequest(self._scratch, caller, call.thread)
         listener.answer(call, error)  # the thread takes the signal as its call returns
-        own = request.lines()
+        own_lines = request.user_lines(self._is_user_file)
+        lines = own_lines or indirect_lines
         return replace(
             attempt,
-            program=None if processes[0].writes_stacks else processes[0].name,
-            lines=tuple((own or around)[:_MOST_LINES]),
-            in_background=not own and processes[0].writes_stacks and call.thread != processes[0].pid,
+            program=None if caller.writes_stacks else caller.name,
+            lines=tuple(lines[:_MAX_LINES]),
+            in_background=not own_lines and caller.writes_stacks and call.thread != caller.pid,
         )
 
-    def _lines_around(self, processes: list[callers.CallingProcess], thread: int) -> list[Line]:
-        """For a caller with no line of the user's: where it was started, or where the script is."""
+    def _indirect_lines(self, processes: list[callers.CallingProcess], thread: int) -> list[Line]:
+        """Find lines for a caller that has none of the user's: where a main thread is, or where it was started."""
         for process in processes:
-            if process.pid != thread and (lines := callers.StackRequest(self._scratch, process, process.pid).lines()):
-                return lines
-            if lines := self._notes.start_of(process.pid):
+            if process.pid != thread:
+                main_thread = callers.StackRequest(self._scratch, process, process.pid)
+                if lines := main_thread.user_lines(self._is_user_file):
+                    return lines
+            if lines := self._notes.start_lines(process.pid):
                 return lines
         return []
 
     def close(self) -> None:
-        self._ours.close()
-        self._theirs.close()
+        self._parent_end.close()
+        self._child_end.close()
         if self._listener is not None:
             self._listener.close()
             self._listener = None

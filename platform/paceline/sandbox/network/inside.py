@@ -1,4 +1,4 @@
-"""What each Python process of a filtered trial does for its supervisor."""
+"""The hooks in each Python process of a filtered trial, which inform its supervisor and spare it needless calls."""
 
 import contextlib
 import errno
@@ -9,21 +9,21 @@ import subprocess
 from typing import Any
 
 from paceline.core.patching import after_import, before, wrap
-from paceline.sandbox.network import callers, seccomp
-from paceline.sandbox.network.notes import Notes
+from paceline.sandbox.network import callers, seccomp, user_files
+from paceline.sandbox.network.notes import IsUserFile, NoteWriter
 
 
-def install(scratch: str) -> None:
+def install(scratch: str, is_user_file: IsUserFile = user_files.by_probe) -> None:
     descriptor = os.open(os.path.join(scratch, callers.STACKS_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     faulthandler.register(callers.signal_number(), descriptor, all_threads=False)
-    notes = Notes(scratch)
-    _note_names(notes)
-    _note_programs(notes)
+    notes = NoteWriter(scratch, is_user_file)
+    _note_resolved_names(notes)
+    _note_started_programs(notes)
     _repeat_cancelled_connects()
-    _spare_loaders()
+    _bypass_supervisor_for_data_loaders()
 
 
-def _note_names(notes: Notes) -> None:
+def _note_resolved_names(notes: NoteWriter) -> None:
     @wrap(socket, "getaddrinfo")
     def _(original: Any) -> Any:
         def resolve(host: Any, *args: Any, **kwargs: Any) -> Any:
@@ -37,7 +37,7 @@ def _note_names(notes: Notes) -> None:
         return resolve
 
 
-def _note_programs(notes: Notes) -> None:
+def _note_started_programs(notes: NoteWriter) -> None:
     @wrap(subprocess.Popen, "_execute_child")
     def _(original: Any) -> Any:
         def start(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -47,9 +47,9 @@ def _note_programs(notes: Notes) -> None:
         return start
 
 
-def _spare_loaders() -> None:
-    """A DataLoader's worker hands each tensor over by a connect and a sendmsg. Those need no supervisor."""
-    sharers: set[str] = set()  # the sockets of this trial's processes
+def _bypass_supervisor_for_data_loaders() -> None:
+    """Let through unsupervised the connect and sendmsg with which a DataLoader's worker hands each tensor over."""
+    sharers: set[str] = set()  # the sockets through which this trial's processes share descriptors
 
     def note_sharers(module: Any) -> None:
         before(module._resource_sharer, "get_connection", lambda ticket: sharers.add(ticket[0]))
@@ -59,8 +59,10 @@ def _spare_loaders() -> None:
     @wrap(socket.socket, "connect")
     def _(original: Any) -> Any:
         def connect(self: Any, address: Any) -> None:
-            if not (isinstance(address, str) and address in sharers and seccomp.connect_unsupervised(self, address)):
-                original(self, address)
+            is_sharer = isinstance(address, str) and address in sharers
+            if is_sharer and seccomp.connect_unsupervised(self, address):
+                return
+            original(self, address)
 
         return connect
 
@@ -75,7 +77,7 @@ def _spare_loaders() -> None:
 
 
 def _repeat_cancelled_connects() -> None:
-    """A signal cancels a call that the supervisor has not yet taken up. Python would then report a connection."""
+    """Repeat a connect that a signal cancelled before the supervisor took it up. Python would report success."""
 
     @wrap(socket.socket, "connect")
     def _(original: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Whether this machine can close a trial's network, found by trying."""
+"""Find out by trying whether this machine can keep a trial from the network, and tell the user."""
 
 import functools
 import os
@@ -12,41 +12,54 @@ from paceline.sandbox.network import seccomp
 from paceline.sandbox.network.allowed import ALL, OPTION
 from paceline.sandbox.network.guard import Guard, GuardPlan
 
-_TRY = "from paceline.sandbox.network.support import try_out; try_out()"
+_SELF_TEST = "from paceline.sandbox.network.support import self_test; self_test()"
+_POLL_SECONDS = 0.002  # every study waits for the self-test
 
 
-def try_out() -> None:
+def self_test() -> None:
     """Exit with 0 if a filtered child reaches a server of its own, and not its parent's."""
-    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as parents:
-        parents.bind(f"\0paceline-{os.urandom(8).hex()}")
-        parents.listen()
-        guard = Guard(GuardPlan(folder=folder), {})
-        if (pid := os.fork()) == 0:
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as parents_server:
+        parents_server.bind(f"\0paceline-{os.urandom(8).hex()}")
+        parents_server.listen()
+        guard = Guard(GuardPlan(folder=folder), {}, is_user_file=lambda path: False)
+        pid = os.fork()
+        if pid == 0:
             try:
                 guard.confine()
-                own = socket.socket(socket.AF_UNIX)
-                own.bind("")
-                own.listen()
-                errors = [socket.socket(socket.AF_UNIX).connect_ex(server.getsockname()) for server in (own, parents)]
-                os._exit(0 if not errors[0] and errors[1] else 1)
+                os._exit(0 if _reaches_only_own_server(parents_server) else 1)
             finally:
                 os._exit(1)
         guard.attach()
-        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-            guard.serve(0.002)
-    sys.exit(os.waitstatus_to_exitcode(ended[1]))
+        while True:
+            ended_pid, status = os.waitpid(pid, os.WNOHANG)
+            if ended_pid:
+                break
+            guard.serve(_POLL_SECONDS)
+    sys.exit(os.waitstatus_to_exitcode(status))
+
+
+def _reaches_only_own_server(parents_server: socket.socket) -> bool:
+    own_server = socket.socket(socket.AF_UNIX)
+    own_server.bind("")
+    own_server.listen()
+    return _can_connect(own_server) and not _can_connect(parents_server)
+
+
+def _can_connect(server: socket.socket) -> bool:
+    with socket.socket(socket.AF_UNIX) as client:
+        return client.connect_ex(server.getsockname()) == 0
 
 
 @functools.cache
 def can_close() -> bool:
-    return (
-        seccomp.is_supported()
-        and not subprocess.run([sys.executable, "-P", "-c", _TRY], capture_output=True).returncode
-    )
+    """Whether trials can be kept from the network here."""
+    if not seccomp.is_supported():
+        return False
+    return subprocess.run([sys.executable, "-P", "-c", _SELF_TEST], capture_output=True).returncode == 0
 
 
 def objection(allowed: Sequence[str]) -> str | None:
-    """Why no trial may run on this machine."""
+    """Return why no trial may run on this machine, or None if trials may."""
     if ALL in allowed or can_close():
         return None
     return (
@@ -57,6 +70,7 @@ def objection(allowed: Sequence[str]) -> str | None:
 
 
 def announce(allowed: Sequence[str]) -> str:
+    """Return the start-up sentence on what trial runs can reach."""
     if ALL in allowed:
         return "They can reach every service, and what they write there is real."
     if allowed:

@@ -1,4 +1,4 @@
-"""A run that is started as a new Python, where a fork of the template would not do."""
+"""Start a run in a new interpreter, where forking it from the fork server would not do."""
 
 import contextlib
 import os
@@ -11,19 +11,19 @@ from paceline.core.children import dying_with_parent
 from paceline.probe.launch.fork_server import ForkOrder
 from paceline.sandbox.network.guard import Guard
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.05  # how soon the supervisor notices that the run has ended
 
 
 class ColdStart:
-    """Like `warm.Fork`. A thread of this process supervises the run's socket calls."""
+    """A run with the interface of `Fork`. A thread of this process supervises the run's socket calls."""
 
     def __init__(self, python: str, order: ForkOrder, stdout: int, stderr: int) -> None:
         guard = Guard(order.guard, order.environment) if order.guard else None
-        follow_parent = dying_with_parent()
+        die_with_parent = dying_with_parent()
 
         def prepare() -> None:
-            if follow_parent is not None:
-                follow_parent()
+            if die_with_parent is not None:
+                die_with_parent()
             if guard is not None:
                 guard.confine()
 
@@ -35,7 +35,7 @@ class ColdStart:
             stdout=stdout,
             stderr=stderr,
             start_new_session=True,
-            preexec_fn=prepare if follow_parent else None,
+            preexec_fn=prepare if die_with_parent else None,
         )
         self.pid = self._process.pid
         self._waiter = threading.Thread(target=self._process.wait, daemon=True)
