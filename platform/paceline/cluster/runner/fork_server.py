@@ -85,7 +85,7 @@ class ForkServer:
         # macOS's system libraries are not safe to fork, and Windows cannot.
         if program is None or sys.platform != "linux":
             return
-        self._address = os.path.join(self._folder, "template")
+        self._address = os.path.join(self._folder, "server")
         self._started = clock()
         self._process = subprocess.Popen(
             [program.python, "-c", _SERVE, self._address, *_modules_to_preload(program)],

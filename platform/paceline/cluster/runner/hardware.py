@@ -47,9 +47,8 @@ class HardwareSampler:
         for helper in helpers:
             with contextlib.suppress(psutil.Error):
                 self._helpers.append(psutil.Process(helper))
-        self._clock_files = sorted(root.glob("sys/devices/system/cpu/cpufreq/policy*/scaling_cur_freq"))[
-            :_MAX_CLOCK_FILES
-        ]
+        clock_files = sorted(root.glob("sys/devices/system/cpu/cpufreq/policy*/scaling_cur_freq"))
+        self._clock_files = clock_files[:_MAX_CLOCK_FILES]
         self._temperature_files = [
             name.with_name("temp1_input")
             for name in root.glob("sys/class/hwmon/hwmon*/name")
