@@ -29,7 +29,6 @@ from paceline.sandbox.network.allowed import ALL
 from paceline.sandbox.network.guard import GuardPlan
 from paceline.sandbox.plan import Method, Sandbox
 from paceline.storage.recording.info import Start, Status
-from paceline.storage.recording.recording import Recording
 
 _FIRST_SAMPLE_SECONDS = 0.1  # sooner than later samples, so that a short run has one too
 _MAX_ATTEMPTS = 4  # for all reasons together: a lost rank, an edited source, an overlay that is in the way
@@ -198,6 +197,8 @@ def _why_untimed(folder: Path) -> str | None:
     """Object to a run in which most steps waited on a blocked call, since such steps are left out of its timing."""
     if not (folder / blocked.FILE).exists():
         return None
+    from paceline.storage.recording.recording import Recording  # it loads pandas, which a worker may lack
+
     waited = Recording(folder).steps["blocked"][1:]  # the first step holds the set-up, and is never judged
     if waited.sum() <= len(waited) / 2:
         return None
