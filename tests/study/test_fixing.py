@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from paceline.commands.fix.command import Fix
-from paceline.commands.fix.rounds import FixPlan
+from paceline.commands.fix.plan import FixPlan
 from paceline.core.change import TextEdit
 from paceline.rewriting import Patch, Tier
 from paceline.storage.study import Options

@@ -8,7 +8,7 @@ import pytest
 
 import paceline
 from paceline.analysis.measurement import measure
-from paceline.commands.compare.comparison import ArmPlan, ComparePlan
+from paceline.commands.compare.plan import CompareDecisions, ArmPlan, ComparePlan
 from paceline.commands.compare.gate import EpochSurvey, Gate
 from paceline.core.change import NO_CHANGE
 from paceline.probe.events import EpochEnd
@@ -17,19 +17,23 @@ from support import made_study, synthetic_recording
 
 STEPS = np.full(100, 0.01)
 UNCOUNTED = {"samples": np.nan, "loader": 0}
+ARMS = [
+    ArmPlan(name="old", program=0, settings=NO_CHANGE, node=None),
+    ArmPlan(name="new", program=1, settings=NO_CHANGE, node=None),
+]
 
 
 def compared(tmp_path, old, new, repeats=6):
     """Each arm is a function of the round, which gives a run's step times and what else sets it apart."""
     plan = ComparePlan(vary={}, names=["old", "new"], repeats=repeats, fail_if_slower=10)
     study, numbers = made_study(tmp_path, "compare", Options(budget=60), plan), itertools.count(1)
-    arms = [{"name": name, "program": n, "settings": {}, "node": None} for n, name in enumerate(plan.names)]
-    study.decide("arms", arms)
+    with study.deciding(CompareDecisions) as decisions:
+        decisions.arms = ARMS
     rng = np.random.default_rng(0)
     for number, (index, arm) in itertools.product(range(repeats), enumerate((old, new))):
         seconds, more = arm(number)
         seconds, folder = seconds * rng.lognormal(0, 0.005), study.folder / "runs" / f"{next(numbers):04}"
-        info = {"arm": arms[index]["name"], "labels": {"arm": index, "round": number}, "reason": "exited with code 1"}
+        info = {"arm": ARMS[index].name, "labels": {"arm": index, "round": number}, "reason": "exited with code 1"}
         synthetic_recording(folder, {"forward": seconds}, **more | {"info": info | more.get("info", {})})
     return paceline.load(study.folder)
 
@@ -92,9 +96,7 @@ def test_an_interval_that_reaches_past_the_limit_does_not_pass_and_the_pairs_tha
 
 def new_gate():
     plan = ComparePlan(vary={}, names=["old", "new"], repeats=None, fail_if_slower=10)
-    return Gate(
-        plan, [ArmPlan(name=name, program=n, settings=NO_CHANGE, node=None) for n, name in enumerate(plan.names)]
-    )
+    return Gate(plan, ARMS)
 
 
 @pytest.mark.parametrize(("ending_seconds", "lengths"), [(0, [901, 901]), (30, None)])
@@ -115,7 +117,7 @@ def test_how_often_a_script_passes_on_a_noisy_machine(tmp_path, slowdown, least,
         for number in range(22):
             for runs, seconds in zip(gate.runs, (1.0, slowdown), strict=True):
                 runs[number] = replace(run, rate=run.rate / seconds / rng.lognormal(0, 0.06))
-            if number + 1 in gate.looks and gate.check(1) != "undecided":
+            if number + 1 in gate.schedule and gate.check(1) != "undecided":
                 break
         passed.append(gate.check(1) == "passed")
     assert least <= np.mean(passed) <= most

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from paceline.commands.compare.command import Compare
-from paceline.commands.compare.comparison import ComparePlan
+from paceline.commands.compare.plan import ComparePlan
 from paceline.commands.diagnose.command import Diagnose
-from paceline.commands.diagnose.diagnosis import DiagnosePlan, Diagnosis
+from paceline.commands.diagnose.diagnosis import Diagnosis
+from paceline.commands.diagnose.plan import DiagnosePlan
 from paceline.commands.tune.command import Tune
 from paceline.commands.tune.space import TunePlan
 from paceline.core.change import NO_CHANGE
-from paceline.core.policy import POLICY
+from paceline.study.paired_test import SCHEDULE
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Options
 from simulation import MadeUp, run_study, simulate
@@ -40,14 +41,14 @@ def diagnosed(home, model, noise=0.01):
     return result, [str(request.labels.role) for request in executor.requests]
 
 
-def test_a_healthy_script_is_looked_at_twice_and_nothing_is_tested(tmp_path):
+def test_a_healthy_script_is_profiled_twice_and_nothing_is_tested(tmp_path):
     result, roles = diagnosed(tmp_path, faulty())
     assert roles == ["look", "look"] and "No fault found" in result.verdict
 
 
-def test_a_large_gain_stops_its_test_at_the_first_look_and_a_second_fault_is_sought(tmp_path):
+def test_a_large_gain_stops_its_test_at_the_first_analysis_and_a_second_fault_is_sought(tmp_path):
     result, roles = diagnosed(tmp_path, faulty(anomaly=3))
-    assert roles == ["look", *["test"] * 2 * POLICY.looks[0], "look"]
+    assert roles == ["look", *["test"] * 2 * SCHEDULE[0], "look"]
     assert result.findings[["cause", "status"]].values.tolist() == [["anomaly_mode", "proven"]]
 
 
@@ -65,7 +66,7 @@ def test_a_certain_gain_of_8_percent_is_reported_as_that_on_a_quiet_node(tmp_pat
 
 def test_a_test_with_no_gain_in_sight_is_given_up_on_a_noisy_node(tmp_path):
     result, roles = diagnosed(tmp_path, faulty(anomaly=1.0001), noise=0.2)
-    assert roles.count("test") < 2 * POLICY.looks[-1] and "proven" not in str(result).lower()
+    assert roles.count("test") < 2 * SCHEDULE[-1] and "proven" not in str(result).lower()
 
 
 def test_a_change_that_crashes_the_script_is_tried_only_twice(tmp_path):
@@ -92,14 +93,14 @@ def comparing(*values, repeats=None):
 
 
 @pytest.mark.parametrize(("other", "answer"), [(2, "slower"), (1.0001, "the same"), (1.04, "slower")])
-def test_a_comparison_on_a_quiet_node_stops_at_the_first_look_that_answers(tmp_path, other, answer):
+def test_a_comparison_on_a_quiet_node_stops_at_the_first_analysis_that_answers(tmp_path, other, answer):
     result = simulate(Compare, tmp_path, comparing(1, other), MadeUp(waits, 0.001), own=("wait",))
-    assert result.arms["answer"][1] == answer and result.arms["runs"][1] in POLICY.looks[:2]
+    assert result.arms["answer"][1] == answer and result.arms["runs"][1] in SCHEDULE[:2]
 
 
-def test_noise_makes_a_comparison_go_on_to_a_later_look(tmp_path):
+def test_noise_makes_a_comparison_go_on_to_a_later_analysis(tmp_path):
     result = simulate(Compare, tmp_path, comparing(1, 1.3), MadeUp(waits, 0.1), own=("wait",))
-    assert result.arms["answer"][1] == "slower" and result.arms["runs"][1] in POLICY.looks[2:]
+    assert result.arms["answer"][1] == "slower" and result.arms["runs"][1] in SCHEDULE[2:]
 
 
 def test_a_resumed_study_runs_only_the_blocks_that_it_lacks(tmp_path):
@@ -125,7 +126,7 @@ def test_a_tune_tries_each_point_once_and_recommends_only_what_fresh_pairs_confi
     assert any(request.labels.role == "confirm" for request in executor.requests) == bool(best)
 
 
-def test_a_long_script_gets_a_brief_look_and_its_account_before_the_long_one(tmp_path):
+def test_a_long_script_gets_a_brief_profiling_run_and_its_account_before_the_long_one(tmp_path):
     def model(request):
         cut = [{"kind": "stopped", "reason": "time"}] if request.seconds <= 40 else []
         return np.full(int(min(request.seconds, 200) * 10), 0.1), {"events": cut}

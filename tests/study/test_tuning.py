@@ -4,8 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from optuna.distributions import CategoricalDistribution, FloatDistribution
+from optuna.trial import create_trial
 
-from paceline.analysis.statistics import importance
+from paceline.commands.tune.search import importance_of
 from paceline.commands.tune.selection import Selection
 from paceline.commands.tune.space import TunePlan
 from paceline.commands.tune.trials import Trials
@@ -13,11 +15,12 @@ from support import synthetic_recording
 
 
 def made_up(tmp_path, seconds_for, trials, own=(), same_result=False):
-    """The choice among these trials, and what adds a run to it."""
-    known, numbers = (
-        Trials(TunePlan(trials=9, space=None, same_result=same_result, times=None), None, None),
-        itertools.count(),
-    )
+    """Return the `Selection` among these trials, and a function that adds a run to it.
+
+    `seconds_for(change)` gives the seconds of a step and the loss.
+    """
+    known = Trials(TunePlan(trials=9, space=None, same_result=same_result, times=None), None, None)
+    numbers = itertools.count()
 
     def make(role, change, **labels):
         seconds, loss = seconds_for(change)
@@ -37,7 +40,7 @@ def trimmed(tmp_path, seconds_for, leader, own=()):
     selection, make = made_up(tmp_path, seconds_for, [leader], own)
     tried = None
     while (leader := selection.candidate()) != tried and (simpler := selection.simpler_than(leader)):
-        for number, change in itertools.product(range(selection.trims), [leader, *simpler]):
+        for number, change in itertools.product(range(selection.trim_rounds), [leader, *simpler]):
             make("trim", change, of=leader, round=number)
         tried = leader
     return selection.candidate()
@@ -90,6 +93,17 @@ def test_same_result_goes_by_the_measured_loss_even_for_a_setting_that_claims_to
 @pytest.mark.parametrize("seed", range(5))
 def test_the_setting_that_makes_the_difference_gets_the_importance(seed):
     luck = np.random.default_rng(seed)
-    points = [{"threads": 1 + n % 3, "lr": luck.random(), "fused": luck.random() < 0.5} for n in range(15)]
-    shares = importance(points, [(point["threads"] == 2) + luck.normal(0, 0.05) for point in points])
-    assert next(iter(shares)) == "threads" and shares["threads"] > 0.9 and sum(shares.values()) == pytest.approx(1)
+    space = {
+        "threads": CategoricalDistribution([1, 2, 3]),
+        "lr": FloatDistribution(0, 1),
+        "fused": CategoricalDistribution([False, True]),
+    }
+    trials = []
+    for number in range(15):
+        point = {"threads": 1 + number % 3, "lr": luck.random(), "fused": bool(luck.random() < 0.5)}
+        rate = 200 if point["threads"] == 2 else 100
+        trials.append(create_trial(params=point, distributions=space, value=rate * luck.lognormal(0, 0.05)))
+    shares = importance_of(trials)
+    assert next(iter(shares)) == "threads"
+    assert shares["threads"] > 0.6
+    assert sum(shares.values()) == pytest.approx(1)

@@ -10,16 +10,31 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from paceline.core.values import Interval
+
+_FEWEST_TIMES_FOR_NOISE = 3  # the variance of two times says next to nothing
+
+
+@dataclass(frozen=True)
+class GainTarget:
+    """What a speed-up has to show: an estimate of at least `gain`, and a whole interval above `bound`."""
+
+    gain: float
+    bound: float
+
+    def is_met_by(self, speedup: Interval) -> bool:
+        return speedup.value >= self.gain and speedup.low > self.bound
+
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
+    """The thresholds for one level of timing noise. `POLICY` has the default; `for_times` measures it."""
+
     # The standard deviation of the log time of equal work. Until it is measured, that of a shared virtual machine.
     noise: float = 0.1
 
-    # Intervals. A test may stop only at these numbers of pairs, and each look gets an equal part of the error.
+    # The chance that an interval misses the truth. When a test may stop is in study/paired_test.py.
     error: float = 0.05
-    looks: tuple[int, ...] = (3, 4, 6, 9, 14, 22)
-    comparison_looks: tuple[int, ...] = (*looks, 35, 55, 90, 150)  # `compare` has to tell small differences
 
     # Statuses. Programs rely on what these mean, so noise does not move them.
     proving_gain: float = 1.25  # large enough to be why a training is slow
@@ -62,20 +77,26 @@ class Policy:
     hanging: float = 5.0  # times the baseline's longest pause; a slow arm still makes steps
     loss_tolerance: float = 0.05  # what another seed typically does to the final loss
     least_work: float = 0.9  # a trial that feeds the model less would pass for a gain
-    price_of_a_setting: float = 1.04  # each has to earn this, since the simpler change is the safer one
-    price_of_new_arithmetic: float = 1.08  # twice that, since the user has to check the result again
-    price_of_new_behaviour: float = 1.15  # and a patch that the user would notice has to earn twice that again
+    min_gain_exact: float = 1.04  # each setting or edit has to earn this, since the simpler change is the safer one
+    min_gain_numerics: float = 1.08  # twice that if it changes the arithmetic: the user has to check the result again
+    min_gain_behaviour: float = 1.15  # and twice that again for a patch that the user would notice
     seed_spread: float = 1.5  # times the widest gap among four seeds; a fifth seed rarely lies further out
     near_the_best: float = 0.7  # one run further behind than this is more than bad luck
     hopeless: float = 1.7  # times the best trial's time: such a trial can no longer win
 
     @classmethod
     def for_times(cls, *groups: Sequence[float]) -> Policy:
-        """Scaled by the noise in groups of times, each of which is for the same work."""
-        variances = [statistics.variance(map(math.log, times)) for times in groups if len(times) >= 3]
-        return cls(noise=math.sqrt(statistics.fmean(variances))) if variances else cls()
+        """Return the policy for the noise in these groups of times. The times of a group are for equal work."""
+        variances = []
+        for times in groups:
+            if len(times) >= _FEWEST_TIMES_FOR_NOISE:
+                variances.append(statistics.variance(map(math.log, times)))
+        if not variances:
+            return cls()
+        return cls(noise=math.sqrt(statistics.fmean(variances)))
 
     def _scaled(self, deviations: float, least: float, most: float) -> float:
+        """Return so many standard deviations of the noise, kept between `least` and `most`."""
         return min(max(deviations * self.noise, least), most)
 
     @property
@@ -90,6 +111,7 @@ class Policy:
 
     @property
     def is_quiet(self) -> bool:
+        """Whether the noise is low enough to tell gains that are too small to prove a cause."""
         return self.negligible_gain < self.proving_bound
 
     @property
@@ -106,6 +128,19 @@ class Policy:
     def alike(self) -> float:
         """Two rates are the same if the whole interval lies within this factor."""
         return 1 + self._scaled(2, 0.02, 0.05)
+
+    @property
+    def proving_target(self) -> GainTarget:
+        """What an intervention has to gain to prove its cause."""
+        return GainTarget(self.proving_gain, self.proving_bound)
+
+    def is_small_gain(self, speedup: Interval) -> bool:
+        """Whether a gain is certain, but too small to prove a cause."""
+        return speedup.value < self.proving_gain and speedup.low > self.certain_gain
+
+    def is_negligible(self, speedup: Interval) -> bool:
+        """Whether any gain is certainly too small to matter."""
+        return speedup.high < self.negligible_gain
 
 
 POLICY = Policy()

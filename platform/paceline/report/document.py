@@ -8,7 +8,7 @@ from paceline.analysis.gpu import gpu_use
 from paceline.analysis.profile import LineTime
 from paceline.commands.diagnose import sections as diagnosing
 from paceline.commands.fix import sections as fixing
-from paceline.commands.fix.rounds import Tested
+from paceline.commands.fix.patch_test import PatchTest
 from paceline.commands.tune.sections import reason_for
 from paceline.commands.tune.trials import Trial
 from paceline.core import serial
@@ -82,9 +82,9 @@ def build(outcome: Outcome, study: str) -> Json:
         }
     if (fixed := outcome.fixed) is not None:
         document |= {
-            "speedup": fixed.patch and fixed.patch.speedup,
+            "speedup": outcome.patch and outcome.patch.speedup,
             "changes": [_change(one) for one in fixed.changes],
-            "tried": [_change(one) | {"reason": why} for one, why in fixed.tried],
+            "tried": [_change(left.test) | {"reason": fixing.why_left_out(left)} for left in fixed.left_out],
             "remaining": [_finding(one) for one in fixed.remaining],
             "try_with": fixed.try_with,
         }
@@ -115,13 +115,13 @@ def _finding(finding: Finding) -> Json:
     }
 
 
-def _change(tested: Tested) -> Json:
+def _change(tested: PatchTest) -> Json:
     return {
         "where": place(tested.patch.where),
         **_some(tested.patch, "cause", "summary"),
-        "tier": tested.checked.tier,
+        "tier": tested.check.tier,
         **_some(tested, "speedup", "pays_from_step"),
-        "checked": tested.checked.tier and fixing.what_was_checked(tested.checked),
+        "checked": tested.check.tier and fixing.what_was_checked(tested.check),
         "differs": fixing.what_differs(tested),
     }
 

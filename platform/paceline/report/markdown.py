@@ -43,8 +43,8 @@ def render(outcome: Outcome) -> str:
     if outcome.patch is not None:
         fence, *diff = _code(str(outcome.patch.diff).expandtabs(4).splitlines())
         lines += ["", fence + "diff", *diff]
-    for change, why in outcome.fixed.tried if outcome.fixed else ():
-        lines += ["", f"- **Left out:** {text(fixing.title_of(change))}: {text(why)}."]
+    for left in outcome.fixed.left_out if outcome.fixed else ():
+        lines += ["", f"- **Left out:** {text(fixing.title_of(left.test))}: {text(fixing.why_left_out(left))}."]
     for finding in terminal.shown_findings(outcome):
         lines += ["", f"- **{diagnosing.label(finding).capitalize()}:** {text(diagnosing.evidence_of(finding))}"]
         if finding.status != FindingStatus.RULED_OUT:

@@ -11,6 +11,7 @@ from paceline.report.words import counted, listed
 from paceline.rules.setting import all_settings
 from paceline.storage.recording.info import RunInfo, Status
 from paceline.storage.recording.recording import Recording
+from paceline.storage.decisions import EngineDecisions
 from paceline.storage.study import Study
 
 NO_STEPS = (
@@ -92,7 +93,8 @@ def on_recording(recording: Recording, verdict: Verdict) -> list[str]:
 
 def on_study(study: Study) -> list[str]:
     """What the study said of its cluster, and its failures by arm."""
-    notes, infos = study.decided("cluster notes", list[str]) or [], study.infos()
+    decisions = study.decisions(EngineDecisions)
+    notes, infos = decisions.cluster_notes, study.infos()
     failed: dict[str, list[Path]] = defaultdict(list)
     for folder, info in infos.items():
         # An edit is a guess, and a script that it breaks is no news.
@@ -106,7 +108,7 @@ def on_study(study: Study) -> list[str]:
     notes += network.on_runs(infos)
     if lost := sum(info.lost for info in infos.values()):
         notes.append(f"A rank was killed in {counted(lost, 'trial')}, and each such trial was run again, whole.")
-    if names := study.decided("edited", list[str]):
+    if names := decisions.edited_files:
         changed = listed([Path(name).name for name in names])
         notes.append(f"{changed} changed during the study. Every run measured the source as it was at the start.")
     if damaged := sorted(folder.name for folder in study.damaged):

@@ -11,7 +11,7 @@ from paceline.analysis.profile import LineTime
 from paceline.analysis.trace.evidence import TraceEvidence
 from paceline.analysis.verdict import Verdict
 from paceline.commands.compare.gate import GateVerdict
-from paceline.commands.fix.rounds import Tested
+from paceline.commands.fix.result import FixResult
 from paceline.commands.retrain.trends import Restart
 from paceline.commands.tune.space import SearchPlan
 from paceline.commands.tune.trials import Trial
@@ -34,19 +34,11 @@ class PatchFile:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fixed:
-    patch: PatchFile | None
-    whole: Tested | None
-    changes: Sequence[Tested]
-    tried: Sequence[tuple[Tested, str]]  # the others, each with why it is left out
-    remaining: Sequence[Finding]  # with the patch applied, at the lines of the user's files
-    try_with: str | None
-
-
-@dataclass(frozen=True, kw_only=True)
 class Tuning:
     trials: Sequence[Trial]
     search: SearchPlan
+    exhausted: bool  # every point of the space was tried
+    refused_trials: Sequence[str]
     best: Change
     candidate: Change  # what was put to the fresh runs, whether or not it won
     speedup: Interval | None
@@ -81,7 +73,7 @@ class Outcome:
     job: Job | None = None
     headroom: Headroom | None = None
     tuning: Tuning | None = None
-    fixed: Fixed | None = None
+    fixed: FixResult | None = None
     patch: PatchFile | None = None  # from `fix` or `tune`
     moved: Sequence[Moved] = ()  # of a comparison: the statements whose time changed
     notes: Sequence[str] = ()

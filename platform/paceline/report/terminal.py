@@ -9,13 +9,14 @@ from paceline.analysis.verdict import MoreWork, Verdict
 from paceline.commands.compare import sections as comparing
 from paceline.commands.diagnose import sections as diagnosing
 from paceline.commands.fix import sections as fixing
+from paceline.commands.fix.result import FixResult
 from paceline.commands.retrain import sections as retraining
 from paceline.commands.tune import sections as tuning
 from paceline.core.policy import POLICY
 from paceline.core.units import ms, number
 from paceline.report import accounting, gpu, jobs, plain
 from paceline.report.notes import NO_STEPS
-from paceline.report.outcome import Fixed, Outcome, PatchFile
+from paceline.report.outcome import Outcome, PatchFile
 from paceline.report.words import counted, cut, listed, phase_name, printable, span, table
 from paceline.rules.cause import Hypothesis
 from paceline.rules.finding import Finding, FindingStatus
@@ -110,15 +111,15 @@ def _patch(patch: PatchFile | None) -> list[str]:
     return ["", *("  " + line for line in (*lines[:_DIFF_LINES], *more)), "", f"Apply it:  {patch.apply_with}"]
 
 
-def _fixed(fixed: Fixed) -> list[str]:
+def _fixed(fixed: FixResult, patch: PatchFile | None) -> list[str]:
     lines = []
     for one in fixed.changes:
         lines += ["", f"{'PROVEN':<{_INDENT}}{fixing.title_of(one)}", *wrapped(fixing.about(one), _INDENT)]
-    lines += _patch(fixed.patch) + ["", "Tried, and left out:"] * bool(fixed.tried)
-    for one, why in fixed.tried:
-        first, *rest = wrapped(f"{fixing.title_of(one)}: {why}.", 4)
+    lines += _patch(patch) + ["", "Tried, and left out:"] * bool(fixed.left_out)
+    for left in fixed.left_out:
+        first, *rest = wrapped(f"{fixing.title_of(left.test)}: {fixing.why_left_out(left)}.", 4)
         lines += [first[2:], *rest]
-    return lines + ["", "What is left after the patch:"] * bool(fixed.patch and fixed.remaining)
+    return lines + ["", "What is left after the patch:"] * bool(patch and fixed.remaining)
 
 
 def _findings(outcome: Outcome) -> list[str]:
@@ -219,7 +220,7 @@ def render(outcome: Outcome) -> str:
         lines += _patch(outcome.patch) + tuning.section(outcome.tuning, outcome.patch)
     elif has_account(outcome):
         lines += ["", *accounting.lines(outcome.account)]
-    lines += (_fixed(outcome.fixed) if outcome.fixed else []) + _findings(outcome)
+    lines += (_fixed(outcome.fixed, outcome.patch) if outcome.fixed else []) + _findings(outcome)
     if outcome.command not in ("diagnose", "fix") or not any(one.is_measured for one in outcome.findings):
         lines += _grown(grown_lines(outcome))
     if advice := what_next(outcome):

@@ -9,6 +9,8 @@ from paceline.rules.window import StepWindow
 
 @dataclass(frozen=True, kw_only=True)
 class Proof:
+    """The measured speed-up of an intervention, and what it says about the suspected cause."""
+
     speedup: Interval
     pairs: int
     policy: Policy  # for the noise of these very samples
@@ -27,19 +29,22 @@ class Proof:
 
     @property
     def gains(self) -> bool:
-        large = self.speedup.value >= self.policy.proving_gain
-        return self.counts and large and self.speedup.low > self.policy.proving_bound
+        """Whether the gain is large and certain enough to prove a cause."""
+        return self.counts and self.policy.proving_target.is_met_by(self.speedup)
 
     @property
     def small_gain(self) -> bool:
-        """Certain, but too small to prove a cause."""
-        small = self.speedup.value < self.policy.proving_gain
-        return self.counts and small and self.speedup.low > self.policy.certain_gain
+        """Whether the gain is certain, but too small to prove a cause."""
+        return self.counts and self.policy.is_small_gain(self.speedup)
 
     @property
     def proves(self) -> bool:
-        return self.gains and (self.cured is None or (self.recurred and self.cured >= self.policy.cured_share))
+        """Whether it gains, and also removes the slowdown if the training has one."""
+        if not self.gains:
+            return False
+        return self.cured is None or (self.recurred and self.cured >= self.policy.cured_share)
 
     @property
     def rules_out(self) -> bool:
-        return self.recurred and self.speedup.high < self.policy.negligible_gain and not self.small_gain
+        """Whether the training was slow again, and the intervention made no difference that matters."""
+        return self.recurred and self.policy.is_negligible(self.speedup) and not self.small_gain

@@ -1,4 +1,4 @@
-"""The part of a training that a test has to repeat, and what is measured on it."""
+"""The steps of a training that a test has to repeat, and the step times that are measured on them."""
 
 import math
 from dataclasses import dataclass
@@ -12,13 +12,18 @@ from paceline.core.policy import POLICY
 from paceline.rules.cause import Hypothesis
 from paceline.storage.recording.recording import Recording
 
-_ENOUGH_SECONDS, _ENOUGH_STEPS, _ENOUGH_STALLS = 0.6, 14, 5
-_SMALLEST_STALL = 2.0
+# A window shorter than any of these gives too noisy a mean.
+_ENOUGH_SECONDS = 0.6
+_ENOUGH_STEPS = 14
+_ENOUGH_STALLS = 5
+_SMALLEST_STALL_RATIO = 2.0  # times the median step
+_TYPICAL_COST_SHARE = 0.85  # of the whole run's mean step: a window with less has missed its share of the stalls
+_ONSET_DIVISOR = 20  # a cliff comes at a slightly different step in each run, so go a twentieth beyond it
 
 
 @dataclass(frozen=True)
 class StepTimes:
-    """Mean seconds a step."""
+    """The mean seconds of a step in one run: where it shows the symptom, and where it does not."""
 
     slow: float
     fast: float
@@ -26,20 +31,22 @@ class StepTimes:
 
 @dataclass(frozen=True, kw_only=True)
 class StepWindow:
+    """How far the reruns of a test go, and which of their steps are timed."""
+
     steps: int  # a rerun is cut here
     start: int  # and measured from here
     fast: tuple[int, int] | None = None  # the steps before a decay or a cliff
-    stall: float | None = None  # of spikes: a step that takes this many times the median is one
+    stall: float | None = None  # for spikes: a step that takes this many times the median is a stall
     with_warm_up: bool = False
     early: bool = False  # it ends before the slowdown, with which the suspect has nothing to do
-    wall: bool = False  # occasional evaluation counts too
+    wall: bool = False  # by the wall clock, so that occasional evaluation counts too
 
     def pace(self, recording: Recording) -> StepTimes | None:
-        """None if the run did not get there."""
-        seconds, at = phase_seconds(recording)[0].sum(axis=1), recording.steps.index.to_numpy()
-        seconds = recording.steps["seconds"].to_numpy() if self.wall else seconds
-        judged: Mask = at > 0 if self.with_warm_up else judged_steps(recording.steps)
-        slow = seconds[judged & (at >= self.start) & (at < self.steps)]
+        """Measure a run's step times in this window. None if the run did not get half way through it."""
+        numbers = recording.steps.index.to_numpy()
+        seconds = recording.steps["seconds"].to_numpy() if self.wall else phase_seconds(recording)[0].sum(axis=1)
+        judged: Mask = numbers > 0 if self.with_warm_up else judged_steps(recording.steps)
+        slow = seconds[judged & (numbers >= self.start) & (numbers < self.steps)]
         if not len(slow) or recording.step_count < (self.start + self.steps) / 2:
             return None
         if self.stall is not None:
@@ -47,46 +54,71 @@ class StepWindow:
             return StepTimes(float(slow.mean()), float(slow[slow <= self.stall * np.median(slow)].mean()))
         if self.fast is None:
             return StepTimes(float(slow.mean()), float(np.median(slow)))
-        fast = seconds[judged & (at >= self.fast[0]) & (at < self.fast[1])]
+        fast = seconds[judged & (numbers >= self.fast[0]) & (numbers < self.fast[1])]
         return StepTimes(float(slow.mean()), float(fast.mean() if len(fast) else seconds[judged][0]))
 
 
+def general_window(evidence: Evidence) -> StepWindow:
+    """Return the window for a test that is about no particular hypothesis."""
+    return window_for(evidence, Hypothesis("", "", wall_steps=0))
+
+
 def window_for(evidence: Evidence, hypothesis: Hypothesis) -> StepWindow:
-    """The shortest rerun that still shows the symptom."""
-    verdict, count = evidence.verdict, evidence.verdict.steps
+    """Return the shortest window that still shows the symptom."""
+    verdict = evidence.verdict
     if hypothesis.wall_steps is not None and not verdict.worsens:
-        seconds = evidence.recording.steps["seconds"].to_numpy()
-        heavy = verdict.judged & (seconds > _SMALLEST_STALL * np.median(seconds))
-        rare = seconds[heavy].sum() > POLICY.costly_share * seconds[verdict.judged].sum()
-        steps = max(hypothesis.wall_steps, _enough(verdict, seconds, heavy if rare else None))
-        return StepWindow(steps=steps, start=0, wall=True)
+        return _wall_clock_window(evidence, hypothesis.wall_steps)
     if hypothesis.from_first_step:
-        return StepWindow(steps=count, start=1, with_warm_up=True)
+        return StepWindow(steps=verdict.steps, start=1, with_warm_up=True)
     if verdict.worsens and hypothesis.constant:
-        steps = min(int(verdict.numbers[verdict.fast][-1]) + 1, _enough(verdict, verdict.seconds))
-        return StepWindow(
-            steps=min(count, max(steps, _ENOUGH_STEPS)), start=0, early=True, wall=hypothesis.wall_steps is not None
-        )
+        return _window_before_slowdown(verdict, wall=hypothesis.wall_steps is not None)
     if verdict.worsens:
-        slow, fast = verdict.numbers[verdict.slow], verdict.numbers[verdict.fast]
-        if verdict.shape == Shape.DECAY:
-            start, steps = int(slow[0]), int(slow[-1]) + 1  # the very steps that the verdict calls slow
-        else:
-            start = int(slow[0])
-            steps = start + max(_ENOUGH_STEPS, start // 20, int(2000 * _ENOUGH_SECONDS / (verdict.slow_ms or 1)))
-        return StepWindow(steps=min(steps, count), start=start, fast=(int(fast[0]), min(int(fast[-1]) + 1, start)))
+        return _window_after_slowdown(verdict)
     if verdict.shape == Shape.INTERMITTENT:
-        return StepWindow(steps=count, start=0)
+        return StepWindow(steps=verdict.steps, start=0)
     if hypothesis.grows:
-        return StepWindow(steps=count, start=count * 3 // 4)
-    stall = max(_SMALLEST_STALL, math.sqrt(verdict.slowdown or 1)) if verdict.shape == Shape.SPIKES else None
-    return StepWindow(steps=_enough(verdict, verdict.seconds, verdict.slow if stall else None), start=0, stall=stall)
+        return StepWindow(steps=verdict.steps, start=verdict.steps * 3 // 4)
+    if verdict.shape == Shape.SPIKES:
+        stall = max(_SMALLEST_STALL_RATIO, math.sqrt(verdict.slowdown or 1))
+        return StepWindow(steps=_enough_steps(verdict, verdict.seconds, verdict.slow), start=0, stall=stall)
+    return StepWindow(steps=_enough_steps(verdict, verdict.seconds), start=0)
 
 
-def _enough(verdict: Verdict, seconds: Floats, stalls: Mask | None = None) -> int:
-    seconds = np.where(verdict.judged, seconds, 0)
-    spent, done = np.cumsum(seconds), np.cumsum(verdict.judged)
+def _wall_clock_window(evidence: Evidence, fewest_steps: int) -> StepWindow:
+    verdict = evidence.verdict
+    seconds = evidence.recording.steps["seconds"].to_numpy()
+    stalls = verdict.judged & (seconds > _SMALLEST_STALL_RATIO * np.median(seconds))
+    stalls_matter = seconds[stalls].sum() > POLICY.costly_share * seconds[verdict.judged].sum()
+    steps = _enough_steps(verdict, seconds, stalls if stalls_matter else None)
+    return StepWindow(steps=max(fewest_steps, steps), start=0, wall=True)
+
+
+def _window_before_slowdown(verdict: Verdict, *, wall: bool) -> StepWindow:
+    fast_steps = int(verdict.numbers[verdict.fast][-1]) + 1
+    steps = max(min(fast_steps, _enough_steps(verdict, verdict.seconds)), _ENOUGH_STEPS)
+    return StepWindow(steps=min(verdict.steps, steps), start=0, early=True, wall=wall)
+
+
+def _window_after_slowdown(verdict: Verdict) -> StepWindow:
+    slow, fast = verdict.numbers[verdict.slow], verdict.numbers[verdict.fast]
+    start = int(slow[0])
+    if verdict.shape == Shape.DECAY:
+        steps = int(slow[-1]) + 1  # the very steps that the verdict calls slow
+    else:
+        steps_for_time = int(2 * 1000 * _ENOUGH_SECONDS / (verdict.slow_ms or 1))
+        steps = start + max(_ENOUGH_STEPS, start // _ONSET_DIVISOR, steps_for_time)
+    fast_range = (int(fast[0]), min(int(fast[-1]) + 1, start))
+    return StepWindow(steps=min(steps, verdict.steps), start=start, fast=fast_range)
+
+
+def _enough_steps(verdict: Verdict, seconds: Floats, stalls: Mask | None = None) -> int:
+    """Return the fewest steps that give a stable mean; with `stalls`, that also hold a fair share of those."""
+    spent = np.cumsum(np.where(verdict.judged, seconds, 0))
+    done = np.cumsum(verdict.judged)
     enough = (spent >= _ENOUGH_SECONDS) & (done >= _ENOUGH_STEPS)
-    if stalls is not None:  # as many stalls, and as costly, as in the whole run
-        enough &= (np.cumsum(stalls) >= _ENOUGH_STALLS) & (spent >= 0.85 * done * spent[-1] / done[-1])
-    return int(verdict.numbers[enough.argmax()]) + 1 if enough.any() else verdict.steps
+    if stalls is not None:
+        enough &= np.cumsum(stalls) >= _ENOUGH_STALLS
+        enough &= spent >= _TYPICAL_COST_SHARE * done * spent[-1] / done[-1]
+    if not enough.any():
+        return verdict.steps
+    return int(verdict.numbers[enough.argmax()]) + 1

@@ -23,16 +23,20 @@ from paceline.core.change import NO_CHANGE, Change
 from paceline.core.errors import UsageError
 from paceline.core.workload.program import Description
 from paceline.probe.spec import FUNCTION_FILE, SPEC_FILE
+from paceline.storage.decisions import entries_for_file, fields_from_file
 from paceline.storage.recording.info import RunInfo, Status
 
 DEFAULT_HOME = ".paceline"
 _LOCK = ".driver.lock"
+_LONGEST_TITLE = 40  # characters of a study's title in the name of its folder
+_STUDIES_SUGGESTED = 8  # when a name is not found
+_START_TIME_SLACK_SECONDS = 2  # the system gives a process's start time only roughly
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Those that every command has, as they are stored: with no password."""
+    """The options that every command has, as they are stored: with no password."""
 
     settings: Change = NO_CHANGE
     steps: int | None = None
@@ -48,6 +52,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Driver:
+    """The process that runs a study."""
+
     host: str = field(default_factory=socket.gethostname)
     pid: int = field(default_factory=os.getpid)
     since: float = field(default_factory=time.time)
@@ -55,7 +61,7 @@ class Driver:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """study.json."""
+    """What a study was asked to do: its study.json."""
 
     id: str
     command: str
@@ -76,6 +82,8 @@ class Ending:
 
 @dataclass(frozen=True)
 class RunCounts:
+    """How many runs a study has, and how they ended."""
+
     planned: int
     finished: int
     failed: int
@@ -92,71 +100,101 @@ class Notice:
     text: str
 
 
+@dataclass
+class RunDecisions:
+    """What `run` stores in decisions.json."""
+
+    notices: list[Notice] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
-class _Decisions:
+class _DecisionsFile:
     decisions: serial.Json
 
 
 class Unwritable(UsageError):
+    """The home cannot be written to."""
+
     def __init__(self, home: str | os.PathLike[str], error: OSError) -> None:
-        self.number, self.problem = error.errno, f"Cannot write to {os.fspath(home)}: {error.strerror}."
+        self.number = error.errno
+        self.problem = f"Cannot write to {os.fspath(home)}: {error.strerror}."
         super().__init__(f"{self.problem} Give --home a folder that you can write to.")
 
 
 def _studies_in(home: str | os.PathLike[str]) -> Path:
-    if (path := os.path.expanduser(home)).startswith("~") and not os.path.exists(path):
+    path = os.path.expanduser(home)
+    if path.startswith("~") and not os.path.exists(path):
         raise UsageError(f"{path} begins with the name of no user. Give --home a folder that you can write to.")
     return Path(os.path.realpath(path), "studies")
 
 
+def _make_study_folder(studies: Path, command: str, title: str) -> Path:
+    """Make the next free folder named COMMAND-TITLE-NUMBER, and the home too if that is new."""
+    home = studies.parent
+    if not home.exists():
+        home.mkdir(parents=True, exist_ok=True)
+        (home / ".gitignore").write_text("*\n")
+    studies.mkdir(exist_ok=True)
+    safe_title = re.sub(r"[^\w.-]+", "_", title.removesuffix(".py"))[:_LONGEST_TITLE] or "workload"
+    stem = f"{command}-{safe_title}"
+    matches = [re.fullmatch(re.escape(stem) + r"-(\d+)", name) for name in os.listdir(studies)]
+    number = max((int(match[1]) for match in matches if match), default=0)
+    while True:
+        number += 1
+        folder = studies / f"{stem}-{number}"
+        try:
+            folder.mkdir()
+        except FileExistsError:  # another study got there first
+            continue
+        return folder
+
+
 class Study:
+    """One invocation of a command, on disk.
+
+    Its folder holds study.json (the plan), runs/ (a folder for each recording), decisions.json and result.json.
+    """
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.name, self.home = folder, folder.name, folder.parents[1]
+        self.folder = folder
+        self.name = folder.name
+        self.home = folder.parents[1]
         self.plan = files.read_json(folder / "study.json", Plan)
+        self.damaged: set[Path] = set()  # the runs whose run.json could not be read
+        self.arrivals: list[Path] = []  # the runs of the blocks that have just ended, for their command to take
         self._folders: dict[str, Path] = {}
         self._ended: dict[Path, RunInfo] = {}
-        self.damaged: set[Path] = set()
-        self.arrivals: list[Path] = []  # the runs of the blocks that have just ended, for their command to take
 
     @property
     def options(self) -> Options:
         return self.asked(Options)
 
     def asked(self, kind: type[T]) -> T:
+        """Read the stored options as this dataclass: the shared ones, or a command's own."""
         return files.decoded(self.folder / "study.json", kind, self.plan.options)
 
     @classmethod
     def create(
         cls, home: str | os.PathLike[str], command: str, title: str, workloads: Sequence[Description], *options: object
     ) -> Study:
-        studies, folder = _studies_in(home), None
-        stem = f"{command}-" + (re.sub(r"[^\w.-]+", "_", title.removesuffix(".py"))[:40] or "workload")
+        """Start a new study. `options` are dataclasses, whose fields are stored side by side."""
+        studies = _studies_in(home)
+        stored_options: serial.Json = {}
+        for group in options:
+            stored_options |= serial.encode(group)
+        plan = Plan(
+            id=uuid.uuid4().hex,
+            command=command,
+            title=title,
+            created=time.time(),
+            driver=Driver(),
+            workloads=workloads,
+            options=stored_options,
+        )
+        folder = None
         try:
-            if not studies.parent.exists():
-                studies.parent.mkdir(parents=True, exist_ok=True)
-                (studies.parent / ".gitignore").write_text("*\n")
-            studies.mkdir(exist_ok=True)
-            taken = (re.fullmatch(re.escape(stem) + r"-(\d+)", name) for name in os.listdir(studies))
-            number = max((int(match[1]) for match in taken if match), default=0)
-            while True:
-                number += 1
-                folder = studies / f"{stem}-{number}"
-                try:
-                    folder.mkdir()
-                    break
-                except FileExistsError:  # another study got there first
-                    continue
+            folder = _make_study_folder(studies, command, title)
             (folder / "runs").mkdir()
-            asked = {key: value for one in options for key, value in serial.encode(one).items()}
-            plan = Plan(
-                id=uuid.uuid4().hex,
-                command=command,
-                title=title,
-                created=time.time(),
-                driver=Driver(),
-                workloads=workloads,
-                options=asked,
-            )
             files.write_json(folder / "study.json", plan)
         except OSError as error:
             if folder is not None:
@@ -166,28 +204,31 @@ class Study:
 
     @classmethod
     def find(cls, home: str | os.PathLike[str], name: str | os.PathLike[str] | None = None) -> Study:
-        """By name or by path; the latest by default."""
-        studies = _studies_in(home)
-        for folder in [] if name is None else [studies / name, Path(name)]:
-            if os.path.isfile(folder / "study.json"):
-                return cls(folder.resolve())
+        """Open a study by name or by path; by default the latest."""
+        if name is not None:
+            for folder in (_studies_in(home) / name, Path(name)):
+                if os.path.isfile(folder / "study.json"):
+                    return cls(folder.resolve())
         known = cls.folders_in(home)
         if not known:
             raise UsageError(f"No study in {os.fspath(home)}. Start one with `paceline run SCRIPT`, or give --home.")
         if name is not None:
-            latest = ", ".join(folder.name for folder in reversed(known[:8]))
+            latest = ", ".join(folder.name for folder in reversed(known[:_STUDIES_SUGGESTED]))
             raise UsageError(f"No study named {os.fspath(name)} in {os.fspath(home)}. The latest are: {latest}.")
         return cls(known[0])
 
     @staticmethod
     def folders_in(home: str | os.PathLike[str]) -> list[Path]:
-        """The latest first."""
+        """Return the folders of all studies in a home, the latest first."""
         known = sorted(_studies_in(home).glob("*/study.json"), key=lambda path: -path.stat().st_mtime)
         return [path.parent for path in known]
 
     @contextlib.contextmanager
     def driven(self, *, insist: bool = True) -> Iterator[None]:
-        """Be its only driver. The kernel frees the lock when its holder dies, whatever the host is then called."""
+        """Hold the lock that makes this process the study's only driver. Without `insist`, go on if that fails.
+
+        The kernel frees the lock when its holder dies, whatever the host is then called.
+        """
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(FileLock(self.folder / _LOCK, timeout=1, thread_local=False))
@@ -200,55 +241,81 @@ class Study:
             yield
 
     def still_running(self) -> UsageError:
+        """Return the error for a study that another process is driving."""
         driver = Study(self.folder).plan.driver
         return UsageError(f"{self.name} is still running, as process {driver.pid} on {driver.host}.")
 
     def tidy(self) -> None:
         """Remove what runs that were killed have left."""
         for folder in self.run_folders():
-            if (info := self.info(folder)) is None or info.status in (Status.RUNNING, Status.LOST):
+            info = self.info(folder)
+            if info is None or info.status in (Status.RUNNING, Status.LOST):
                 files.remove_scratch(folder / "scratch")
                 for name in (SPEC_FILE, FUNCTION_FILE):
                     (folder / name).unlink(missing_ok=True)
 
     def take_over(self, **options: object) -> None:
-        """Become its driver, and set aside what the last one left half done."""
+        """Become the study's driver, with these options changed, and set aside what the last one left half done."""
         self.tidy()
-        infos, usable = self.infos(), set(self.usable_folders())
-        # A run that the budget stopped before its first step says nothing, and must not count as done.
-        late = [folder for folder, info in infos.items() if info.status == Status.OUT_OF_TIME]
-        spoiled = {infos[folder].placement.block for folder in late if not any(folder.glob("process-*/rows.bin"))}
-        for folder, info in infos.items():
-            whole = folder in usable and info.placement.block not in spoiled and info.status != Status.RUNNING
-            if not whole and info.status != Status.LOST:
-                files.write_json(
-                    folder / "run.json", replace(info, status=Status.LOST, reason="was part of an unfinished block")
-                )
-        self._ended.clear()
+        self._mark_unfinished_blocks_lost()
         self.plan = replace(self.plan, driver=Driver(), options=self.plan.options | serial.encode(options))
         files.write_json(self.folder / "study.json", self.plan)
         (self.folder / "result.json").unlink(missing_ok=True)
 
-    def _decisions(self) -> serial.Json:
+    def _mark_unfinished_blocks_lost(self) -> None:
+        infos = self.infos()
+        usable = set(self.usable_folders())
+        # A run that the budget stopped before its first step says nothing, and must not count as done.
+        spoiled_blocks = set()
+        for folder, info in infos.items():
+            if info.status == Status.OUT_OF_TIME and not any(folder.glob("process-*/rows.bin")):
+                spoiled_blocks.add(info.placement.block)
+        for folder, info in infos.items():
+            is_whole = folder in usable and info.placement.block not in spoiled_blocks and info.status != Status.RUNNING
+            if not is_whole and info.status != Status.LOST:
+                lost = replace(info, status=Status.LOST, reason="was part of an unfinished block")
+                files.write_json(folder / "run.json", lost)
+        self._ended.clear()
+
+    def _stored_decisions(self) -> serial.Json:
         path = self.folder / "decisions.json"
-        return files.read_json(path, _Decisions).decisions if path.exists() else {}
+        return files.read_json(path, _DecisionsFile).decisions if path.exists() else {}
+
+    def _store_decisions(self, entries: serial.Json) -> None:
+        files.write_json(self.folder / "decisions.json", _DecisionsFile(self._stored_decisions() | entries))
+
+    def decisions(self, kind: type[T]) -> T:
+        """Read the part of decisions.json that this dataclass declares. See `paceline.storage.decisions`."""
+        return files.decoded(self.folder / "decisions.json", kind, fields_from_file(kind, self._stored_decisions()))
+
+    @contextlib.contextmanager
+    def deciding(self, kind: type[T]) -> Iterator[T]:
+        """Yield the decisions of this kind, and store what the `with` block sets in them."""
+        decisions = self.decisions(kind)
+        before = entries_for_file(decisions)
+        yield decisions
+        after = entries_for_file(decisions)
+        changed = {key: value for key, value in after.items() if value != before.get(key)}
+        if changed:
+            self._store_decisions(changed)
 
     def decided(self, key: str, kind: type[T]) -> T | None:
-        stored = self._decisions().get(key)
+        stored = self._stored_decisions().get(key)
         return None if stored is None else files.decoded(self.folder / "decisions.json", kind, stored)
 
     def decide(self, key: str, value: T) -> T:
-        """Store a choice that depends on the clock or the cluster, so that a resumed study can make it alike."""
-        files.write_json(self.folder / "decisions.json", _Decisions(self._decisions() | {key: value}))
+        self._store_decisions({key: value})
         return value
 
     def notices(self) -> list[Notice]:
-        return self.decided("notices", list[Notice]) or []
+        return self.decisions(RunDecisions).notices
 
     def add_notice(self, notice: Notice) -> None:
-        self.decide("notices", [*self.notices(), notice])
+        with self.deciding(RunDecisions) as decisions:
+            decisions.notices.append(notice)
 
     def in_progress(self) -> bool:
+        """Whether some process is driving the study."""
         try:
             if (self.folder / _LOCK).exists():
                 with FileLock(self.folder / _LOCK, timeout=0):
@@ -260,17 +327,22 @@ class Study:
         return self.driver_lives()
 
     def driver_lives(self) -> bool:
-        """For where no lock tells: a real training whose watcher has died, or an earlier release's driver."""
+        """Whether the driver's process exists, for where no lock tells.
+
+        That is a real training whose watcher has died, or an earlier release's driver.
+        """
         driver = self.plan.driver
         if self.ending() is not None or driver.host != socket.gethostname():
             return False
         try:
             process = psutil.Process(driver.pid)
-            return bool(process.create_time() < driver.since + 2 and process.status() != psutil.STATUS_ZOMBIE)
+            is_same_process = process.create_time() < driver.since + _START_TIME_SLACK_SECONDS  # ids are reused
+            return bool(is_same_process and process.status() != psutil.STATUS_ZOMBIE)
         except psutil.Error:
             return False
 
     def run_folders(self) -> list[Path]:
+        """Return the folders of all runs, in the order of their numbers."""
         runs = self.folder / "runs"
         names = [name for name in os.listdir(runs) if name.isdigit()] if runs.is_dir() else []
         # Asked after every run, and making thousands of paths each time would add up.
@@ -278,7 +350,7 @@ class Study:
         return [self._folders[name] for name in sorted(names, key=int)]
 
     def info(self, folder: Path) -> RunInfo | None:
-        """None if the run has not begun, or its run.json is damaged."""
+        """Return a run's run.json. None if the run has not begun, or the file is damaged."""
         if folder in self._ended or not (folder / "run.json").exists():
             return self._ended.get(folder)
         try:
@@ -294,12 +366,14 @@ class Study:
         return {folder: info for folder in self.run_folders() if (info := self.info(folder)) is not None}
 
     def usable_folders(self) -> list[Path]:
-        """Half a block is never used: its runs lack the partners that they were to be compared with."""
+        """Return the runs of whole blocks. Those of half a block lack the partners to be compared with."""
         infos = {folder: info for folder, info in self.infos().items() if info.status != Status.LOST}
-        ended = Counter(info.placement.block for info in infos.values() if info.status != Status.RUNNING)
-        return [
-            folder for folder, info in infos.items() if info.placement.block_size in (1, ended[info.placement.block])
-        ]
+        ended_in_block = Counter(info.placement.block for info in infos.values() if info.status != Status.RUNNING)
+        usable = []
+        for folder, info in infos.items():
+            if info.placement.block_size in (1, ended_in_block[info.placement.block]):
+                usable.append(folder)
+        return usable
 
     def count_runs(self) -> RunCounts:
         infos = self.infos()
@@ -307,6 +381,7 @@ class Study:
         return RunCounts(len(statuses), statuses.count(Status.FINISHED), statuses.count(Status.FAILED))
 
     def ending(self) -> Ending | None:
+        """Return how the study ended, or None if it has not."""
         path = self.folder / "result.json"
         with contextlib.suppress(files.Damaged):  # it is only a view of the recordings
             return files.read_json(path, Ending) if path.exists() else None

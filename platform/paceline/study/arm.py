@@ -1,4 +1,4 @@
-"""One way of running a workload, summed up over its runs."""
+"""The summary of an arm, as `compare`, `tune` and `retrain` report it."""
 
 from dataclasses import dataclass
 
@@ -7,18 +7,14 @@ from paceline.analysis.measurement import Basis
 from paceline.analysis.scaling import Scaling
 from paceline.analysis.shape import Shape
 from paceline.core.change import NO_CHANGE, Change
-from paceline.core.values import Interval, StrEnum
-
-
-class Answer(StrEnum):
-    FASTER = "faster"
-    SLOWER = "slower"
-    SAME = "the same"
-    UNDECIDED = "undecided"
+from paceline.core.values import Interval
+from paceline.study.questions import Answer
 
 
 @dataclass(frozen=True, kw_only=True)
 class Arm:
+    """One way of running a workload, summed up over its runs. The fields are those of the JSON result."""
+
     name: str
     runs: int
     failed: int = 0
@@ -28,8 +24,8 @@ class Arm:
     step_ms: float | None = None
     speedup: Interval | None = None
     trend_percent_per_100: Interval | None = None
-    verdict: str = ""  # in words, from `report`
-    # Of a comparison.
+    verdict: str = ""  # in words
+    # Set by `compare`.
     answer: Answer | None = None
     compared_by: Basis | None = None
     settings: Change = NO_CHANGE
@@ -47,5 +43,5 @@ class Arm:
 
     @property
     def whole_curves(self) -> list[tuple[float, ...]]:
-        """Those as long as the first."""
+        """The curves that are as long as the first."""
         return [curve for curve in self.curves if len(curve) == len(self.curves[0])]

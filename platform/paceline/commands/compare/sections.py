@@ -13,7 +13,8 @@ from paceline.report.notes import without_effect
 from paceline.report.outcome import Outcome
 from paceline.report.words import cut, is_absurd, listed, phase_name, ratio
 from paceline.storage.study import Study
-from paceline.study.arm import Answer, Arm
+from paceline.study.arm import Arm
+from paceline.study.questions import Answer
 
 _ALIKE_JOBS = 1.25
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from paceline.commands import conclusion
 from paceline.commands import options as shared
-from paceline.commands.compare.comparison import ArmPlan, CompareLabels, ComparePlan
+from paceline.commands.compare.plan import ArmPlan, CompareDecisions, CompareLabels, ComparePlan
 from paceline.core import files, serial
 from paceline.core.change import NO_CHANGE
 from paceline.core.errors import UsageError
@@ -21,20 +21,26 @@ from paceline.storage.study import DEFAULT_HOME, Study
 from paceline.study.engine.command import Command
 
 
+def _study_name(workload: object) -> str | os.PathLike[str] | None:
+    """Return what could name a study: a text or a path that is no file, or the folder of a `Result`."""
+    name = workload.script if isinstance(workload, Workload) else getattr(workload, "folder", workload)
+    if isinstance(name, (str, os.PathLike)) and not os.path.isfile(name):
+        return name
+    return None
+
+
 def studies_named(workloads: Sequence[object], home: str | os.PathLike[str] | None) -> list[Study]:
-    """Empty if the first is no study's name or folder."""
-    names = [one.script if isinstance(one, Workload) else getattr(one, "folder", one) for one in workloads]
-    paths = [one for one in names if isinstance(one, (str, os.PathLike)) and not os.path.isfile(one)]
-    places = [
-        os.path.join(top, one, "study.json")
-        for one in paths[:1]
-        for top in ("", os.path.join(home or DEFAULT_HOME, "studies"))
-    ]
-    if not any(map(os.path.isfile, places)):
+    """Return the studies that are given in place of workloads; none if the first name is no study's."""
+    home = home or DEFAULT_HOME
+    names = [name for name in map(_study_name, workloads) if name is not None]
+    if not names:
         return []
-    if len(paths) != len(workloads) or len(paths) < 2:
+    folders = (names[0], os.path.join(home, "studies", names[0]))
+    if not any(os.path.isfile(os.path.join(folder, "study.json")) for folder in folders):
+        return []
+    if len(names) != len(workloads) or len(names) == 1:
         raise UsageError("Give two stored runs, or two scripts. A run cannot be compared with a script.")
-    return [Study.find(home or DEFAULT_HOME, one) for one in paths]
+    return [Study.find(home, name) for name in names]
 
 
 def _recording(study: Study) -> Recording:
@@ -44,28 +50,29 @@ def _recording(study: Study) -> Recording:
         )
     if study.in_progress():
         raise study.still_running()
-    found = [one for one in map(Recording, study.usable_folders()) if one.step_count > 1]
-    if not found:
-        raise UsageError(f"{study.name} recorded fewer than two steps, so it has no rate to compare.")
-    return found[0]
+    for recording in map(Recording, study.usable_folders()):
+        if recording.step_count > 1:
+            return recording
+    raise UsageError(f"{study.name} recorded fewer than two steps, so it has no rate to compare.")
 
 
 def compare_stored(
     command: type[Command], studies: Sequence[Study], given: shared.Invocation, fail_if_slower: float | None
 ) -> Result:
-    recordings, names = list(map(_recording, studies)), [one.name for one in studies]
+    """Make a study whose arms are these studies' recordings, and conclude it."""
+    recordings = list(map(_recording, studies))
+    names = [source.name for source in studies]
+    workloads = [source.plan.workloads[0] for source in studies]
     plan = ComparePlan(vary={}, names=names, repeats=None, fail_if_slower=fail_if_slower, stored=True)
-    workloads = [one.plan.workloads[0] for one in studies]
     study = Study.create(given.home, command.name, studies[0].plan.title, workloads, given.stored, plan)
-    study.decide(
-        "arms", [ArmPlan(name=name, program=at, settings=NO_CHANGE, node=None) for at, name in enumerate(names)]
-    )
-    for at, recording in enumerate(recordings):
-        folder = shutil.copytree(recording.folder, study.folder / "runs" / f"{at + 1:04}")
-        labels = serial.encode(CompareLabels(arm=at, round=0, block=at + 1))
+    with study.deciding(CompareDecisions) as decisions:
+        for arm, name in enumerate(names):
+            decisions.arms.append(ArmPlan(name=name, program=arm, settings=NO_CHANGE, node=None))
+    for arm, recording in enumerate(recordings):
+        folder = shutil.copytree(recording.folder, study.folder / "runs" / f"{arm + 1:04}")
+        labels = serial.encode(CompareLabels(arm=arm, round=0, block=arm + 1))
         # However a real training ended, the steps until then count.
-        files.write_json(
-            folder / "run.json", replace(recording.info, arm=names[at], stored_labels=labels, status=Status.FINISHED)
-        )
+        info = replace(recording.info, arm=names[arm], stored_labels=labels, status=Status.FINISHED)
+        files.write_json(folder / "run.json", info)
     out = None if given.quiet else sys.stdout
     return conclusion.conclude(study, command(study).read(), Writer(study.folder), out, Status.FINISHED)

@@ -1,185 +1,203 @@
-"""The test of one remedy: what its runs show so far, and what more of them would cost."""
+"""The test of one intervention: what its runs show so far, and what more of them would cost."""
 
-from collections import defaultdict
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
-from paceline.analysis.statistics import pairs_to_next_look
+from paceline.commands.diagnose.plan import DiagnosisRun
 from paceline.core.change import NO_CHANGE, Change
 from paceline.core.policy import POLICY
-from paceline.core.serial import STORED_AS
-from paceline.core.values import StrEnum
 from paceline.probe.experiments import Reused
 from paceline.rules.cause import Intervention, all_causes
 from paceline.rules.finding import Finding
 from paceline.rules.proof import Proof
 from paceline.rules.setting import all_settings
 from paceline.rules.window import StepTimes, StepWindow, window_for
-from paceline.storage.recording.info import Labels
 from paceline.storage.recording.recording import Recording
-from paceline.study import proof as proofs
+from paceline.study import equivalence
+from paceline.study.costs import RUN_OVERHEAD_SECONDS, seconds_to_reach
+from paceline.study.labels import Role
+from paceline.study.paired_test import FEWEST_PAIRS, PairedTest, PairTimes, pair_up
+from paceline.study.proof import from_blocks, from_runs, qualified
+from paceline.study.questions import ProvesCause
 
-# Fresh runs also tell whether the loss stays the same, so they are preferred up to this cost.
-_CHEAP_SECONDS = 90
-# How long a test that can no longer prove anything goes on, in the hope of ruling the suspect out.
-_PATIENCE_SECONDS = 12
-_MARGINAL = 1.4  # a gain this near to what proves a cause could take all of the budget to settle
-_VAGUE = 3  # an interval this many times as high as it is low is worth one more pair
+# Fresh runs also tell whether the loss stays the same, so up to this cost they are preferred to A/B switching.
+_AFFORDABLE_FRESH_SECONDS = 90
+_PAIR_COST_IN_RUNS = 1.5  # a guess before the first pair: the run with the intervention should be the faster
+_SWITCHING_SECONDS = 10  # of an A/B test, once the process has become slow
+# Runs with the intervention that may give no pair, before it is given up.
+_MOST_FAILURES_WITHOUT_PROOF = 2
+_MOST_FAILURES = 3
+# A suggested budget also has to cover the profiling runs, and the start and the end of the study.
+_BUDGET_FACTOR = 1.7
+_BUDGET_OVERHEAD_SECONDS = 30
 
-
-class Role(StrEnum):
-    LOOK = "look"
-    TRACE = "trace"
-    SWAP = "swap"  # a job's ranks, among its nodes
-    TOGGLE = "flip"
-    TEST = "test"
-
-
-@dataclass(frozen=True, kw_only=True)
-class DiagnosisLabels(Labels):
-    role: Role
-    layer: int
-    brief: bool = False
-    variant: Change = NO_CHANGE  # of a fresh run
-    toggled: tuple[Change, ...] = field(default=(), metadata={STORED_AS: "flips"})
+MeasureWindow = Callable[[StepWindow, Recording], StepTimes | None]
 
 
-Run = tuple[DiagnosisLabels, Recording]
-
-
-def seconds_to_reach(recording: Recording, steps: int) -> float:
-    """What a rerun takes to get so far."""
-    return float(recording.steps["done"].loc[: max(0, steps - 1)].iloc[-1] - recording.info.clock) + 0.2
+@dataclass(frozen=True)
+class _TimedRun:
+    recording: Recording
+    times: StepTimes
 
 
 class InterventionTest:
+    """Tests a suspect by one of its interventions, on pairs of fresh runs or by A/B switching in a slow process.
+
+    `family` is the number of suspects under test, and `measure` a cached `StepWindow.pace`.
+    """
+
     def __init__(
         self,
         suspect: Finding,
         intervention: Intervention,
-        runs: Sequence[Run],
+        runs: Sequence[DiagnosisRun],
         family: int,
-        pace: Callable[[StepWindow, Recording], StepTimes | None],
+        measure: MeasureWindow,
     ) -> None:
-        self.suspect, self.intervention, self.change = suspect, intervention, intervention.change
-        self._runs, self._family = runs, family
+        self.suspect = suspect
+        self.intervention = intervention
+        self.change = intervention.change
         self.window = window_for(suspect.evidence, suspect.hypothesis)
-        self.run_seconds = seconds_to_reach(suspect.evidence.recording, self.window.steps)
-        self.reversible = [all_settings()[name].is_reversible() for name in self.change] == [
-            True
-        ] and not intervention.edits
-        self.reversible &= suspect.evidence.job is None
-        self.was_toggled = any(self.change in labels.toggled for labels, _ in runs)
-        instrument = all_causes()[suspect.cause].instrument
-        needed = [*self.change, *([instrument.name] if instrument else [])]  # or the change may have done nothing
-        plain, own = (
-            [run for run in runs if (run[0].role, run[0].variant) == (Role.TEST, one)]
-            for one in (NO_CHANGE, self.change)
-        )
-        blocks = defaultdict(list)
-        for labels, one in [*plain, *own]:
-            if one.finished and not one.has_failed(*needed) and (found := pace(self.window, one)) is not None:
-                blocks[labels.block].append((one, found))
-        self._pairs = [pair for pair in blocks.values() if len(pair) == 2]
-        self._failures = len(own) - len(self._pairs)
-        self._reuses = [
-            event for _, one in own for event in one.events_of_all_ranks(Reused) if event.edit in intervention.edits
-        ]
-        self._spent = sum(one.info.seconds for pair in self._pairs for one, _ in pair)
+        self._runs = runs
+        self._family = family
+        self._measure = measure
+        self._run_seconds = seconds_to_reach(suspect.evidence.recording, self.window.steps)
+        self._own_runs = self._test_runs(self.change)
+        self._pairs = pair_up(self._timed(self._test_runs(NO_CHANGE)), self._timed(self._own_runs))
+        self._failures = len(self._own_runs) - len(self._pairs)
+
+    def _test_runs(self, variant: Change) -> list[DiagnosisRun]:
+        return [run for run in self._runs if run.labels.role == Role.TEST and run.labels.variant == variant]
+
+    def _timed(self, runs: Sequence[DiagnosisRun]) -> dict[int, _TimedRun]:
+        """Return the runs that can be compared, by their block."""
+        needed = list(self.change)  # if one of these failed in a run, the change may have done nothing
+        if instrument := all_causes()[self.suspect.cause].instrument:
+            needed.append(instrument.name)
+        timed = {}
+        for labels, recording in runs:
+            if not recording.finished or recording.has_failed(*needed):
+                continue
+            times = self._measure(self.window, recording)
+            if times is not None:
+                timed[labels.block] = _TimedRun(recording, times)
+        return timed
+
+    def _paired_test(self, *, can_rule_out: bool = True) -> PairedTest:
+        pairs = []
+        for off, on in self._pairs:
+            cost_seconds = off.recording.info.seconds + on.recording.info.seconds
+            pairs.append(PairTimes(off.times.slow, on.times.slow, cost_seconds))
+        return PairedTest(ProvesCause(can_rule_out), pairs, family=self._family)
+
+    # What more runs would cost.
+
+    @property
+    def can_switch(self) -> bool:
+        """Whether the intervention is one setting that can be switched on and off inside a single process."""
+        if len(self.change) != 1 or self.intervention.edits or self.suspect.evidence.job is not None:
+            return False
+        return all(all_settings()[name].is_reversible() for name in self.change)
+
+    @property
+    def was_switched(self) -> bool:
+        return any(self.change in run.labels.switched for run in self._runs)
 
     @property
     def fresh_is_costly(self) -> bool:
-        return POLICY.looks[0] * 1.5 * self.run_seconds > _CHEAP_SECONDS
+        return FEWEST_PAIRS * _PAIR_COST_IN_RUNS * self._run_seconds > _AFFORDABLE_FRESH_SECONDS
 
     @property
     def pairs_wanted(self) -> int:
-        return pairs_to_next_look(len(self._pairs)) if self._pairs or not self.intervention.edits else 1
+        if self.intervention.edits and not self._pairs:
+            return 1  # an edit is a guess, and one pair shows most wrong guesses
+        return self._paired_test().pairs_to_next_analysis
 
     @property
-    def seconds_to_next_look(self) -> float:
-        done = len(self._pairs)
-        each = self._spent / done + 0.2 if done else 1.5 * self.run_seconds
-        return pairs_to_next_look(done) * each
+    def seconds_to_next_analysis(self) -> float:
+        test = self._paired_test()
+        if test.pairs:
+            pair_seconds = test.spent_seconds / len(test.pairs) + RUN_OVERHEAD_SECONDS
+        else:
+            pair_seconds = _PAIR_COST_IN_RUNS * self._run_seconds
+        return test.pairs_to_next_analysis * pair_seconds
 
     @property
-    def seconds_to_toggle(self) -> float:
-        return seconds_to_reach(self.suspect.evidence.recording, self.window.start + 1) + 10
+    def seconds_to_switch(self) -> float:
+        return seconds_to_reach(self.suspect.evidence.recording, self.window.start + 1) + _SWITCHING_SECONDS
 
-    def _from_runs(self) -> Proof | None:
-        paces = [(off[1], on[1]) for off, on in self._pairs]
-        losses = [(off[0].steps["loss"].to_numpy(), on[0].steps["loss"].to_numpy()) for off, on in self._pairs]
-        proof = proofs.from_runs(paces, losses, self.suspect.evidence.verdict, self.window, self._family)
-        if proof is not None and (self.intervention.other_data or self.intervention.only_a_ceiling):
-            return replace(proof, loss_change=None, same_result=None, counts=not self.intervention.only_a_ceiling)
-        return replace(proof, counts=bool(self._same_weights)) if proof and self.intervention.edits else proof
+    def budget_to_settle(self) -> int:
+        """Return the seconds, in whole minutes, that a new study would need for this test."""
+        test_seconds = self.seconds_to_switch if self.can_switch else 2 * FEWEST_PAIRS * self._run_seconds
+        seconds = _BUDGET_FACTOR * (self._run_seconds + test_seconds) + _BUDGET_OVERHEAD_SECONDS
+        return math.ceil(seconds / 60) * 60
+
+    # What the runs show.
+
+    @property
+    def _recordings(self) -> list[equivalence.RunPair]:
+        return [(off.recording, on.recording) for off, on in self._pairs]
 
     @cached_property
-    def _same_weights(self) -> bool | None:
-        return proofs.same_weights([(off[0], on[0]) for off, on in self._pairs]) if self._pairs else None
+    def _reuses(self) -> list[Reused]:
+        """The events which show that the intervention's edits took effect."""
+        events = [event for run in self._own_runs for event in run.recording.events_of_all_ranks(Reused)]
+        return [event for event in events if event.edit in self.intervention.edits]
 
-    @property
+    @cached_property
     def refuted(self) -> bool:
-        """Whether its edits have changed the training."""
-        return bool(self.intervention.edits) and (
-            self._same_weights is False or any(one.differs for one in self._reuses)
-        )
+        """Whether the intervention's edits have changed the training."""
+        if not self.intervention.edits:
+            return False
+        if self._pairs and equivalence.same_weights(self._recordings) is False:
+            return True
+        return any(reuse.differs for reuse in self._reuses)
 
-    @property
-    def _leads_nowhere(self) -> bool:
-        """An edit is a guess, and one pair shows most wrong guesses."""
+    def _is_wrong_guess(self) -> bool:
+        """Whether an edit has failed, had no effect, changed the training, or was speculative and gains nothing."""
         if self._failures or (self._pairs and not self._reuses):
             return True
         if self.intervention.only_a_ceiling:
             return False
-        idle = self._pairs and all(off[1].slow < on[1].slow * POLICY.proving_bound for off, on in self._pairs)
-        return self.refuted or bool(idle and self.suspect.hypothesis.speculative)
+        if self.refuted:
+            return True
+        if not self._pairs or not self.suspect.hypothesis.speculative:
+            return False
+        return all(off.times.slow < on.times.slow * POLICY.proving_bound for off, on in self._pairs)
 
-    def _from_blocks(self) -> Proof | None:
-        verdict = self.suspect.evidence.verdict
-        found = (proofs.from_blocks(one, self.change, verdict, self._family) for _, one in reversed(self._runs))
-        return next(filter(None, found), None)
+    def _proof_from_runs(self) -> Proof | None:
+        step_times = [(off.times, on.times) for off, on in self._pairs]
+        losses = [(equivalence.losses_of(off), equivalence.losses_of(on)) for off, on in self._recordings]
+        proof = from_runs(step_times, losses, self.suspect.evidence.verdict, self.window, self._family)
+        return None if proof is None else qualified(proof, self.intervention, self._recordings)
 
-    @cached_property
-    def state(self) -> tuple[Proof | None, bool]:
-        """The best proof so far, and whether more runs would be wasted."""
-        if self.intervention.edits and self._leads_nowhere:
+    def _proof_from_switching(self) -> Proof | None:
+        for run in reversed(self._runs):
+            proof = from_blocks(run.recording, self.change, self.suspect.evidence.verdict, self._family)
+            if proof is not None:
+                return proof
+        return None
+
+    def conclude(self) -> tuple[Proof | None, bool]:
+        """Return the best proof so far, and whether more runs would be wasted."""
+        if self.intervention.edits and self._is_wrong_guess():
             return None, True
-        fresh, toggled = self._from_runs(), self._from_blocks()
+        fresh = self._proof_from_runs()
         if fresh is not None and not fresh.counts:
             return fresh, True
         if fresh is not None and (fresh.gains or fresh.rules_out):
-            vague = fresh.speedup.high > _VAGUE * fresh.speedup.low and fresh.pairs == POLICY.looks[0]
-            return fresh, not (vague and self._spent < 2 * _PATIENCE_SECONDS and self._failures < 3)
-        if (
-            toggled is not None
-            and self.fresh_is_costly
-            and (toggled.gains or toggled.speedup.high < POLICY.proving_gain)
-        ):
-            return toggled, toggled.recurred or self.was_toggled
+            return fresh, self._is_settled(fresh)
+        switched = self._proof_from_switching()
+        if switched is not None and self.fresh_is_costly:
+            is_clear = switched.gains or switched.speedup.high < POLICY.proving_gain
+            if is_clear:
+                return switched, switched.recurred or self.was_switched
         if fresh is None:
-            return toggled, self._failures >= 2
-        return fresh, self._is_futile(fresh) or fresh.pairs == POLICY.looks[-1] or self._failures >= 3
+            return switched, self._failures >= _MOST_FAILURES_WITHOUT_PROOF
+        return fresh, self._is_settled(fresh)
 
-    def _is_futile(self, proof: Proof) -> bool:
-        speedup, policy = proof.speedup, proof.policy
-        if proof.small_gain and speedup.high < policy.proving_gain:
-            return True
-        if policy.is_quiet and speedup.value >= policy.negligible_gain and not proof.small_gain:
-            return False  # at this noise a few more pairs will make even a small gain certain
-        hopeless = speedup.high < policy.proving_gain or (
-            speedup.value < POLICY.winning_gain and proof.pairs > policy.looks[0]
-        )
-        # With no gain in sight, only ruling it out is left, which not every remedy can do.
-        tired = self._spent > _PATIENCE_SECONDS or not self.intervention.decisive or not proof.recurred
-        if speedup.value < _MARGINAL and self._spent > 6 * _PATIENCE_SECONDS and proof.pairs > policy.looks[2]:
-            return True
-        return (hopeless and tired) or (speedup.value < policy.proving_gain and self._spent > 3 * _PATIENCE_SECONDS)
-
-    def budget_to_settle(self) -> int:
-        seconds = self.run_seconds + (
-            self.seconds_to_toggle if self.reversible else 2 * POLICY.looks[0] * self.run_seconds
-        )
-        return int(np.ceil((1.7 * seconds + 30) / 60) * 60)
+    def _is_settled(self, fresh: Proof) -> bool:
+        test = self._paired_test(can_rule_out=self.intervention.decisive and fresh.recurred)
+        return test.is_settled or self._failures >= _MOST_FAILURES

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from paceline.analysis.profile import unplaced_share
 from paceline.analysis.shape import Shape
-from paceline.commands.diagnose.diagnosis import DiagnosePlan, DiagnosisRound, NextBlock
-from paceline.commands.diagnose.intervention_test import Role
+from paceline.commands.diagnose.plan import DiagnosePlan, NextBlock
+from paceline.commands.diagnose.profiling import RoundProfiles
 from paceline.core.policy import POLICY
 from paceline.core.units import duration, ms, number
 from paceline.probe.events import Limit
@@ -18,6 +18,7 @@ from paceline.rules.finding import Finding, FindingStatus
 from paceline.storage.recording.info import Status
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
+from paceline.study.labels import Role
 
 _UNPLACED_WORTH_SAYING = 0.2
 
@@ -39,15 +40,15 @@ def doing(block: NextBlock) -> str:
         return "tracing the GPU"
     if block.role == Role.SWAP:
         return "moving the ranks to other nodes"
-    if block.role != Role.LOOK:
+    if block.role != Role.PROFILE:
         return f"testing for {', '.join(titles(block.causes))}" + " inside the slow process" * (
-            block.role == Role.TOGGLE
+            block.role == Role.AB_SWITCH
         )
     return (
         "going to where it was slow"
-        if block.toggle_at
+        if block.switch_at
         else "looking for a second fault"
-        if block.layer
+        if block.round
         else "recording it"
     )
 
@@ -149,9 +150,9 @@ def unsettled_tests(suspects: Sequence[Finding]) -> list[str]:
     ]
 
 
-def on_diagnosis(plan: DiagnosePlan, budget: float, layer: DiagnosisRound) -> list[str]:
-    assert layer.evidence is not None
-    verdict, recording, notes = layer.evidence.verdict, layer.evidence.recording, []
+def on_diagnosis(plan: DiagnosePlan, budget: float, profiles: RoundProfiles) -> list[str]:
+    assert profiles.evidence is not None
+    verdict, recording, notes = profiles.evidence.verdict, profiles.evidence.recording, []
     if plan.earlier:
         notes.append("The shape and the suspects come from the earlier run.")
         notes += ["The script has changed since then, so its lines may have moved."] * plan.script_changed
@@ -167,7 +168,7 @@ def on_diagnosis(plan: DiagnosePlan, budget: float, layer: DiagnosisRound) -> li
                 f"--budget {_budget_for(seconds)} would reach that."
             )
         return notes
-    shapes: list[Shape] = [look.verdict.shape for look in layer.looks]
+    shapes: list[Shape] = [profile.verdict.shape for profile in profiles.usable]
     if len({shape.changes for shape in shapes}) > 1:
         notes.append(f"Its {len(shapes)} recordings differ ({', '.join(shapes)}); the machine may be the reason.")
     if recording.stopped_by == Limit.TIME or recording.info.status == Status.OUT_OF_TIME:

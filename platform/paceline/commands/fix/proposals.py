@@ -1,63 +1,90 @@
 """The patches that the causes offer for a recording, and how long a run has to be to show their gain."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from paceline.analysis.evidence import Evidence
-from paceline.commands.fix.rounds import change_of
-from paceline.core.workload import text_edits as splicing
+from paceline.commands.fix.plan import change_of
+from paceline.core.workload import text_edits
 from paceline.core.workload.program import Program
 from paceline.rewriting import Patch
 from paceline.rewriting.project import Project
-from paceline.rules.cause import Hypothesis, all_causes
+from paceline.rules.cause import all_causes
 from paceline.rules.finding import Finding, suspects_in
 from paceline.rules.fix import fix_for
-from paceline.rules.window import window_for
+from paceline.rules.window import general_window, window_for
 
-_MOST = 8  # in a round
+_MOST_OWN_PATCHES = 8  # in a round, since each costs runs. All of the user's are tried.
 
 
-def steps_to_show(evidence: Evidence, suspects: Sequence[Finding] = ()) -> int:
-    general = Hypothesis("", "", wall_steps=0)
-    return max(window_for(evidence, one).steps for one in [general, *(each.hypothesis for each in suspects)])
+def steps_to_show(evidence: Evidence, suspects: Sequence[Finding]) -> int:
+    """Return the steps that a run needs to show the symptoms of all these suspects."""
+    windows = [general_window(evidence), *(window_for(evidence, suspect.hypothesis) for suspect in suspects)]
+    return max(window.steps for window in windows)
 
 
 def offered(project: Project) -> tuple[list[Patch], list[Finding]]:
-    """For the largest losses first, and with the suspects that they are for."""
-    causes, suspects, patches = all_causes(), suspects_in(project.evidence), []
+    """Return the patches that the causes offer, and the suspects that they are for.
+
+    Specific causes come before general ones, and larger losses first. Improvements for no suspect come last.
+    """
+    causes = all_causes()
+
+    def priority(suspect: Finding) -> tuple[bool, bool, float]:
+        return causes[suspect.cause].catch_all, suspect.is_general, -(suspect.lost_share or 1)
+
+    patches: list[Patch] = []
     served: list[Finding] = []
-    for one in sorted(suspects, key=lambda one: (one.cause == "costly_line", one.is_general, -(one.lost_share or 1))):
-        if any(
-            not other.is_general and other.contains(one) and other.hypothesis.where == one.hypothesis.where
-            for other in served
-        ):
+    for suspect in sorted(suspects_in(project.evidence), key=priority):
+        if any(_covers(other, suspect) for other in served):
             continue
-        own = [replace(patch, cause=one.cause) for patch in fix_for(one.cause).for_hypothesis(one.hypothesis, project)]
-        patches += own
-        served += [one] * bool(own)
+        count_before = len(patches)
+        for patch in fix_for(suspect.cause).for_hypothesis(suspect.hypothesis, project):
+            patches.append(replace(patch, cause=suspect.cause))
+        if len(patches) > count_before:
+            served.append(suspect)
     for name in causes:
         patches += [replace(patch, cause=name) for patch in fix_for(name).improvements(project)]
     return patches, served
 
 
-def _does_the_same_job(one: Patch, other: Patch) -> bool:
-    parts = [each.skips and each.skips.function for each in (one, other)]
-    return one.cause is not None and (one.where, one.cause, parts[0]) == (other.where, other.cause, parts[1])
+def _covers(served: Finding, suspect: Finding) -> bool:
+    """Whether a specific suspect that already has patches stands for another at the same place."""
+    return not served.is_general and served.contains(suspect) and served.hypothesis.where == suspect.hypothesis.where
 
 
-def withheld(program: Program, patches: Iterable[Patch]) -> list[str]:
-    """The places of those that would show a secret."""
-    return [str(patch.where) for patch in patches if patch.where and splicing.diff(program, patch.text_edits) is None]
+def _does_the_same_job(patch: Patch, other: Patch) -> bool:
+    if patch.cause is None or (patch.where, patch.cause) != (other.where, other.cause):
+        return False
+    return _skipped_function(patch) == _skipped_function(other)
 
 
-def fitting(program: Program, patches: Iterable[Patch], kept: Sequence[Patch], refused: Sequence[Patch]) -> list[Patch]:
-    """Those that are new, that go together with the kept ones, and whose lines can be stored."""
-    found: list[Patch] = []
-    for patch in patches:
-        text_edits = change_of([*kept, patch]).text_edits
-        known = any(set(patch.text_edits) == set(one.text_edits) for one in (*found, *kept, *refused))
-        if known or splicing.clash(text_edits) or any(_does_the_same_job(patch, one) for one in kept):
+def _skipped_function(patch: Patch) -> object:
+    return patch.skips.function if patch.skips else None
+
+
+@dataclass
+class Shortlist:
+    """The patches to screen in a round."""
+
+    patches: list[Patch] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)  # the places of those whose diff would show a secret
+
+
+def shortlist(program: Program, offers: Iterable[Patch], kept: Sequence[Patch], rejected: Sequence[Patch]) -> Shortlist:
+    """Choose the offers that are new, that go together with the kept patches, and whose lines can be stored."""
+    chosen = Shortlist()
+    for patch in offers:
+        known = [*chosen.patches, *kept, *rejected]
+        if any(set(patch.text_edits) == set(other.text_edits) for other in known):
             continue
-        if splicing.diff(program, text_edits) is not None:
-            found.append(patch)
-    return found if any(one.cause is None for one in found) else found[:_MOST]
+        edits = change_of([*kept, patch]).text_edits
+        if text_edits.clash(edits) or any(_does_the_same_job(patch, other) for other in kept):
+            continue
+        if text_edits.diff(program, edits) is not None:
+            chosen.patches.append(patch)
+        elif patch.where:
+            chosen.withheld.append(str(patch.where))
+    if all(patch.cause is not None for patch in chosen.patches):
+        del chosen.patches[_MOST_OWN_PATCHES:]
+    return chosen

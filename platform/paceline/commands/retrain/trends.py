@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,14 @@ from paceline.storage.recording.recording import Recording
 from paceline.study.arm import Arm
 
 _LONG_JOB = 1000  # restart advice is given for the number of retrainings that was run, and for this
+_EARLY_RETRAININGS = 3  # the fastest of these is what a retraining costs before any decay
+_FEWEST_CYCLES = 3  # of restarts in a study, to show the reset
+_PARTS = 5  # into which a sequence is cut, to compare its start with its end or to have samples
 
 
 class Way(StrEnum):
+    """How a sequence of retrainings is spread over processes."""
+
     ONE_PROCESS = "one process"
     FRESH = "fresh processes"
     RESTARTED = "restarted"
@@ -28,6 +33,8 @@ class Way(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class RetrainLabels(Labels):
+    """The labels of a run of `retrain`."""
+
     workload: str
     way: Way
     repeat: int
@@ -37,6 +44,8 @@ class RetrainLabels(Labels):
 
 @dataclass(frozen=True, kw_only=True)
 class Restart:
+    """Advice on how often to restart a job of so many retrainings."""
+
     workload: str
     every: int | None  # None: restarting does not pay
     retrainings: int
@@ -46,65 +55,86 @@ class Restart:
 
 @dataclass(frozen=True)
 class Series:
+    """The runs of one workload in one way, and their trend."""
+
     runs: list[Recording]
     repeats: list[pd.DataFrame]  # each with one row a retraining
     trend: Trend
 
     def typical(self, column: str) -> Floats:
+        """Return the median over the repeats, for each retraining."""
         return pd.concat(self.repeats, axis=1)[[column]].median(axis=1).to_numpy()  # type: ignore[no-any-return]
 
 
 Ways = dict[Way, Series]
 
 
+@dataclass
+class _SeriesBuilder:
+    way: Way
+    runs: list[Recording] = field(default_factory=list)
+    tables: dict[int, list[pd.DataFrame]] = field(default_factory=lambda: defaultdict(list))  # by repeat
+    worsening_runs: int = 0
+
+    def add(self, recording: Recording, labels: RetrainLabels) -> None:
+        self.runs.append(Recording(recording.folder))  # a copy that holds no steps in memory
+        if self.way == Way.ONE_PROCESS and judge(recording).worsens:
+            self.worsening_runs += 1
+        table = by_retraining(recording)
+        if recording.cut_by_clock and len(table) > 1:
+            table = table[:-1]  # the last retraining is not whole
+        self.tables[labels.repeat].append(table.set_axis(table.index + labels.first))
+
+    def build(self) -> Series:
+        repeats = [pd.concat(parts).sort_index() for parts in self.tables.values()]
+        first_repeat = next(iter(self.tables.values()))
+        cycle = max(map(len, first_repeat)) if self.way == Way.RESTARTED else 1
+        step_seconds = [table["step_seconds"].to_numpy() for table in repeats]
+        most_worsen = self.worsening_runs > len(self.runs) / 2
+        return Series(self.runs, repeats, trend(step_seconds, own=most_worsen, cycle=cycle))
+
+
 def by_workload(recordings: Iterable[Recording]) -> dict[str, Ways]:
-    """Those that were measured in one process."""
-    grouped: dict[tuple[str, Way], list[Recording]] = defaultdict(list)
-    tables: dict[tuple[str, Way], dict[int, list[pd.DataFrame]]] = defaultdict(lambda: defaultdict(list))
-    worsened: dict[tuple[str, Way], list[bool]] = defaultdict(list)
+    """Group the runs by workload and way. A workload that was not measured in one process is left out."""
+    builders: dict[str, dict[Way, _SeriesBuilder]] = defaultdict(dict)
     for recording in recordings:
         labels = recording.info.labels(RetrainLabels)
-        key = labels.workload, labels.way
         if len(recording.steps) and (recording.finished or labels.way == Way.ONE_PROCESS):
-            grouped[key].append(Recording(recording.folder))  # a copy that holds no steps in memory
-            worsened[key].append(labels.way == Way.ONE_PROCESS and judge(recording).worsens)
-            table = by_retraining(recording)
-            table = table[:-1] if recording.cut_by_clock and len(table) > 1 else table
-            tables[key][labels.repeat].append(table.set_axis(table.index + labels.first))
-    measured: dict[str, Ways] = defaultdict(dict)
-    for (workload, way), runs in grouped.items():
-        repeats = [pd.concat(parts).sort_index() for parts in tables[workload, way].values()]
-        series = [one["step_seconds"].to_numpy() for one in repeats]
-        seen = worsened[workload, way]
-        every = len(max(next(iter(tables[workload, way].values())), key=len)) if way == Way.RESTARTED else 1
-        found = trend(series, own=sum(seen) > len(seen) / 2, cycle=every)
-        measured[workload][way] = Series(runs, repeats, found)
-    return {workload: ways for workload, ways in measured.items() if Way.ONE_PROCESS in ways}
+            builders[labels.workload].setdefault(labels.way, _SeriesBuilder(labels.way)).add(recording, labels)
+    measured = {}
+    for workload, ways in builders.items():
+        if Way.ONE_PROCESS in ways:
+            measured[workload] = {way: builder.build() for way, builder in ways.items()}
+    return measured
 
 
 def without_steps(recording: Recording) -> int:
-    """How many of its retrainings ran to their end and made no step."""
+    """Return how many of a run's retrainings ran to their end and made no step."""
     ended = len(recording.events(Round)) or 1
     return 0 if recording.cut_by_clock else max(0, ended - int(recording.steps["round"].nunique()))
 
 
 def resets(ways: Ways) -> bool:
-    """Whether late fresh processes are back at the early pace. If not, the machine changed."""
-    one, fresh = ways[Way.ONE_PROCESS].typical("step_seconds"), ways[Way.FRESH].typical("step_seconds")
-    part = max(1, len(one) // 5)
-    return bool(np.median(fresh[-2 * part :]) < np.sqrt(one[:part].mean() * one[-part:].mean()))
+    """Whether late fresh processes are back at the early step time. If not, the machine changed."""
+    sequence = ways[Way.ONE_PROCESS].typical("step_seconds")
+    fresh = ways[Way.FRESH].typical("step_seconds")
+    part = max(1, len(sequence) // _PARTS)
+    midway = np.sqrt(sequence[:part].mean() * sequence[-part:].mean())
+    return bool(np.median(fresh[-2 * part :]) < midway)
 
 
 def _restart_seconds(ways: Ways) -> float:
-    """What a restart costs the user, who has no warm template: a cold start, and all first-time work."""
+    """Return what a restart costs the user, who has no fork server: a cold start, and all first-time work."""
     costs = [run.info.seconds + (run.info.cold_start_seconds or 0) for run in ways[Way.FRESH].runs]
-    return max(0.0, float(np.median(costs) - ways[Way.ONE_PROCESS].typical("seconds")[:3].min()))
+    return max(0.0, float(np.median(costs) - ways[Way.ONE_PROCESS].typical("seconds")[:_EARLY_RETRAININGS].min()))
 
 
 def restarts(workload: str, ways: Ways) -> list[Restart]:
+    """Return the best restart intervals, if retraining decays and a fresh process resets that."""
     if Way.FRESH not in ways or not ways[Way.ONE_PROCESS].trend.shape.worsens or not resets(ways):
         return []
-    seconds, cost = ways[Way.ONE_PROCESS].typical("seconds").copy(), _restart_seconds(ways)
+    seconds = ways[Way.ONE_PROCESS].typical("seconds").copy()
+    cost = _restart_seconds(ways)
     seconds[0] = seconds[:2].min()  # first-time work is part of the restart's cost
     advice = []
     for total in dict.fromkeys([len(seconds), max(len(seconds), _LONG_JOB)]):
@@ -117,23 +147,24 @@ def restarts(workload: str, ways: Ways) -> list[Restart]:
 
 
 def interval_to_try(ways: Ways) -> int:
-    """The best interval, or a shorter one that fits the study often enough to show the reset; 0 for none."""
+    """Return the best interval, or a shorter one that fits the study often enough to show the reset; 0 for none."""
     advice = restarts("", ways)
-    return max(1, min(advice[-1].every or _LONG_JOB, advice[0].retrainings // 3)) if advice else 0
+    return max(1, min(advice[-1].every or _LONG_JOB, advice[0].retrainings // _FEWEST_CYCLES)) if advice else 0
 
 
 def _speedup(baseline: Series, other: Series) -> Interval | None:
-    """Of training time, restarts aside. Each repeat of the baseline is paired with its own share."""
-    before = [one["step_seconds"].mean() for one in baseline.repeats]
-    after = [one["step_seconds"].mean() for one in other.repeats]
+    """Return the speed-up of the training time, restarts aside."""
+    before = [table["step_seconds"].mean() for table in baseline.repeats]
+    after = [table["step_seconds"].mean() for table in other.repeats]
     if len(after) == 1:
         series = other.repeats[0]["step_seconds"].to_numpy()
-        if len(before) > 1:
+        if len(before) > 1:  # pair each repeat of the baseline with the fresh processes that ran beside it
             after = [series[repeat :: len(before)].mean() for repeat in range(min(len(before), len(series)))]
-        else:  # one process: its stretches are the only samples there are
-            whole = baseline.repeats[0]["step_seconds"].to_numpy()[: len(series)]
-            parts = min(5, len(whole))
-            before, after = ([part.mean() for part in np.array_split(one, parts)] for one in (whole, series))
+        else:  # one process: its parts are the only samples there are
+            sequence = baseline.repeats[0]["step_seconds"].to_numpy()[: len(series)]
+            parts = min(_PARTS, len(sequence))
+            before = [part.mean() for part in np.array_split(sequence, parts)]
+            after = [part.mean() for part in np.array_split(series, parts)]
     pairs = min(len(before), len(after))
     return statistics.speedup(before[:pairs], after[:pairs])
 
@@ -152,5 +183,5 @@ def arm_of(way: Way, ways: Ways) -> Arm:
         step_ms=float(1000 * seconds.sum() / table["steps"].sum()),
         speedup=_speedup(ways[Way.ONE_PROCESS], measured) if way != Way.ONE_PROCESS else None,
         trend_percent_per_100=measured.trend.percent_per_100,
-        curves=tuple(tuple(one["rate"] if counted else 1 / one["step_seconds"]) for one in measured.repeats),
+        curves=tuple(tuple(repeat["rate"] if counted else 1 / repeat["step_seconds"]) for repeat in measured.repeats),
     )

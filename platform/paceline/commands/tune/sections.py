@@ -32,13 +32,13 @@ def reason_for(trial: Trial) -> str | None:
 
 
 def on_tuning(study: Study, trials: Trials, tuning: Tuning) -> list[str]:
-    notes, look = [], trials.look
+    notes, look = [], trials.profile
     if look.cut:
         notes.append(f"Trials cover its first {look.steps:,} steps. If it slows down later, give --steps beyond that.")
     if tuning.search.space and len(tuning.trials) < trials.plan.trials:
-        why = "every point was tried" if study.decided("exhausted", bool) else f"{hints.more_budget(study)} goes on"
+        why = "every point was tried" if tuning.exhausted else f"{hints.more_budget(study)} goes on"
         notes.append(f"It made {len(tuning.trials)} of the {trials.plan.trials} trials; {why}.")
-    notes += study.decided("refused trials", list[str]) or []
+    notes += tuning.refused_trials
     notes += [about.strip()] if tuning.best and (about := hints.about_secrets(study)) else []
     if not look.info.placeholders and study.plan.workloads[0].kind != ProgramKind.FUNCTION:
         notes.append(

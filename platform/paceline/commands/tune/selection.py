@@ -1,177 +1,213 @@
-"""Choose the winner of a `tune`. The best of many noisy trials is partly luck.
-
-So the leaders run again, the best is tried without each of its settings, and what is left meets the script afresh.
-"""
+"""Choose the winner of a `tune`, and confirm it."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from paceline.analysis import statistics
 from paceline.commands.tune.space import changes_arithmetic
-from paceline.commands.tune.trials import Stage, State, TrialRun, Trials
+from paceline.commands.tune.trials import State, TrialRun, Trials
 from paceline.core.change import NO_CHANGE, Change
-from paceline.core.policy import POLICY, Policy
+from paceline.core.policy import POLICY
 from paceline.core.values import Interval
 from paceline.study.arm import Arm
+from paceline.study.labels import Role
+from paceline.study.paired_test import FEWEST_PAIRS, PairedTest, PairTimes, pair_up
+from paceline.study.questions import ShowsInARerun
 
-_SHORT_SECONDS = 3  # such runs are noisy and cheap, so the choice gets more of them
-_CONTENDING = 0.3  # after n rounds, a leader goes on if it is within this share, over the root of n, of the best
-_VAGUE, _CHEAP_SECONDS = 1.7, 15  # a winning interval wider than this is refined, while that is cheap
+
+class _Effort(NamedTuple):
+    leaders: int
+    selection_rounds: int
+    trim_rounds: int
+
+
+_SHORT_RUN_SECONDS = 3  # such runs are noisy and cheap, so the choice gets more of them
+_SHORT_RUN_EFFORT = _Effort(leaders=5, selection_rounds=8, trim_rounds=6)
+_LONG_RUN_EFFORT = _Effort(leaders=3, selection_rounds=2, trim_rounds=3)
+_CONTENDING_SHARE = 0.3  # after n rounds, a leader goes on if it is within this share, over the root of n, of the best
+_RUN_OVERHEAD_SECONDS = 0.3
+_MOST_SPOILED_ROUNDS = 3  # of the confirmation, that gave no pair
 
 
 class Selection:
+    """The choice among the trials. The best of many noisy trials is partly luck.
+
+    So the leaders run again (select), the best is tried without each of its settings (trim), and what is left
+    meets the script on fresh pairs of runs (confirm).
+    """
+
     def __init__(self, trials: Trials) -> None:
-        self._trials, self._look = trials, trials.look
-        short = self._look.seconds < _SHORT_SECONDS
-        self._leaders, self._most_selections, self.trims = (5, 8, 6) if short else (3, 2, 3)
+        self._trials = trials
+        self._profile = trials.profile
+        self._effort = _SHORT_RUN_EFFORT if self._profile.seconds < _SHORT_RUN_SECONDS else _LONG_RUN_EFFORT
+        self.trim_rounds = self._effort.trim_rounds
 
     def seconds_needed(self, budget: float | None) -> float:
-        look = self._look
-        best = look.info.seconds - look.seconds + 0.3 + min(self._trials.seconds_for_best(), look.seconds)
-        return min(POLICY.looks[0] * (look.info.seconds + best) + 2 * self._leaders * best, (budget or math.inf) / 2)
+        """Return the time to set aside for choosing and confirming: half of the budget at most."""
+        profile = self._profile
+        set_up_seconds = profile.info.seconds - profile.seconds + _RUN_OVERHEAD_SECONDS
+        best_run_seconds = set_up_seconds + min(self._trials.seconds_for_best(), profile.seconds)
+        confirming = FEWEST_PAIRS * (profile.info.seconds + best_run_seconds)
+        choosing = 2 * self._effort.leaders * best_run_seconds
+        return min(confirming + choosing, (budget or math.inf) / 2)
 
-    def _price(self, names: Iterable[str]) -> float:
-        """The gain that changing these settings has to earn."""
-        risky = [changes_arithmetic(name, self._look.info.placeholders) for name in names]
-        return math.prod(POLICY.price_of_new_arithmetic if one else POLICY.price_of_a_setting for one in risky)
+    def _min_gain(self, names: Iterable[str]) -> float:
+        """Return the gain that changing these settings has to earn."""
+        gain = 1.0
+        for name in names:
+            is_risky = changes_arithmetic(name, self._profile.info.placeholders)
+            gain *= POLICY.min_gain_numerics if is_risky else POLICY.min_gain_exact
+        return gain
+
+    def _runs(self, role: Role, change: Change, of: Change = NO_CHANGE) -> dict[int, TrialRun]:
+        """Return the whole runs of this change since the latest trial, by round."""
+        wanted = (len(self._trials.by_number), change, of)
+        runs = {}
+        for run in self._trials.runs[role]:
+            if (run.labels.after, run.labels.change, run.labels.of) == wanted and not run.cut:
+                runs[run.labels.round] = run
+        return runs
+
+    def rounds_begun(self, role: Role) -> set[int]:
+        trial_count = len(self._trials.by_number)
+        return {labels.round for labels in self._trials.begun if labels.role == role and labels.after == trial_count}
+
+    # Select.
 
     def leaders(self) -> dict[Change, float]:
-        """The trials worth measuring again, with their speed-ups: the fastest, and the simplest near them."""
-        complete = [one for one in self._trials.judged() if one.state == State.COMPLETE and one.change]
-        gains = [one for one in complete if one.speedup > POLICY.price_of_a_setting]
-        gains.sort(key=lambda one: -one.speedup / self._price(one.change))
-        near = [one for one in gains if one.speedup > POLICY.near_the_best * gains[0].speedup]
-        return {
-            one.change: one.speedup
-            for one in [*near[: self._leaders], *sorted(near, key=lambda one: len(one.change))[:1]]
-        }
-
-    def _runs(self, stage: Stage, change: Change, of: Change = NO_CHANGE) -> dict[int, TrialRun]:
-        """By round."""
-        wanted = len(self._trials.by_number), change, of
-        runs = (
-            one for one in self._trials.runs[stage] if (one.labels.after, one.labels.change, one.labels.of) == wanted
-        )
-        return {one.labels.round: one for one in runs if not one.cut}
-
-    def rounds(self, stage: Stage) -> set[int]:
-        return {
-            one.round for one in self._trials.begun if (one.role, one.after) == (stage, len(self._trials.by_number))
-        }
+        """Return the trials worth measuring again, with their speed-ups: the fastest, and the simplest near them."""
+        complete = [trial for trial in self._trials.judged() if trial.state == State.COMPLETE and trial.change]
+        gaining = [trial for trial in complete if trial.speedup > POLICY.min_gain_exact]
+        if not gaining:
+            return {}
+        gaining.sort(key=lambda trial: -trial.speedup / self._min_gain(trial.change))
+        near = [trial for trial in gaining if trial.speedup > POLICY.near_the_best * gaining[0].speedup]
+        simplest = min(near, key=lambda trial: len(trial.change))
+        return {trial.change: trial.speedup for trial in [*near[: self._effort.leaders], simplest]}
 
     def contenders(self) -> list[Change]:
-        """The leaders that further runs have not left behind, the best first."""
-        speedups = {
-            change: [first, *map(self._trials.speedup, self._runs(Stage.SELECT, change).values())]
-            for change, first in self.leaders().items()
-        }
-        rounds = max(map(len, speedups.values()), default=1) - 1
-        worth = {
-            one: statistics.geometric_mean(seen) / self._price(one)
-            for one, seen in speedups.items()
-            if len(seen) > rounds
-        }
-        share = 1 - _CONTENDING / math.sqrt(rounds) if rounds > 1 else 0
-        return [one for one in sorted(worth, key=lambda one: -worth[one]) if worth[one] >= share * max(worth.values())]
+        """Return the leaders that further runs have not left behind, the best first."""
+        speedups = {}
+        for change, first in self.leaders().items():
+            speedups[change] = [first, *map(self._trials.speedup, self._runs(Role.SELECT, change).values())]
+        if not speedups:
+            return []
+        rounds = max(map(len, speedups.values())) - 1
+        scores = {}
+        for change, seen in speedups.items():
+            if len(seen) > rounds:  # it has not dropped out
+                scores[change] = statistics.geometric_mean(seen) / self._min_gain(change)
+        share = 1 - _CONTENDING_SHARE / math.sqrt(rounds) if rounds > 1 else 0
+        ranking = sorted(scores, key=lambda change: -scores[change])
+        return [change for change in ranking if scores[change] >= share * scores[ranking[0]]]
 
     def round_to_select(self) -> int | None:
-        """The next, if there is still a choice to make."""
-        done = len(self.rounds(Stage.SELECT))
-        return done if done < self._most_selections and len(self.contenders()) > 1 else None
+        """Return the number of the next round among the contenders, if there is still a choice to make."""
+        done = len(self.rounds_begun(Role.SELECT))
+        return done if done < self._effort.selection_rounds and len(self.contenders()) > 1 else None
+
+    # Trim.
 
     def simpler_than(self, change: Change) -> list[Change]:
-        """It without each of its settings, unless a trial has already shown that to be far worse."""
+        """Return the change without each of its settings, unless a trial has shown that to be far worse."""
         trials = self._trials.judged()
-        near = POLICY.near_the_best * max((one.speedup for one in trials if one.state == State.COMPLETE), default=0)
-        worse = [one.change for one in trials if one.state != State.COMPLETE or one.speedup < near]
-        return [one for one in map(change.without, change) if one and one not in worse]
+        best = max((trial.speedup for trial in trials if trial.state == State.COMPLETE), default=0)
+        least = POLICY.near_the_best * best
+        worse = [trial.change for trial in trials if trial.state != State.COMPLETE or trial.speedup < least]
+        return [simpler for simpler in map(change.without, change) if simpler and simpler not in worse]
+
+    def _trim_rates(self, tried: Change, leader: Change) -> dict[int, float]:
+        runs = self._runs(Role.TRIM, tried, leader)
+        return {number: self._trials.rate(run) for number, run in runs.items() if self._trials.is_feasible(run)}
 
     def _trimmed(self, change: Change) -> Change | None:
-        """One setting at a time: two can each be needless only because the other is there."""
+        """Drop the setting that earns least, if it does not earn its minimum gain.
 
-        def rates(tried: Change) -> dict[int, float]:
-            runs = self._runs(Stage.TRIM, tried, change).items()
-            return {number: self._trials.rate(one) for number, one in runs if self._trials.is_feasible(one)}
-
-        whole, worths = rates(change), {}
+        One at a time: two can each be needless only because the other is there.
+        """
+        with_all = self._trim_rates(change, change)
+        scores_without = {}
         for name in change:
-            ratios = [rate / whole[number] for number, rate in rates(change.without(name)).items() if number in whole]
-            if len(ratios) == self.trims:
-                worths[name] = self._price([name]) * statistics.geometric_mean(ratios)
-        needless = max(worths, key=worths.__getitem__, default=None)
-        return change.without(needless) if needless is not None and worths[needless] > 1 else None
+            pairs = pair_up(with_all, self._trim_rates(change.without(name), change))
+            if len(pairs) == self.trim_rounds:
+                speed_without = statistics.geometric_mean([without / whole for whole, without in pairs])
+                scores_without[name] = self._min_gain([name]) * speed_without
+        needless = max(scores_without, key=lambda name: scores_without[name], default=None)
+        if needless is None or scores_without[needless] <= 1:
+            return None
+        return change.without(needless)
 
     def candidate(self) -> Change:
-        """The best of the leaders, less the settings that it does as well without."""
+        """Return the best of the leaders, less the settings that it does as well without."""
         change = next(iter(self.contenders()), NO_CHANGE)
         while (simpler := self._trimmed(change)) is not None:
             change = simpler
         return change
 
-    def pairs(self) -> list[tuple[TrialRun, TrialRun]]:
-        before, candidate = self._runs(Stage.CONFIRM, NO_CHANGE), self.candidate()
-        after = self._runs(Stage.CONFIRM, candidate) if candidate else {}
-        return [(before[number], after[number]) for number in sorted(before.keys() & after.keys())]
+    # Confirm.
 
-    def confirmed(self) -> tuple[Interval | None, Policy]:
-        """The candidate's speed-up on fresh pairs, and the policy for their noise."""
-        pairs = self.pairs()
-        before, after = ([1 / self._trials.rate(pair[side]) for pair in pairs] for side in (0, 1))
-        return statistics.sequential_speedup(before, after), Policy.for_times(before, after)
+    def _confirming_pairs(self) -> list[tuple[TrialRun, TrialRun]]:
+        candidate = self.candidate()
+        if not candidate:
+            return []
+        return pair_up(self._runs(Role.CONFIRM, NO_CHANGE), self._runs(Role.CONFIRM, candidate))
 
-    def patch_gain(self) -> Interval | None:
-        """Of the candidate written as code, if that gains too, makes the same steps and keeps the loss."""
-        patched, pairs = self._runs(Stage.PATCHED, self.candidate()), self.pairs()
-        runs = [(before, own, patched[own.labels.round]) for before, own in pairs if own.labels.round in patched]
-        trials = self._trials
-        for _, own, run in runs:
-            drifts = trials.plan.same_result and (trials.loss_drift(run) or 0) > 0
-            if run.steps != own.steps or drifts or not trials.is_feasible(run):
-                return None
-        before_times, after_times = ([1 / trials.rate(one[side]) for one in runs] for side in (0, 2))
-        gain = statistics.sequential_speedup(before_times, after_times)
-        whole = self.confirmed()[0]
-        enough = (
-            gain
-            and whole
-            and gain.low > POLICY.different
-            and gain.value - 1 >= POLICY.near_the_best * (whole.value - 1)
-        )
-        return gain if enough and len(runs) == len(pairs) else None
+    def _paired_test(self, pairs: Iterable[tuple[TrialRun, TrialRun]]) -> PairedTest:
+        rate = self._trials.rate
+        times = [PairTimes(1 / rate(off), 1 / rate(on), off.info.seconds + on.info.seconds) for off, on in pairs]
+        return PairedTest(ShowsInARerun(), times)
+
+    def confirmation(self) -> PairedTest:
+        """Return the test of the candidate against the script, on fresh pairs."""
+        return self._paired_test(self._confirming_pairs())
+
+    def _changes_result(self) -> bool:
+        return any(self._trials.breaks_same_result(tuned) for _, tuned in self._confirming_pairs())
 
     def wins(self) -> bool:
-        speedup, policy = self.confirmed()
-        if self._trials.plan.same_result and any((self._trials.loss_drift(run) or 0) > 0 for _, run in self.pairs()):
-            return False
-        return speedup is not None and speedup.value >= policy.winning_gain and speedup.low > policy.negligible_gain
+        return self.confirmation().is_proven and not self._changes_result()
 
     def rounds_to_confirm(self, seconds_left: float) -> range:
-        pairs, (speedup, policy), rounds = self.pairs(), self.confirmed(), self.rounds(Stage.CONFIRM)
-        spent = sum(one.info.seconds for pair in pairs for one in pair)
-        if speedup is not None:
-            precise = speedup.high < _VAGUE * speedup.low or spent > _CHEAP_SECONDS
-            futile = (speedup.value if len(pairs) >= policy.looks[2] else speedup.high) < policy.winning_gain
-            if futile or (self.wins() and precise):
-                return range(0)
-        begun, wanted = max(rounds, default=-1) + 1, statistics.pairs_to_next_look(len(pairs))
-        cost = spent / len(pairs) if pairs else self._look.info.seconds
-        possible = self.candidate() and wanted * cost < seconds_left and len(rounds) - len(pairs) < 3
-        return range(begun, begun + wanted if possible else 0)
+        """Return the numbers of the confirming rounds to run next."""
+        test, begun = self.confirmation(), self.rounds_begun(Role.CONFIRM)
+        if not self.candidate() or len(begun) - len(test.pairs) >= _MOST_SPOILED_ROUNDS:
+            return range(0)
+        first = max(begun, default=-1) + 1
+        return range(first, first + test.pairs_needed(seconds_left, self._profile.info.seconds))
+
+    def patch_speedup(self) -> Interval | None:
+        """Return the gain of the candidate written as code, if that gains too, and keeps the steps and the loss."""
+        patched_runs = self._runs(Role.PATCHED, self.candidate())
+        pairs = []
+        for baseline, tuned in self._confirming_pairs():
+            patched = patched_runs.get(tuned.labels.round)
+            if patched is None or patched.steps != tuned.steps:
+                return None
+            if self._trials.breaks_same_result(patched) or not self._trials.is_feasible(patched):
+                return None
+            pairs.append((baseline, patched))
+        as_code, as_settings = self._paired_test(pairs).speedup, self.confirmation().speedup
+        if as_code is None or as_settings is None:
+            return None
+        keeps_most = as_code.value - 1 >= POLICY.near_the_best * (as_settings.value - 1)
+        return as_code if keeps_most and as_code.low > POLICY.different else None
 
     def arms(self) -> list[Arm]:
-        """The script as it is, and the candidate if it was put to fresh runs."""
-        if not (pairs := self.pairs()):
+        """Return the script as it is, and the candidate if it was put to fresh runs."""
+        pairs = self._confirming_pairs()
+        if not pairs:
             return [self._arm(self._trials.baselines(), None)]
         return [
-            self._arm([pair[0] for pair in pairs], None),
-            self._arm([pair[1] for pair in pairs], self.confirmed()[0]),
+            self._arm([baseline for baseline, _ in pairs], None),
+            self._arm([tuned for _, tuned in pairs], self.confirmation().speedup),
         ]
 
     def _arm(self, runs: list[TrialRun], speedup: Interval | None) -> Arm:
-        shape = Counter(one.shape for one in runs).most_common(1)[0][0]
-        typical = next(one for one in runs if one.shape == shape)
-        rate = statistics.geometric_mean([self._trials.rate(one) for one in runs])
+        shape = Counter(run.shape for run in runs).most_common(1)[0][0]
+        typical = next(run for run in runs if run.shape == shape)
+        rate = statistics.geometric_mean([self._trials.rate(run) for run in runs])
         return Arm(
             name=str(typical.labels.change),
             runs=len(runs),

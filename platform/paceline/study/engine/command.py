@@ -1,8 +1,6 @@
-"""What a command is. Its state is its study's recordings: it asks for what they lack, and reads them.
+"""The interface between a command and the engine that runs its study."""
 
-So `resume` is the same code started again, and `report` gives the same result without running anything.
-"""
-
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +11,7 @@ from paceline.analysis.evidence import Evidence
 from paceline.analysis.verdict import Verdict, main_lines
 from paceline.cluster.nodes import Node
 from paceline.cluster.runner.request import Request
-from paceline.commands.diagnose import sections as diagnosing
+from paceline.commands.diagnose.sections import unsettled_tests
 from paceline.core.errors import WorkloadError
 from paceline.core.workload.program import Program
 from paceline.report import jobs, notes
@@ -28,8 +26,8 @@ class Batch:
     """Blocks that can run side by side. The runs of one block share a node, and go one at a time in random order."""
 
     blocks: Sequence[Sequence[Request]]
-    doing: str
-    again: bool = False  # also if the study has a block with the same labels
+    doing: str  # for the progress line
+    again: bool = False  # run a block even if the study has a block with the same labels
     until: Callable[[], bool] = lambda: False  # asked after each block; the end of the budget always stops it
 
 
@@ -47,7 +45,7 @@ class Context(Protocol):
         """How many blocks can run at once."""
 
     def nodes_for(self, request: Request) -> Sequence[Node]:
-        """Those that such a run can go to. A training on a GPU keeps to one kind of it."""
+        """Return the nodes that such a run can go to. A training on a GPU keeps to one kind of it."""
 
     def seconds_left(self) -> float: ...
 
@@ -55,45 +53,70 @@ class Context(Protocol):
 
 
 class Command:
+    """A command that runs a study. It asks for the runs that the study lacks, and reads a result from them.
+
+    Its state is the study's recordings and decisions. So `resume` is the same code started again, and `report`
+    gives the same result without running anything.
+    """
+
     name: ClassVar[str]
 
     def __init__(self, study: Study) -> None:
-        self.study, self.options = study, study.options
+        self.study = study
+        self.options = study.options
         self._seen: set[Path] = set()
 
     def batches(self, context: Context) -> Iterator[Batch]:
-        """Each has been run when the next is asked for."""
+        """Yield batches of runs. The engine finishes each batch before resuming this generator."""
         raise NotImplementedError
 
     def read(self) -> Outcome:
+        """Return what the study shows so far, without running anything."""
         raise NotImplementedError
 
     def recordings(self) -> Iterator[Recording]:
+        """Return all usable recordings."""
         self._seen.clear()
         return self.new_recordings()
 
     def new_recordings(self) -> Iterator[Recording]:
-        """Those that have ended since the last call of either."""
+        """Return the usable recordings that this command has not been given yet."""
         folders = [folder for folder in self.study.usable_folders() if folder not in self._seen]
         self._seen.update(folders)
         return map(Recording, folders)
 
     def arrived_recordings(self) -> Iterator[Recording]:
-        """The same between two batches, with no look at the folders of thousands of earlier runs."""
+        """Like `new_recordings` between two batches, but without listing the folders of thousands of earlier runs."""
         arrived, self.study.arrivals = self.study.arrivals, []
         folders = sorted(folder for folder in arrived if folder not in self._seen and self.study.info(folder))
         self._seen.update(folders)
         return map(Recording, folders)
 
+    @property
+    def earlier_folder(self) -> Path:
+        """Where the study keeps its copy of the recording that --from names."""
+        return self.study.folder / "earlier"
+
+    def copy_earlier(self, source: str | Path) -> None:
+        """Copy another study's recording, once. An interruption leaves no half of a copy in its place."""
+        if not self.earlier_folder.exists():
+            partial = self.earlier_folder.with_suffix(".partial")
+            shutil.copytree(source, partial, dirs_exist_ok=True)
+            partial.rename(self.earlier_folder)
+
+    def earlier_recording(self) -> Recording | None:
+        return Recording(self.earlier_folder) if self.earlier_folder.exists() else None
+
     @staticmethod
     def require_steps(recording: Recording) -> None:
+        """Raise WorkloadError, with the reason, if a run gave nothing to analyse."""
         if (why := notes.why_useless(recording)) is not None:
             raise WorkloadError(why)
 
     def outcome(
         self, recording: Recording, verdict: Verdict, own_notes: Sequence[str], account: Account | None = None
     ) -> Outcome:
-        """What every command reports. Each adds its own parts."""
+        """Return what every command reports. Each adds its own parts."""
         return Outcome(
             command=self.name,
             workload=self.study.plan.title,
@@ -109,23 +132,22 @@ class Command:
     def outcome_with_findings(
         self, evidence: Evidence, suspects: Sequence[Finding], own_notes: Sequence[str], closer: Evidence | None = None
     ) -> Outcome:
+        """Return an outcome with ranked findings. `closer` is a profiling run, if `evidence` is a real training."""
         recording, verdict = evidence.recording, evidence.verdict
+        detailed = closer or evidence
         own_notes = [
-            *diagnosing.unsettled_tests(suspects),
+            *unsettled_tests(suspects),
             *own_notes,
-            *jobs.notes(closer or evidence),
+            *jobs.notes(detailed),
             *notes.on_recording(recording, verdict),
         ]
+        # Only the real training is sure to hold its own slowdown.
+        account = account_with(evidence if verdict.changes else detailed, suspects)
         return replace(
-            self.outcome(
-                recording,
-                verdict,
-                own_notes,
-                account_with(closer if closer and not verdict.changes else evidence, suspects),
-            ),
+            self.outcome(recording, verdict, own_notes, account),
             lines=main_lines(recording, verdict),
-            trace=(closer or evidence).trace,
+            trace=detailed.trace,
             findings=ranked(suspects),
             job=evidence.job,
-            other_causes=other_causes(suspects, closer or evidence),
+            other_causes=other_causes(suspects, detailed),
         )

@@ -1,0 +1,183 @@
+"""The result of a `fix`, as values: the proven changes, those left out, and what is still slow."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from paceline.analysis import statistics
+from paceline.analysis.evidence import Evidence
+from paceline.commands.fix.patch_test import PatchTest
+from paceline.commands.fix.plan import FixDecisions
+from paceline.commands.fix.rounds import FixProgress
+from paceline.core.values import Interval, Location, StrEnum
+from paceline.core.workload.text_edits import Diff
+from paceline.rewriting import Patch
+from paceline.rules.finding import Finding, ranked, suspects_in
+from paceline.study.checks import PatchCheck
+
+
+class Omission(StrEnum):
+    """Why a patch that was proposed is not in the result."""
+
+    REJECTED = "rejected"  # its check says why
+    UNTESTED = "untested"
+    NO_GAIN = "no gain"
+    SUPERSEDED = "superseded"  # another edit does its job
+    UNCONFIRMED = "unconfirmed"
+
+
+class Shortfall(StrEnum):
+    """What the budget was too small for."""
+
+    LAST_ROUND = "last round"  # `resume` can go on with it
+    EARLIER_ROUND = "earlier round"  # which a resumed study does not reopen
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A patch that is not in the result."""
+
+    test: PatchTest
+    why: Omission
+
+
+@dataclass(frozen=True, kw_only=True)
+class Confirmation:
+    """The whole patch, as fresh pairs of runs have proven it."""
+
+    diff: Diff
+    speedup: Interval
+    pairs: int
+    step_ms_before: float
+    step_ms_after: float
+    check: PatchCheck
+    cut_after_steps: int | None  # None if the runs went on to the script's end
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixResult:
+    """What a `fix` found."""
+
+    confirmation: Confirmation | None
+    changes: Sequence[PatchTest]
+    left_out: Sequence[LeftOut]
+    remaining: Sequence[Finding]  # with the patch applied, at the lines of the user's files
+    unparsed: Mapping[str, str]  # the files that could not be edited, and why
+    withheld: Sequence[str]  # the places whose patch would have shown a secret
+    shortfall: Shortfall | None
+    try_with: str | None  # the command that tests a patch of the user's
+
+
+def result_of(
+    progress: FixProgress, decisions: FixDecisions, findings: Sequence[Finding], try_with: str | None
+) -> FixResult:
+    """Sum up a study. `findings` are those of the unpatched script."""
+    number = progress.confirmed_round()
+    changes = [] if number is None else progress.each_change(number)
+    kept = [change.patch for change in changes]
+    return FixResult(
+        confirmation=None if number is None else _confirmation(progress, number),
+        changes=changes,
+        left_out=[LeftOut(test, _omission(test, kept)) for test in _other_tests(progress, kept)],
+        remaining=_remaining(progress, decisions, kept, findings),
+        unparsed=decisions.unparsed,
+        withheld=decisions.withheld,
+        shortfall=_shortfall(progress),
+        try_with=try_with,
+    )
+
+
+def _confirmation(progress: FixProgress, number: int) -> Confirmation:
+    planned, test = progress.rounds[number], progress.all_changes(number)
+    assert planned.diff is not None
+    assert test.speedup is not None
+    return Confirmation(
+        diff=planned.diff,
+        speedup=test.speedup,
+        pairs=len(test.timing.analysed),
+        step_ms_before=1000 * statistics.geometric_mean(test.timing.baseline_seconds),
+        step_ms_after=1000 * statistics.geometric_mean(test.timing.candidate_seconds),
+        check=test.check,
+        cut_after_steps=None if planned.whole else planned.steps,
+    )
+
+
+def _other_tests(progress: FixProgress, kept: Sequence[Patch]) -> list[PatchTest]:
+    """Return the latest test of each patch that is not kept, and an empty one for each of the user's that had none."""
+    latest = progress.latest_screened()
+    for number in progress.confirmations:
+        together = progress.all_changes(number).check
+        for change in progress.each_change(number):
+            if change.pairs:
+                fails_only_together = together.rejection and not change.check.rejection
+                latest[change.patch] = replace(change, check=together) if fails_only_together else change
+    # Successive rounds can offer the same edit with other offsets.
+    distinct = {(patch.where, patch.summary): test for patch, test in latest.items() if patch not in kept}
+    untested = [PatchTest(patch, PatchCheck(), (), None) for patch in progress.plan.given if patch not in latest]
+    return [*distinct.values(), *untested]
+
+
+def _omission(test: PatchTest, kept: Sequence[Patch]) -> Omission:
+    if test.check.rejection is not None:
+        return Omission.REJECTED
+    if test.gain is None:
+        return Omission.UNTESTED
+    if not test.is_promising:
+        return Omission.NO_GAIN
+    for patch in kept:
+        if patch.where == test.patch.where or (patch.cause is not None and patch.cause == test.patch.cause):
+            return Omission.SUPERSEDED
+    return Omission.UNCONFIRMED
+
+
+def _shortfall(progress: FixProgress) -> Shortfall | None:
+    if not progress.rounds:
+        return None
+    last = len(progress.rounds) - 1
+    open_arms = progress.arms_to_confirm if progress.rounds[last].is_confirmation else progress.arms_to_screen
+    if open_arms(last):
+        return Shortfall.LAST_ROUND
+    if any(progress.arms_to_screen(number) for number in progress.screenings):
+        return Shortfall.EARLIER_ROUND
+    return None
+
+
+def _last_valid_profile(progress: FixProgress, kept: Sequence[Patch]) -> int:
+    """Return the latest round whose profiling run had no change that has since been dropped."""
+    number = 0
+    while number < len(kept) and progress.profile(number + 1) and progress.winner(number) == kept[number]:
+        number += 1
+    return number
+
+
+def _remaining(
+    progress: FixProgress, decisions: FixDecisions, kept: Sequence[Patch], unpatched: Sequence[Finding]
+) -> list[Finding]:
+    """Return the findings that the patch leaves: those that are measured, or whose cause had no edit to try."""
+    number = _last_valid_profile(progress, kept)
+    profile = progress.profile(number)
+    findings = ranked(suspects_in(Evidence(profile, progress.traced(number)))) if number and profile else unpatched
+    lines = decisions.original_lines.get(str(number), {})
+    tried_causes = {patch.cause for patch in progress.latest_screened()}
+    patched_lines = {(patch.where.file, patch.where.line) for patch in kept if patch.where}
+    remaining = []
+    for finding in findings:
+        where = finding.hypothesis.where
+        is_untried = not finding.is_general and finding.cause not in tried_causes
+        if where is None or not (finding.is_measured or is_untried):
+            continue
+        where = replace(where, line=lines.get(str(where), where.line))
+        if (where.file, where.line) not in patched_lines:
+            remaining.append(_at_original_lines(finding, where, lines))
+    return remaining
+
+
+def _at_original_lines(finding: Finding, where: Location, lines: Mapping[str, int]) -> Finding:
+    """Renumber each FILE:LINE in a finding's texts from the patched source to the user's."""
+
+    def renumbered(text: str) -> str:
+        return re.sub(r"([^\s(]+):(\d+)", lambda place: f"{place[1]}:{lines.get(place[0], place[2])}", text)
+
+    old = finding.hypothesis
+    hypothesis = replace(old, where=where, summary=renumbered(old.summary), fix=renumbered(old.fix))
+    return replace(finding, hypothesis=hypothesis)
