@@ -17,18 +17,24 @@ from support import MADE, made_study, synthetic_recording
 
 
 class MadeUp(Executor):
-    """`model(request)` gives the seconds of each step, and what else `synthetic_recording` takes."""
+    """An executor that writes made-up recordings, and is interrupted after `most_blocks`.
+
+    `model(request)` gives the seconds of each step, and what else `synthetic_recording` takes.
+    """
 
     def __init__(self, model, noise=0.0, most_blocks=np.inf, seed=0):
         super().__init__([Node("id", "here", 2, 0)])
-        self._model, self._noise, self._left = model, noise, most_blocks
-        self.requests, self._seed = [], seed
+        self.requests = []
+        self._model = model
+        self._noise = noise
+        self._blocks_left = most_blocks
+        self._seed = seed
 
     def run(self, blocks, on_tick):
         for index, block in enumerate(blocks):
-            if (left := self._left - 1) < 0:
+            if self._blocks_left < 1:
                 raise KeyboardInterrupt
-            self._left = left
+            self._blocks_left -= 1
             for request, folder in block:
                 self._record(request, Path(folder))
             yield index
@@ -36,9 +42,8 @@ class MadeUp(Executor):
     def _record(self, request, folder):
         self.requests.append(request)
         seconds, more = self._model(request)
-        luck = np.random.default_rng(
-            [request.labels.block + 1000 * self._seed, *request.arm.encode()]
-        )  # whatever the order in the block
+        # Seeded by the block and the arm, so that the order in the block does not matter.
+        luck = np.random.default_rng([request.labels.block + 1000 * self._seed, *request.arm.encode()])
         seconds = seconds[: request.steps] * luck.lognormal(0, self._noise)
         info = {"arm": request.arm, "settings": request.change, "labels": serial.encode(request.labels)}
         info |= {"placeholders": request.program.placeholders} | more.pop("info", {})

@@ -1,3 +1,5 @@
+"""`paceline compare` from end to end, on small real trainings."""
+
 import os
 import re
 from functools import partial
@@ -20,7 +22,9 @@ def test_two_scripts_as_a_ci_check_name_the_phase_that_differs(tmp_path):
     done = paceline(*words, cwd=tmp_path)
     assert done.returncode == 1, done.stderr
     old, new = read(tmp_path / "out.json")["arms"]
-    assert old["speedup"] is None and new["speedup"]["high"] < 0.8 and new["shape"] == "steady"
+    assert old["speedup"] is None
+    assert new["speedup"]["high"] < 0.8
+    assert new["shape"] == "steady"
     assert (new["answer"], new["explained_by"]) == ("slower", "other")
     assert done.stdout.startswith(r"**new \[1\].py is slower than old.py")
 
@@ -32,7 +36,8 @@ def test_a_setting_that_had_no_effect_gets_no_answer(tmp_path):
     result = api.compare(script, vary=vary, repeats=2, home=tmp_path, quiet=True)
     arms = {arm["name"]: arm for arm in result.to_dict()["arms"]}
     idle = arms["batch_size=256, threads=1"]
-    assert (idle["answer"], idle["speedup"]) == ("undecided", None) and "batch_size had no effect" in str(result)
+    assert (idle["answer"], idle["speedup"]) == ("undecided", None)
+    assert "batch_size had no effect" in str(result)
     assert arms["batch_size=256, threads=2"]["speedup"] is not None
 
 
@@ -107,8 +112,9 @@ def test_a_candidate_that_deadlocks_fails_the_check_also_after_a_resume(tmp_path
     write_script(tmp_path, PRELUDE, SGD, LOOP.format(0.002), name="old.py")
     write_script(tmp_path, PRELUDE, SGD, LOOP.format("999 * (_ == 20)"), name="new.py")
     done = paceline("compare", "--hang-after", 3, "--fail-if-slower", 10, "old.py", "new.py", cwd=tmp_path)
-    for one in (done, paceline("resume", "--budget", 700, cwd=tmp_path)):
-        assert one.returncode == 1 and "fails for new.py" in one.stdout, one.stderr
+    for process in (done, paceline("resume", "--budget", 700, cwd=tmp_path)):
+        assert process.returncode == 1, process.stderr
+        assert "fails for new.py" in process.stdout, process.stderr
 
 
 EPOCHS = """

@@ -45,20 +45,23 @@ def test_two_wastes_get_one_patch_that_applies_and_keeps_the_result(tmp_path, pa
     script = write_script(tmp_path, "# <b>é</b>\n", PRELUDE, SGD, TWO_WASTES)
     script.write_bytes(original := script.read_bytes().replace(b"\n", b"\r\n"))
     done = paceline("fix", "--set", "threads=1", "--json", "out.json", "train.py", cwd=tmp_path)
-    assert done.returncode == 0 and script.read_bytes() == original, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert script.read_bytes() == original, done.stderr
     result, before = read(tmp_path / "out.json"), output(tmp_path)
-    assert {one["where"]["text"]: one["tier"] for one in result["changes"]} == {
+    assert {change["where"]["text"]: change["tier"] for change in result["changes"]} == {
         "offset = table(7)": "exact",
         "save(step)": "behaviour",
     }, done.stdout
-    assert result["speedup"]["low"] > 2 and f"Apply it:  {result['apply_with']}" in done.stdout
+    assert result["speedup"]["low"] > 2
+    assert f"Apply it:  {result['apply_with']}" in done.stdout
 
     subprocess.run(result["apply_with"], shell=True, cwd=tmp_path, check=True)
-    assert output(tmp_path) == before and script.read_bytes().count(b"\n") == script.read_bytes().count(b"\r\n")
+    assert output(tmp_path) == before
+    assert script.read_bytes().count(b"\n") == script.read_bytes().count(b"\r\n")
     assert api.load(home=tmp_path / ".paceline").to_dict() == result  # though the file has changed since
     client, runs = mlflow_runs(tmp_path / ".paceline")
     (parent,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
-    assert "fix.patch" in [one.path for one in client.list_artifacts(parent.info.run_id)]
+    assert "fix.patch" in [artifact.path for artifact in client.list_artifacts(parent.info.run_id)]
     page.goto((tmp_path / ".paceline" / "studies" / result["study"] / "report.html").as_uri())
     assert "+offset = table(7)" in page.locator(".diff .added").all_inner_texts()
 
@@ -82,9 +85,12 @@ def test_anyones_patches_are_proven_or_refuted(tmp_path):
         "fix", *words, "--same-result", "--set", "threads=1", "--json", "out.json", "train.py", cwd=tmp_path
     )
     result = read(tmp_path / "out.json")
-    assert [(one["summary"], one["tier"]) for one in result["changes"]] == [("good.patch", "exact")], done.stdout
-    reasons = {one["summary"]: one["reason"] for one in result["tried"]}
-    assert "number of steps" in reasons["short.patch"] and "ZeroDivisionError" in reasons["broken.patch"]
+    assert [(change["summary"], change["tier"]) for change in result["changes"]] == [("good.patch", "exact")], (
+        done.stdout
+    )
+    reasons = {attempt["summary"]: attempt["reason"] for attempt in result["tried"]}
+    assert "number of steps" in reasons["short.patch"]
+    assert "ZeroDivisionError" in reasons["broken.patch"]
 
 
 @pytest.mark.slow
@@ -101,11 +107,11 @@ def test_two_commits_are_compared_by_statement_and_the_work_tree_is_left_alone(t
     words = ["--commits", "HEAD~1", "HEAD", "--repeats", 4, "--set", "threads=1", "--json", "out.json"]
     done = paceline("compare", *words, "train.py", cwd=tmp_path)
     result = read(tmp_path / "out.json")
-    assert [arm["name"].split()[0] for arm in result["arms"]] == ["HEAD~1", "HEAD"] and result["arms"][1][
-        "answer"
-    ] == "slower"
+    assert [arm["name"].split()[0] for arm in result["arms"]] == ["HEAD~1", "HEAD"]
+    assert result["arms"][1]["answer"] == "slower"
     top = result["statements"][0]
-    assert (top["where"]["text"], top["was"]) == ("time.sleep(0.02)", None) and "time.sleep(0.02)" in done.stdout
+    assert (top["where"]["text"], top["was"]) == ("time.sleep(0.02)", None)
+    assert "time.sleep(0.02)" in done.stdout
     assert "work in progress" in script.read_text()
 
 
@@ -116,7 +122,8 @@ def test_two_stored_runs_are_compared_with_no_interval(tmp_path):
         assert paceline("run", "--set", "threads=1", "train.py", cwd=tmp_path).returncode == 0
     done = paceline("compare", "run-train-1", "run-train-2", "--json", "out.json", cwd=tmp_path)
     result = read(tmp_path / "out.json")
-    assert "run-train-2 is slower than run-train-1" in done.stdout and result["arms"][1]["speedup"]["low"] is None
+    assert "run-train-2 is slower than run-train-1" in done.stdout
+    assert result["arms"][1]["speedup"]["low"] is None
     assert [result["statements"][0][side]["text"] for side in ("was", "where")] == [
         "time.sleep(0.005)",
         "time.sleep(0.05)",
@@ -130,7 +137,8 @@ def test_tune_ends_in_the_patch_that_it_timed(tmp_path):
     result = api.tune(
         script, space={"quiet_gc": [False, True]}, settings={"threads": 1}, home=tmp_path / "home", quiet=True
     )
-    assert result.best == {"quiet_gc": True} and "Written as a patch" in str(result)
+    assert result.best == {"quiet_gc": True}
+    assert "Written as a patch" in str(result)
     subprocess.run(result.apply_with, shell=True, check=True)
     assert "gc" not in script.read_text()
 
@@ -158,10 +166,12 @@ def test_a_bare_run_has_the_same_steps_losses_and_weights_and_claims_no_more(tmp
     for name in ("full", "bare"):
         run_trial(Request(program=program, arm=name, steps=20, bare=name == "bare"), tmp_path / name, os.environ, warm)
     full, bare = Recording(tmp_path / "full"), Recording(tmp_path / "bare")
-    assert bare.step_count == 20 and bare.steps["loss"].tolist() == full.steps["loss"].tolist()
+    assert bare.step_count == 20
+    assert bare.steps["loss"].tolist() == full.steps["loss"].tolist()
     assert bare.events(Fingerprint)[0].sums == full.events(Fingerprint)[0].sums
     unseen = ["data", "forward", "samples"]
-    assert bare.steps[unseen].isna().all(axis=None) and full.steps[unseen].notna().all(axis=None)
+    assert bare.steps[unseen].isna().all(axis=None)
+    assert full.steps[unseen].notna().all(axis=None)
 
 
 def test_a_function_cannot_be_patched(tmp_path):

@@ -126,4 +126,5 @@ def test_retrainings_that_resume_and_make_no_step_are_named(tmp_path):
     loop = "import os\nfor _ in range(0 if os.path.exists('last.pt') else 15): update(optimizer)\nopen('last.pt', 'w')"
     write_script(tmp_path, PRELUDE, SGD, loop)
     done = paceline("retrain", "--times", 4, "train.py", cwd=tmp_path)
-    assert done.returncode == 1 and "3 of the 4 retrainings of train.py in one process made no step" in done.stderr
+    assert done.returncode == 1
+    assert "3 of the 4 retrainings of train.py in one process made no step" in done.stderr

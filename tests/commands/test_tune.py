@@ -1,3 +1,5 @@
+"""`paceline tune` from end to end, on small real trainings."""
+
 import subprocess
 
 import optuna
@@ -39,17 +41,22 @@ def test_the_winner_is_sustained_feasible_confirmed_and_can_be_applied(tmp_path)
     assert paceline("resume", "--trials", 12, "--json", "out.json", cwd=tmp_path).returncode == 0
 
     result = read(tmp_path / "out.json")
-    assert result["best"] == {"mode": "good"} and result["speedup"]["value"] > 1.5 and result["trials"] == 8
-    trials = {one["settings"].get("mode", "plain"): one for one in result["trial_results"]}
-    assert trials["plain"]["number"] == 0 and "boom" in trials["crash"]["reason"]
+    assert result["best"] == {"mode": "good"}
+    assert result["speedup"]["value"] > 1.5
+    assert result["trials"] == 8
+    trials = {trial["settings"].get("mode", "plain"): trial for trial in result["trial_results"]}
+    assert trials["plain"]["number"] == 0
+    assert "boom" in trials["crash"]["reason"]
     assert trials["stuck"]["reason"].startswith("hung: it made no step for 6 s")
     states = {mode: trials[mode]["state"] for mode in ("lazy", "nan", "crash", "hopeless")}
     assert states == {"lazy": "infeasible", "nan": "infeasible", "crash": "failed", "hopeless": "pruned"}
     study = optuna.load_study(study_name=result["optuna_study"], storage=f"sqlite:///{tmp_path}/.paceline/optuna.db")
-    assert study.best_params == {"mode": "good"} and len(study.trials) == 8
+    assert study.best_params == {"mode": "good"}
+    assert len(study.trials) == 8
 
     applied = paceline("run", "--settings", result["settings_file"], "--json", "run.json", *script, cwd=tmp_path)
-    assert applied.returncode == 0 and read(tmp_path / "run.json")["settings"]["asked"] == {"mode": "good"}
+    assert applied.returncode == 0
+    assert read(tmp_path / "run.json")["settings"]["asked"] == {"mode": "good"}
 
     server = subprocess.Popen(
         command("ui", "--optuna", "--no-browser"), cwd=tmp_path, stdout=subprocess.PIPE, text=True
@@ -72,7 +79,8 @@ def test_same_result_admits_a_flag_of_the_scripts_own_only_if_the_loss_stays(tmp
     script = api.Workload(script=write_script(tmp_path, PRELUDE, SGD, loop), args=["{run-mode}", "{batch_size}"])
     searched = {"run_mode": ["plain", "prompt", "bold"], "batch_size": [8, 16]}
     result = api.tune(script, space=searched, same_result=True, home=tmp_path, quiet=True)
-    assert result.best == {"run-mode": "prompt"} and "arithmetic" in result.left_out["batch_size"]
+    assert result.best == {"run-mode": "prompt"}
+    assert "arithmetic" in result.left_out["batch_size"]
     assert "it changes the loss (--same-result)" in result.trial_results["reason"].tolist()
 
 
@@ -88,4 +96,5 @@ def test_a_flag_that_gains_nothing_is_not_recommended_beside_one_that_does(tmp_p
     result = read(tmp_path / "out.json")
     assert result["trial_results"][1]["settings"] == {"wait": 0.004, "cost": 0.009}, done.stderr
     assert result["best"] == {"wait": 0.004}
-    assert study.trials[2].state.name == "FAIL" and "lies outside the space" in done.stdout
+    assert study.trials[2].state.name == "FAIL"
+    assert "lies outside the space" in done.stdout

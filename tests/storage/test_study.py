@@ -1,11 +1,15 @@
-from dataclasses import replace
+"""A study on disk: what `resume` keeps, who may drive it, and its decisions."""
+
+import json
+from dataclasses import dataclass, field, replace
 
 import pytest
 
 from paceline import UsageError
 from paceline.core import files
+from paceline.storage.decisions import KEY_PREFIX, EngineDecisions
 from paceline.storage.study import Driver, Study
-from support import made_study, write_info
+from support import made_study, read, write_info
 
 
 def study_with(tmp_path, *blocks):
@@ -51,3 +55,35 @@ def test_a_study_has_one_driver_and_is_free_once_that_has_gone_whatever_the_host
     with study.driven(), pytest.raises(UsageError, match="still running"), Study(study.folder).driven():
         pass
     assert not Study(study.folder).in_progress()
+
+
+@dataclass
+class SomeDecisions:
+    """Decisions with a plain field, and one whose entries have keys of their own."""
+
+    steps: int | None = None
+    repeats: dict[str, int] = field(default_factory=dict, metadata={KEY_PREFIX: "repeats "})
+
+
+def test_a_new_study_has_the_default_decisions(tmp_path):
+    assert study_with(tmp_path).decisions(SomeDecisions) == SomeDecisions()
+
+
+def test_only_what_is_decided_is_stored_beside_the_other_decisions(tmp_path):
+    study = study_with(tmp_path)
+    with study.deciding(EngineDecisions) as engine:
+        engine.edited_files = ["train.py"]
+    with study.deciding(SomeDecisions) as decisions:
+        decisions.repeats["a"] = 3
+    assert read(study.folder / "decisions.json")["decisions"] == {"edited": ["train.py"], "repeats a": 3}
+
+
+def test_stored_decisions_are_read_by_their_keys_and_a_null_is_none(tmp_path):
+    study = study_with(tmp_path)
+    with study.deciding(SomeDecisions) as decisions:
+        decisions.steps = 5
+    path = study.folder / "decisions.json"
+    stored = read(path)
+    stored["decisions"] |= {"repeats ": 2, "repeats b": None}
+    path.write_text(json.dumps(stored))
+    assert study.decisions(SomeDecisions) == SomeDecisions(steps=5, repeats={"": 2})

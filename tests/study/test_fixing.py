@@ -30,7 +30,7 @@ PATCHES = {
 
 
 def model(request):
-    names = [one.text.strip() for one in request.change.text_edits]
+    names = [edit.text.strip() for edit in request.change.text_edits]
     saved = sum({"big" if name == "twin" else name: PATCHES[name][0] for name in names}.values())
     effects = {key: value for name in names for key, value in PATCHES[name][1].items()}
     shift = effects.get("loss", 0) + 0.02 * request.seed_offset
@@ -57,12 +57,12 @@ def fixed(folder, *names, noise=0.01, **options):
 
 def test_gains_are_stacked_and_each_is_measured_against_the_rest(tmp_path):
     result = fixed(tmp_path, "idle", "second", "big", "twin")
-    gains = {one["summary"]: one["speedup"]["value"] for one in result.changes}
-    assert (
-        gains == pytest.approx({"big": 4, "second": 2}, rel=0.05) and result.speedup["low"] < 5 < result.speedup["high"]
-    )
-    assert [one["tier"] for one in result.changes] == ["exact"] * 2 and "+big\n" in result.patch
-    assert {one["summary"] for one in result.tried} == {"idle", "twin"}
+    gains = {change["summary"]: change["speedup"]["value"] for change in result.changes}
+    assert gains == pytest.approx({"big": 4, "second": 2}, rel=0.05)
+    assert result.speedup["low"] < 5 < result.speedup["high"]
+    assert [change["tier"] for change in result.changes] == ["exact"] * 2
+    assert "+big\n" in result.patch
+    assert {attempt["summary"] for attempt in result.tried} == {"idle", "twin"}
 
 
 @pytest.mark.parametrize(
@@ -78,13 +78,14 @@ def test_gains_are_stacked_and_each_is_measured_against_the_rest(tmp_path):
 def test_with_nothing_proven_there_is_no_patch_and_it_says_what_was_tried(tmp_path, name, reason):
     result = fixed(tmp_path, name)
     assert (result.patch_file, result.changes, result.speedup) == (None, [], None)
-    assert reason in result.tried[0]["reason"] and f"  {name}: " in str(result)
+    assert reason in result.tried[0]["reason"]
+    assert f"  {name}: " in str(result)
 
 
 @pytest.mark.parametrize(("name", "tier"), [("rounds", "numerics"), ("reorders", "behaviour")])
 def test_the_tier_is_measured_and_same_result_admits_only_exact(tmp_path, name, tier):
-    assert [one["tier"] for one in fixed(tmp_path, name).changes] == [tier]
-    assert [one["summary"] for one in fixed(tmp_path, name, "second", same_result=True).changes] == ["second"]
+    assert [change["tier"] for change in fixed(tmp_path, name).changes] == [tier]
+    assert [change["summary"] for change in fixed(tmp_path, name, "second", same_result=True).changes] == ["second"]
 
 
 def test_noise_alone_proves_no_patch(tmp_path):
@@ -100,4 +101,5 @@ def test_an_interrupted_study_resumes_to_the_same_patch_and_repeats_no_run(tmp_p
     with pytest.raises(KeyboardInterrupt):
         run_study(Fix, study, MadeUp(model, 0.01, most_blocks=blocks))
     resumed = run_study(Fix, study, MadeUp(model, 0.01))
-    assert (resumed.patch, resumed.runs) == (whole.patch, whole.runs) and Path(resumed.patch_file).name == "fix.patch"
+    assert (resumed.patch, resumed.runs) == (whole.patch, whole.runs)
+    assert Path(resumed.patch_file).name == "fix.patch"

@@ -8,8 +8,8 @@ import pytest
 
 import paceline
 from paceline.analysis.measurement import measure
-from paceline.commands.compare.plan import CompareDecisions, ArmPlan, ComparePlan
 from paceline.commands.compare.gate import EpochSurvey, Gate
+from paceline.commands.compare.plan import ArmPlan, CompareDecisions, ComparePlan
 from paceline.core.change import NO_CHANGE
 from paceline.probe.events import EpochEnd
 from paceline.storage.study import Options
@@ -50,19 +50,22 @@ def test_an_equal_script_passes(tmp_path):
 def test_a_first_dimension_that_an_earlier_release_took_for_samples_is_not_compared(tmp_path):
     result = compared(tmp_path, lambda _: (STEPS, {"loader": 0}), lambda _: (3 * STEPS, {"loader": 0, "samples": 960}))
     assert (result.check, result.arms["compared_by"][1]) == ("failed", "steps")
-    assert result.arms["speedup_value"][1] == pytest.approx(1 / 3, rel=0.02) and "samples are not known" in str(result)
+    assert result.arms["speedup_value"][1] == pytest.approx(1 / 3, rel=0.02)
+    assert "samples are not known" in str(result)
 
 
 def test_fewer_and_larger_steps_of_unknown_samples_are_compared_as_whole_runs(tmp_path):
     larger = UNCOUNTED | {"elements": 1024}
     result = compared(tmp_path, lambda _: (STEPS, UNCOUNTED), lambda _: (2 * STEPS[:25], larger))
-    assert result.arms["compared_by"][1] == "whole runs" and result.arms["speedup_value"][1] == pytest.approx(2, 0.02)
+    assert result.arms["compared_by"][1] == "whole runs"
+    assert result.arms["speedup_value"][1] == pytest.approx(2, 0.02)
 
 
 def test_time_between_trainings_counts(tmp_path):
     folds = {"source": 1 + np.arange(100) // 10}
     result = compared(tmp_path, lambda _: (STEPS, folds), lambda _: (STEPS + 0.3 * (np.arange(100) % 10 == 0), folds))
-    assert result.check == "failed" and result.arms["speedup_value"][1] == pytest.approx(0.25, rel=0.02)
+    assert result.check == "failed"
+    assert result.arms["speedup_value"][1] == pytest.approx(0.25, rel=0.02)
 
 
 def sometimes_crashing(number):
@@ -71,7 +74,8 @@ def sometimes_crashing(number):
 
 def test_a_candidate_that_crashes_now_and_then_fails(tmp_path):
     result = compared(tmp_path, plain, sometimes_crashing)
-    assert (result.check, result.exit_code) == ("failed", 1) and result.verdict.startswith("new failed in 3 of its 6")
+    assert (result.check, result.exit_code) == ("failed", 1)
+    assert result.verdict.startswith("new failed in 3 of its 6")
 
 
 def test_crashes_on_both_sides_decide_nothing(tmp_path):
@@ -125,9 +129,12 @@ def test_how_often_a_script_passes_on_a_noisy_machine(tmp_path, slowdown, least,
 
 def test_a_candidate_that_stands_still_is_the_one_named(tmp_path):
     result = compared(tmp_path, plain, lambda _: (STEPS[:50], {"info": {"status": "out_of_time", "seconds": 30}}))
-    assert (result.check, result.exit_code) == ("failed", 1) and result.verdict.startswith("new hangs after step 50")
+    assert (result.check, result.exit_code) == ("failed", 1)
+    assert result.verdict.startswith("new hangs after step 50")
 
 
 def test_an_absurd_interval_reads_undecided(tmp_path):
     result = compared(tmp_path, plain, lambda number: (STEPS * (0.2, 5)[number], {}), repeats=2)
-    assert result.check == "undecided" and "95%" not in str(result) and "undecided" in result.verdict
+    assert result.check == "undecided"
+    assert "95%" not in str(result)
+    assert "undecided" in result.verdict

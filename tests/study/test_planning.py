@@ -11,9 +11,9 @@ from paceline.commands.diagnose.plan import DiagnosePlan
 from paceline.commands.tune.command import Tune
 from paceline.commands.tune.space import TunePlan
 from paceline.core.change import NO_CHANGE
-from paceline.study.paired_test import SCHEDULE
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Options
+from paceline.study.paired_test import SCHEDULE
 from simulation import MadeUp, run_study, simulate
 from support import made_study
 
@@ -43,7 +43,8 @@ def diagnosed(home, model, noise=0.01):
 
 def test_a_healthy_script_is_profiled_twice_and_nothing_is_tested(tmp_path):
     result, roles = diagnosed(tmp_path, faulty())
-    assert roles == ["look", "look"] and "No fault found" in result.verdict
+    assert roles == ["look", "look"]
+    assert "No fault found" in result.verdict
 
 
 def test_a_large_gain_stops_its_test_at_the_first_analysis_and_a_second_fault_is_sought(tmp_path):
@@ -60,18 +61,22 @@ def test_suspects_share_their_baseline_and_each_gets_its_own_answer(tmp_path):
 def test_a_certain_gain_of_8_percent_is_reported_as_that_on_a_quiet_node(tmp_path):
     result, _ = diagnosed(tmp_path, faulty(anomaly=1.08), noise=0.003)
     (finding,) = result.to_dict()["findings"]
-    assert (finding["status"], finding["small_gain"]) == ("suspected", True) and "SMALL GAIN" in str(result)
-    assert finding["speedup"]["low"] < 1.08 < finding["speedup"]["high"] and "No fault found" not in result.verdict
+    assert (finding["status"], finding["small_gain"]) == ("suspected", True)
+    assert "SMALL GAIN" in str(result)
+    assert finding["speedup"]["low"] < 1.08 < finding["speedup"]["high"]
+    assert "No fault found" not in result.verdict
 
 
 def test_a_test_with_no_gain_in_sight_is_given_up_on_a_noisy_node(tmp_path):
     result, roles = diagnosed(tmp_path, faulty(anomaly=1.0001), noise=0.2)
-    assert roles.count("test") < 2 * SCHEDULE[-1] and "proven" not in str(result).lower()
+    assert roles.count("test") < 2 * SCHEDULE[-1]
+    assert "proven" not in str(result).lower()
 
 
 def test_a_change_that_crashes_the_script_is_tried_only_twice(tmp_path):
     result, roles = diagnosed(tmp_path, faulty(anomaly=3, crashes=True))
-    assert roles.count("test") == 4 and "could not be tested with anomaly_off=true" in str(result)
+    assert roles.count("test") == 4
+    assert "could not be tested with anomaly_off=true" in str(result)
 
 
 def test_no_test_is_begun_that_the_budget_cannot_finish(tmp_path):
@@ -81,7 +86,8 @@ def test_no_test_is_begun_that_the_budget_cannot_finish(tmp_path):
     diagnosis = Diagnosis(NO_CHANGE)
     diagnosis.add(map(Recording, study.usable_folders()))
     assert diagnosis.review(seconds_left=60).variants == ({"anomaly_off": True},)
-    assert diagnosis.review(seconds_left=1) is None and diagnosis.suspects()[0].budget_to_settle
+    assert diagnosis.review(seconds_left=1) is None
+    assert diagnosis.suspects()[0].budget_to_settle
 
 
 def waits(request):
@@ -95,12 +101,14 @@ def comparing(*values, repeats=None):
 @pytest.mark.parametrize(("other", "answer"), [(2, "slower"), (1.0001, "the same"), (1.04, "slower")])
 def test_a_comparison_on_a_quiet_node_stops_at_the_first_analysis_that_answers(tmp_path, other, answer):
     result = simulate(Compare, tmp_path, comparing(1, other), MadeUp(waits, 0.001), own=("wait",))
-    assert result.arms["answer"][1] == answer and result.arms["runs"][1] in SCHEDULE[:2]
+    assert result.arms["answer"][1] == answer
+    assert result.arms["runs"][1] in SCHEDULE[:2]
 
 
 def test_noise_makes_a_comparison_go_on_to_a_later_analysis(tmp_path):
     result = simulate(Compare, tmp_path, comparing(1, 1.3), MadeUp(waits, 0.1), own=("wait",))
-    assert result.arms["answer"][1] == "slower" and result.arms["runs"][1] in SCHEDULE[2:]
+    assert result.arms["answer"][1] == "slower"
+    assert result.arms["runs"][1] in SCHEDULE[2:]
 
 
 def test_a_resumed_study_runs_only_the_blocks_that_it_lacks(tmp_path):
@@ -133,4 +141,6 @@ def test_a_long_script_gets_a_brief_profiling_run_and_its_account_before_the_lon
 
     executor = MadeUp(model)
     result = simulate(Diagnose, tmp_path, DiagnosePlan(), executor)
-    assert executor.requests[0].seconds == 40 and result.steps == 2000 and "budget" not in str(result)
+    assert executor.requests[0].seconds == 40
+    assert result.steps == 2000
+    assert "budget" not in str(result)

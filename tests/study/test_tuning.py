@@ -54,7 +54,8 @@ def test_leaders_are_run_until_luck_is_told_from_speed_and_laggards_drop_out(tmp
     while (number := selection.round_to_select()) is not None:
         for change in selection.contenders():
             make("select", change, round=number)
-    assert selection.candidate() == best and not seconds[3]
+    assert selection.candidate() == best
+    assert not seconds[3]
 
 
 @pytest.mark.parametrize(
@@ -105,5 +106,5 @@ def test_the_setting_that_makes_the_difference_gets_the_importance(seed):
         trials.append(create_trial(params=point, distributions=space, value=rate * luck.lognormal(0, 0.05)))
     shares = importance_of(trials)
     assert next(iter(shares)) == "threads"
-    assert shares["threads"] > 0.6
+    assert shares["threads"] > 0.8
     assert sum(shares.values()) == pytest.approx(1)

@@ -9,9 +9,9 @@ from paceline.probe.events import Failure
 from paceline.report import network
 from paceline.report.words import counted, listed
 from paceline.rules.setting import all_settings
+from paceline.storage.decisions import EngineDecisions
 from paceline.storage.recording.info import RunInfo, Status
 from paceline.storage.recording.recording import Recording
-from paceline.storage.decisions import EngineDecisions
 from paceline.storage.study import Study
 
 NO_STEPS = (

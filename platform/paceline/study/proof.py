@@ -38,7 +38,8 @@ def _symptom(off: Sequence[StepTimes], on: Sequence[StepTimes], verdict: Verdict
     if verdict.worsens:
         expected = verdict.slowdown or 1
     else:
-        expected = 1 / (1 - min(verdict.lost_share or 0, _LARGEST_LOST_SHARE))
+        lost_share = min(verdict.lost_share or 0, _LARGEST_LOST_SHARE)
+        expected = 1 / (1 - lost_share)
     recurred = before >= min(math.sqrt(expected), _CLEAR_SLOWDOWN)
     if not recurred and not verdict.worsens:
         return False, None  # stalls come and go; a gain without them is a gain all the same

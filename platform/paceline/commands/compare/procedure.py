@@ -46,7 +46,9 @@ class _Limits:
 class CompareProcedure(Generic[ComparisonT]):
     """Runs a plain comparison. `new_recordings` gives the runs that have ended since it was last called."""
 
-    def __init__(self, study: Study, comparison: ComparisonT, new_recordings: Callable[[], Iterator[Recording]]) -> None:
+    def __init__(
+        self, study: Study, comparison: ComparisonT, new_recordings: Callable[[], Iterator[Recording]]
+    ) -> None:
         self._study = study
         self._options = study.options
         self._comparison = comparison

@@ -138,7 +138,9 @@ class RoundProfiles:
             return None
         steps = evidence.verdict.steps
         affordable_seconds = min(_CHEAP_PROFILE_SECONDS, _CHEAP_PROFILE_SHARE * seconds_left)
-        if seconds_to_reach(evidence.recording, steps) > affordable_seconds or not self._is_in_doubt(evidence, suspects):
+        if seconds_to_reach(evidence.recording, steps) > affordable_seconds or not self._is_in_doubt(
+            evidence, suspects
+        ):
             return None
         return self.block(role=Role.PROFILE, steps=steps if evidence.recording.stopped_by else None)
 

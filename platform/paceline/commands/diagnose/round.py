@@ -8,6 +8,7 @@ from dataclasses import replace
 from paceline.commands.diagnose.intervention_test import InterventionTest, MeasureWindow
 from paceline.commands.diagnose.plan import DiagnosisRun, NextBlock
 from paceline.commands.diagnose.profiling import RoundProfiles
+from paceline.core.values import Location
 from paceline.rules.cause import Intervention
 from paceline.rules.finding import Finding
 from paceline.rules.proof import Proof
@@ -65,7 +66,7 @@ class DiagnosisRound:
         removed = [suspect for suspect in self._earlier_suspects if suspect.gains]
         removed_causes = tuple(dict.fromkeys(suspect.cause for suspect in removed))
         removed_identities = {suspect.identity for suspect in removed}
-        edited_lines = []
+        edited_lines: list[Location] = []
         for suspect in removed:
             if suspect.intervention and suspect.intervention.edits:
                 edited_lines += suspect.hypothesis.lines

@@ -154,7 +154,9 @@ class FixPlanner:
             return
         Command.require_steps(profile)
         if profile.step_count <= 1:
-            raise UsageError(f"{self._program.name} made one step, which gives no rate. Give it more steps or --budget.")
+            raise UsageError(
+                f"{self._program.name} made one step, which gives no rate. Give it more steps or --budget."
+            )
         if trace_plan := Evidence(profile).trace_plan:
             request = self._run_with_kept(Role.TRACE, number, "traced")
             yield Batch([[replace(request, steps=trace_plan.stop, trace=trace_plan)]], "tracing the GPU")

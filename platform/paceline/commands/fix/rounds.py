@@ -125,8 +125,10 @@ class FixProgress:
         return [arm for arm, test in self.contenders(number).items() if len(test.pairs) < _pairs_to_screen(test)]
 
     def winner(self, number: int) -> Patch | None:
-        """Return the patch that a screening keeps. The gentler and the earlier wins, unless another is clearly faster."""
-        ready = [test for test in self.screened(number) if test.check.tier and len(test.pairs) > 1 and test.is_promising]
+        """Return the patch to keep. The gentler and the earlier wins, unless another is clearly faster."""
+        ready = [
+            test for test in self.screened(number) if test.check.tier and len(test.pairs) > 1 and test.is_promising
+        ]
         if not ready:
             return None
         scores = [(test.gain or 0) / test.min_gain**2 / POLICY.min_gain_exact**rank for rank, test in enumerate(ready)]

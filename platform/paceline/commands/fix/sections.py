@@ -114,9 +114,7 @@ def what_differs(tested: PatchTest) -> str | None:
 def about(tested: PatchTest) -> str:
     """To follow a change's summary."""
     parts = [f"{ratio(tested.speedup)}." if tested.speedup else ""]
-    parts.append(
-        f"{str(tested.check.tier).capitalize()}: {what_differs(tested) or what_was_checked(tested.check)}."
-    )
+    parts.append(f"{str(tested.check.tier).capitalize()}: {what_differs(tested) or what_was_checked(tested.check)}.")
     parts += [f"Checked: {what_was_checked(tested.check)}."] if what_differs(tested) else []
     parts += [f"It pays from step {step:,} on."] if (step := tested.pays_from_step) else []
     return " ".join(filter(None, parts))

@@ -53,7 +53,9 @@ class TunePlanner:
         recording = Recording(self._study.usable_folders()[0])
         Command.require_steps(recording)
         if not self._trials.runs[Role.PROFILE]:
-            raise UsageError(f"{self._program.name} made one step, which gives no rate. Give it more steps or --budget.")
+            raise UsageError(
+                f"{self._program.name} made one step, which gives no rate. Give it more steps or --budget."
+            )
         evidence = Evidence(recording)
         chosen = self._search_plan(evidence)
         for setting, why in chosen.left_out.items():

@@ -1,6 +1,7 @@
 """The Optuna study behind a `tune`."""
 
 import heapq
+import math
 import warnings
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,6 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from paceline.commands.tune.sections import reason_for
@@ -28,7 +28,9 @@ _RANDOM_PROPOSALS_PER_POINT = 8
 _MOST_RANDOM_PROPOSALS = 2000
 _POINTS_IN_A_RANGE = 30  # what a range counts for in that size
 _FEWEST_TRIALS_FOR_IMPORTANCE = 4
-_FAST_SHARE = 0.3  # of the trials, that importance sets against the rest; Optuna's tenth would be one or two
+# A small forest keeps fANOVA quick after thousands of trials.
+_IMPORTANCE_TREES = 16
+_IMPORTANCE_DEPTH = 6
 _LOCK_TIMEOUT_SECONDS = 60
 _LONGEST_ERROR = 300  # characters
 _OPTUNA_STATES = {State.FAILED: TrialState.FAIL, State.PRUNED: TrialState.PRUNED}  # infeasible ones are complete
@@ -37,7 +39,11 @@ _OPTUNA_STATES = {State.FAILED: TrialState.FAIL, State.PRUNED: TrialState.PRUNED
 def open_storage(url: str) -> optuna.storages.BaseStorage:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        options = {"connect_args": {"timeout": _LOCK_TIMEOUT_SECONDS}} if url.startswith("sqlite") else {"pool_pre_ping": True}
+        options = (
+            {"connect_args": {"timeout": _LOCK_TIMEOUT_SECONDS}}
+            if url.startswith("sqlite")
+            else {"pool_pre_ping": True}
+        )
         return optuna.storages.RDBStorage(url, engine_kwargs=options)
     except Exception as error:  # SQLAlchemy, its drivers and Optuna each have their own kinds
         cause = " ".join(str(error.__cause__ or error).split())[:_LONGEST_ERROR]
@@ -63,15 +69,21 @@ def _holds(distribution: Any, value: Value) -> bool:
 
 
 def importance_of(trials: Sequence[FrozenTrial]) -> dict[str, float]:
-    """Return each setting's share in what makes a trial fast, by Optuna's PED-ANOVA, the largest first."""
+    """Return each setting's share of the variance in the log rates, the largest first.
+
+    It uses Optuna's fANOVA. Its default, PED-ANOVA, often names an idle setting when there are few trials.
+    """
+    from optuna.importance import FanovaImportanceEvaluator, get_param_importances  # scikit-learn is slow to import
+
+    if len({trial.value for trial in trials}) == 1:
+        return {}
     # Optuna would pass over the trials that were cut short, and those are what shows a harmful setting.
     copy = optuna.create_study(direction="maximize")
     for trial in trials:
-        copy.add_trial(create_trial(params=trial.params, distributions=trial.distributions, value=trial.value))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about having few trials
-        evaluator = PedAnovaImportanceEvaluator(target_quantile=_FAST_SHARE)
-        shares = get_param_importances(copy, evaluator=evaluator)
+        log_rate = math.log(trial.value or 1)
+        copy.add_trial(create_trial(params=trial.params, distributions=trial.distributions, value=log_rate))
+    evaluator = FanovaImportanceEvaluator(n_trees=_IMPORTANCE_TREES, max_depth=_IMPORTANCE_DEPTH, seed=0)
+    shares = get_param_importances(copy, evaluator=evaluator)
     return {name: float(share) for name, share in shares.items()}
 
 
@@ -162,7 +174,9 @@ class Search:
             return point
         size = 1
         for distribution in self._distributions.values():
-            size *= len(distribution.choices) if isinstance(distribution, CategoricalDistribution) else _POINTS_IN_A_RANGE
+            size *= (
+                len(distribution.choices) if isinstance(distribution, CategoricalDistribution) else _POINTS_IN_A_RANGE
+            )
         attempts = min(_RANDOM_PROPOSALS_PER_POINT * size, _MOST_RANDOM_PROPOSALS)
         return self._sample_untried(optuna.samplers.RandomSampler(seed=self.count), [], attempts)
 

@@ -76,7 +76,7 @@ def _why_left_out(name: str, plan: TunePlan, evidence: Evidence) -> str | None:
 
 
 def _possible_values(
-    setting: Setting | None, values: Sequence[Value], current: Value, facts: ScriptFacts
+    setting: type[Setting] | None, values: Sequence[Value], current: Value, facts: ScriptFacts
 ) -> tuple[list[Value], dict[Value, str]]:
     """Return the values that can be tried here, with the script's own; and for each other a template of why not."""
     lacking = {}

@@ -266,8 +266,10 @@ class Trials:
             return run
         if run.cut:
             state = State.PRUNED
+        elif not self.is_feasible(run):
+            state = State.INFEASIBLE
         else:
-            state = State.COMPLETE if self.is_feasible(run) else State.INFEASIBLE
+            state = State.COMPLETE
         speedup = self.speedup(run)
         return Trial(
             number=number,
