@@ -3,12 +3,13 @@
 import os
 import re
 from functools import partial
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import paceline as api
-from paceline.cli import arguments
+from paceline.cli import parse
 from support import PRELUDE, ROOT, SGD, paceline, read, write_script
 
 LOOP = "import time\nfor _ in range(30):\n    update(optimizer)\n    time.sleep({})\n"
@@ -86,7 +87,7 @@ def test_imposed_conditions_reach_only_their_own_arm_and_a_failing_arm_is_shown(
     ],
 )
 def test_the_words_after_the_script_are_its_own_unless_they_cannot_be(typed, vary, scripts, script_args):
-    given = arguments.parse(["compare", *typed.split()])
+    given = SimpleNamespace(**parse(["compare", *typed.split()]).params)
     assert (given.script, given.vary, given.scripts, given.script_args) == ("a.py", vary, scripts, script_args)
     assert given.fail_if_slower == (5 if "--fail" in typed else None)
 
