@@ -218,7 +218,7 @@ def scheduler_warns_as_usual(model):
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
         torch.optim.lr_scheduler.StepLR(optimizer, 1).step()
-    return [(str(one.message)[:40], one.filename) for one in heard]
+    return [(str(warning.message)[:40], warning.filename) for warning in heard]
 
 
 @idiom

@@ -1,3 +1,5 @@
+"""The probe finds the steps of a training, their phases and their samples, however its loop is written."""
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,8 @@ from support import PRELUDE, SGD
 
 def test_a_plain_loop_gives_each_step_its_loss_and_claims_no_samples(record):
     run = record(PRELUDE, SGD, "for _ in range(20): print(update(optimizer))")
-    assert run.steps["elements"].tolist() == [512] * 20 and run.steps["samples"].isna().all()
+    assert run.steps["elements"].tolist() == [512] * 20
+    assert run.steps["samples"].isna().all()
     assert run.steps["loss"].tolist() == [float(line) for line in run.output.split()]
     assert run.steps["data"].isna().all()  # there is no loader, so no wait was measured
 
@@ -256,7 +259,7 @@ def test_stack_samples_land_on_the_users_line(record):
     """The call holds the GIL to its end, so there is only an instant to see it in before torch's next."""
     line = "sum(map(abs, range(1_000_000)))"
     samples, stacks = record(PRELUDE, SGD, f"for _ in range(80):\n    update(optimizer)\n    {line}\n").profile
-    there = [any(where.text == line for where in stacks[one].lines) for one in samples["stack"]]
+    there = [any(where.text == line for where in stacks[stack_id].lines) for stack_id in samples["stack"]]
     assert samples["weight"][there].sum() > 0.7 * samples["weight"].sum()
 
 
@@ -278,10 +281,10 @@ def test_the_probes_memory_stays_flat(record):
 
 
 def test_a_bug_in_the_probe_is_recorded_and_the_training_goes_on(record):
-    sabotage = "import paceline.probe.tracker as t\nt.EMPTY_ROW = None\nfor _ in range(5): update(optimizer)"
+    sabotage = "import paceline.probe.tracking.rows as t\nt.EMPTY_ROW = None\nfor _ in range(5): update(optimizer)"
     with pytest.raises(AssertionError, match="'NoneType' object has no attribute 'copy'") as caught:
         record(PRELUDE, SGD, sabotage)
-    assert "in _row" in str(caught.value)  # the probe's own record, from a run that finished
+    assert "in _end_row" in str(caught.value)  # the probe's own record, from a run that finished
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A look at another thread's stack must change nothing for that thread."""
+"""Reading another thread's stack must change nothing for that thread."""
 
 import subprocess
 import sys
@@ -26,7 +26,7 @@ def test_a_function_frees_its_variables_on_return_though_its_stack_was_read():
     go_on.set()
     for thread in threads:
         thread.join()
-    own = [[one for one in walks[thread.ident] if one[0] is guarded.__code__] for thread in threads]
+    own = [[call for call in walks[thread.ident] if call[0] is guarded.__code__] for thread in threads]
     assert own == [[(guarded.__code__, guarded.__code__.co_firstlineno + 3, __name__)] * count for count in (1, 4)]
     assert [guard() for guard in guards] == [None] * 5
 
@@ -72,8 +72,9 @@ print(gc.isenabled())
 
 def test_a_script_that_runs_during_a_reading_finds_and_keeps_the_collector_as_it_set_it():
     done = subprocess.run([sys.executable, "-c", SWITCHING], capture_output=True, text=True)
-    one, two = ["True False", "False True", "True True"], ["True False False", "False True True", "True True True"]
-    assert done.stdout.splitlines() == [*one, *two, "True"], done.stderr
+    with_one_hook = ["True False", "False True", "True True"]
+    with_two_hooks = ["True False False", "False True True", "True True True"]
+    assert done.stdout.splitlines() == [*with_one_hook, *with_two_hooks, "True"], done.stderr
 
 
 DISABLING = """

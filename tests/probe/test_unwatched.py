@@ -18,16 +18,18 @@ def test_idioms_give_the_same_output_weights_and_random_streams(tmp_path):
     with subprocess.Popen([sys.executable, script], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as plain:
         watched = paceline("run", "--json", "out.json", script, cwd=tmp_path)
         expected = plain.communicate()[0].splitlines()
-    assert len(expected) >= 60 and not [line for line in expected if "RAISED" in line]
+    assert len(expected) >= 60
+    assert not [line for line in expected if "RAISED" in line]
     assert watched.stdout.splitlines() == expected
     result = read(tmp_path / "out.json")
-    assert result["steps"] > 100 and not [note for note in result["notes"] if "probe failed" in note]
+    assert result["steps"] > 100
+    assert not [note for note in result["notes"] if "probe failed" in note]
 
 
 @pytest.mark.parametrize(
     ("sabotage", "instrument"),
     [
-        ("paceline.probe.tracker.LOSS = 99", "loss"),
+        ("paceline.probe.tracking.tracker.LOSS = 99", "loss"),
         ("paceline.probe.sampler.Sampler._add = None", "stacks"),
         ("paceline.probe.variables.of_user = None", "memory"),
     ],
@@ -36,7 +38,8 @@ def test_a_failing_instrument_ends_alone(record, sabotage, instrument):
     loop = "\nfor _ in range(30): update(optimizer); time.sleep(0.01)"
     run = record(PRELUDE, SGD, "import time, paceline\n", sabotage, loop, broken=True)
     assert [event.instrument for event in run.events(Failure)] == [instrument]
-    assert len(run.steps) == 30 and run.events(PoolSize)
+    assert len(run.steps) == 30
+    assert run.events(PoolSize)
 
 
 def test_compilations_are_still_heard_after_a_reset(record):

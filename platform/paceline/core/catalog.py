@@ -30,7 +30,7 @@ def classes_in(package: str, base: type) -> dict[str, Any]:
 
 @functools.cache
 def classes_in_rules(part: str, base: type) -> dict[str, Any]:
-    """The subclass of `base` in each rule's `detect`, `runtime` or `fix` module, by the rule's name."""
+    """The subclass of `base` in the module `part`, such as `detect`, of each rule that has one, by the rule's name."""
     rules = sorted(path.parent.name for path in RULES_FOLDER.glob(f"*/{part}.py"))
     return {rule: _subclass_in(f"paceline.rules.{rule}.{part}", base) for rule in rules}
 

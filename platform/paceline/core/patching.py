@@ -17,8 +17,11 @@ Callback = Callable[[Any], None]
 
 
 class _Loader:
+    """Stands in for a module's loader, and calls the waiting callbacks once the module has run."""
+
     def __init__(self, inner: Any, name: str) -> None:
-        self._inner, self._name = inner, name
+        self._inner = inner
+        self._name = name
 
     def __getattr__(self, attribute: str) -> Any:
         return getattr(self._inner, attribute)
@@ -31,6 +34,8 @@ class _Loader:
 
 
 class _Finder:
+    """Lets the other finders find a module that callbacks wait for, and gives it a `_Loader`."""
+
     def __init__(self) -> None:
         self.waiting: dict[str, list[Callback]] = {}
 
@@ -38,12 +43,14 @@ class _Finder:
         if name not in self.waiting:
             return None
         for finder in sys.meta_path:
-            if finder is not self and hasattr(finder, "find_spec"):
-                spec: Any = finder.find_spec(name, path, target)
-                if spec is not None:
-                    if spec.loader is not None:
-                        spec.loader = _Loader(spec.loader, name)
-                    return spec  # type: ignore[no-any-return]
+            if finder is self or not hasattr(finder, "find_spec"):
+                continue
+            spec = finder.find_spec(name, path, target)
+            if spec is None:
+                continue
+            if spec.loader is not None:
+                spec.loader = _Loader(spec.loader, name)  # type: ignore[assignment]
+            return spec
         return None
 
 
@@ -64,11 +71,13 @@ def borrow(name: str, libraries: Mapping[str, str]) -> types.ModuleType:
     """Import a pure-Python helper from the script's environment, or else from Paceline's."""
     if name in sys.modules or importlib.util.find_spec(name) is not None:
         return importlib.import_module(name)
-    if (path := libraries.get(name)) is None:
+    path = libraries.get(name)
+    if path is None:
         raise ImportError(f"{name} is not installed")
     package = [os.path.dirname(path)] if path.endswith("__init__.py") else None
     spec = importlib.util.spec_from_file_location(name, path, submodule_search_locations=package)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
+    assert spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
@@ -130,13 +139,32 @@ def wrap(owner: Any, name: str) -> Callable[[Callable[[Any], Any]], None]:
     return install
 
 
-def before(owner: Any, name: str, action: Callable[..., None]) -> None:
-    """Have `action` called with the positional arguments before each call of `owner.name`."""
+def preceded_by(action: Callable[..., None]) -> Callable[[Any], Any]:
+    """A factory for `wrap`, which has `action` called with the positional arguments before each call."""
 
-    @wrap(owner, name)
-    def _(original: Any) -> Any:
+    def factory(original: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
             action(*args)
             return original(*args, **kwargs)
 
         return call
+
+    return factory
+
+
+def followed_by(action: Callable[[Any], None]) -> Callable[[Any], Any]:
+    """A factory for `wrap` on a constructor, which has `action` called with each new object."""
+
+    def factory(original: Any) -> Any:
+        def init(self: Any, *args: Any, **kwargs: Any) -> None:
+            original(self, *args, **kwargs)
+            action(self)
+
+        return init
+
+    return factory
+
+
+def before(owner: Any, name: str, action: Callable[..., None]) -> None:
+    """Have `action` called with the positional arguments before each call of `owner.name`."""
+    wrap(owner, name)(preceded_by(action))

@@ -38,7 +38,7 @@ class _LastHook:
 
 
 class Hold:
-    """For one reading. `begin` and `end` act once, when they are iterated."""
+    """The hold for one reading of the stacks. `begin` and `end` act once, when they are iterated."""
 
     _hook: _LastHook | None = None
 

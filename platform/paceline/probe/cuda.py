@@ -16,19 +16,21 @@ from paceline.probe import frames, stacks
 from paceline.probe.events import ModelCall, clock
 from paceline.probe.stream import DATA, EVALUATION, FORWARD, MARK_ROW, NO_PHASE, OTHER, Stream
 
-_MOST_PENDING_MARKS = 20_000
-_MOST_MODEL_CALLS = 1000
+_MOST_PENDING_MARKS = 20_000  # past this only the ends of rows are marked, up to twice as many
+_MOST_MODEL_CALLS = 1000  # statements; their numbers are stored in 16 bits
+_POLL_SECONDS = 0.0002
 # At its end a process waits for the device for as long as marks keep passing. One whose GPU hangs must still exit.
 _LEAST_PATIENCE_SECONDS = 5.0
 _PATIENCE_IN_SPANS = 3
 
 
 def has_passed(event: Any, patience_seconds: float = 0.0) -> bool:
+    """Whether the device gets to an event within so long. It polls, since a real wait could hang for good."""
     deadline = time.monotonic() + patience_seconds
     while not event.query():
         if time.monotonic() >= deadline:
             return False
-        time.sleep(0.0002)
+        time.sleep(_POLL_SECONDS)
     return True
 
 
@@ -81,11 +83,12 @@ class DeviceClock:
         if len(self._marks) > _MOST_PENDING_MARKS * (2 if ends_row else 1):
             return
         device_idle = ends_row and not torch.cuda.is_current_stream_capturing() and self._queue().query()
-        if (event := self.record_event()) is not None:
+        event = self.record_event()
+        if event is not None:
             self._marks.append(_Mark(event, now, phase, phase, model_call, ends_row, device_idle))
 
     def begin_model_call(self) -> None:
-        """The next span is a top-level call of a module, so its kernels are those of the calling statement."""
+        """Note that the next span is a top-level call of a module, whose kernels belong to the calling statement."""
         site = frames.caller()
         if site not in self._model_calls and len(self._model_calls) < _MOST_MODEL_CALLS:
             number = self._model_calls[site] = len(self._model_calls) + 1
@@ -111,7 +114,8 @@ class DeviceClock:
 
     def _join_evaluation(self, keep_last: int) -> None:
         """Make one span of the earlier batches. An evaluation can have a hundred thousand, all in one row."""
-        marks, last = self._marks, -keep_last - 1
+        marks = self._marks
+        last = -keep_last - 1
         while len(marks) > -last and marks[last].phase == marks[last - 1].phase == EVALUATION:
             if marks[last - 1].ends_row:
                 break
@@ -119,7 +123,7 @@ class DeviceClock:
             del marks[last - 1]
 
     def undo_evaluation(self) -> None:
-        """The batch is being trained on, so what looked like its evaluation was a part of the forward pass."""
+        """Move the last evaluation's spans back: its batch is being trained on, so it was forward work."""
         for mark in self._held_marks:
             if mark.first_phase == DATA:
                 mark.phase = DATA
@@ -134,7 +138,8 @@ class DeviceClock:
         """Wait for the device, and return the seconds that this took. Only for a trial's inspected steps."""
         started = clock()
         # An event, since torch's debug mode for synchronisation objects to a wait for a stream.
-        if (event := self.record_event()) is not None:
+        event = self.record_event()
+        if event is not None:
             event.synchronize()
             self._spare_events.append(event)
         return clock() - started
@@ -165,5 +170,6 @@ class DeviceClock:
         device_time = mark.host_time if mark.device_idle else max(mark.host_time, self._last_device_time + seconds)
         lag = device_time - mark.host_time
         self._stream.marks.append(MARK_ROW.pack(mark.host_time, seconds, lag, mark.phase, mark.model_call))
-        self._last_event, self._last_device_time = mark.event, device_time
+        self._last_event = mark.event
+        self._last_device_time = device_time
         self._longest_span_seconds = max(self._longest_span_seconds, seconds)

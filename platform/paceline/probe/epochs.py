@@ -16,19 +16,21 @@ from paceline.probe.events import EpochEnd
 from paceline.probe.instruments.loaders import Loaders
 from paceline.probe.loops import Loop, PeriodicBranch
 from paceline.probe.stream import Stream
-from paceline.probe.tracker import Tracker
+from paceline.probe.tracking.tracker import Tracker
 
 _FIRST_STEPS = 3  # what runs among these, as `step % n == 0` does, says nothing about how often it will
 _WARM_UP_STEPS = 10  # which no rate covers
-_FEWEST_STEPS_OF_AN_EPOCH = 12
+_FEWEST_STEPS_OF_AN_EPOCH = 12  # a shorter inner loop is a part of one step of the outer
 Loops = list[tuple[FrameType, Loop]]  # around the update, innermost first
 
 
 class EpochSearch:
-    """Call `on_step` after each step, from the training's thread."""
+    """Traces the user's lines until an epoch has ended. Call `on_step` after each step, from the training's thread."""
 
     def __init__(self, stream: Stream, tracker: Tracker, loaders: Loaders) -> None:
-        self._stream, self._tracker, self._loaders = stream, tracker, loaders
+        self._stream = stream
+        self._tracker = tracker
+        self._loaders = loaders
         self.is_done = False
         self._visits: Counter[tuple[str, int]] = Counter()
         self._last_visit: dict[tuple[str, int], int] = {}  # the steps that had been made by then
@@ -49,9 +51,12 @@ class EpochSearch:
     @uncompiled
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         if event == "line":
-            file, number = line = frame.f_code.co_filename, frame.f_lineno
-            if line not in self._visits and (branch := loops.outline_of(file).branches.get(number)):
-                self._periods[file, branch] = loops.period_of(branch, frame)
+            file = frame.f_code.co_filename
+            line = file, frame.f_lineno
+            if line not in self._visits:
+                branch = loops.outline_of(file).branches.get(frame.f_lineno)
+                if branch is not None:
+                    self._periods[file, branch] = loops.period_of(branch, frame)
             self._visits[line] += 1
             self._last_visit[line] = self._tracker.steps
         return self._on_line
@@ -69,7 +74,8 @@ class EpochSearch:
             self._stream.emit(EpochEnd(steps=steps, seen=True))
         elif steps >= self._next_forecast:
             self._next_forecast *= 2
-            if forecast := self._expected_steps(around):
+            forecast = self._expected_steps(around)
+            if forecast:
                 self._stream.emit(EpochEnd(steps=forecast, seen=False))
 
     def _has_run(self, file: str, lines: range, since: int) -> bool:
@@ -79,8 +85,8 @@ class EpochSearch:
         return all(self._has_run(frame.f_code.co_filename, loop.header, self._entered[loop]) for frame, loop in around)
 
     def _has_epochs(self, around: Loops) -> bool:
-        """Whether the outermost loop is one. An inner loop of a few updates, as for a GAN's critic, makes none."""
-        if len(around) < 2:
+        """Whether the outermost loop counts epochs. It does not around a few updates, as for a GAN's critic."""
+        if len(around) <= 1:
             return False
         frame, outermost = around[-1]
         passes = self._visits[frame.f_code.co_filename, outermost.header[0]]
@@ -91,7 +97,8 @@ class EpochSearch:
             return False
         if self._has_epochs(around):
             return True
-        batches, has_restarted = self._loaders.training_batches, self._loaders.training_restarted_at >= _FIRST_STEPS
+        batches = self._loaders.training_batches
+        has_restarted = self._loaders.training_restarted_at >= _FIRST_STEPS
         # With no loop of the user's, a framework's is at work, and only the loader tells.
         if not has_restarted and (not around or self._tracker.steps <= (batches or 0)):
             return False
@@ -106,7 +113,7 @@ class EpochSearch:
         return first is not None and self._has_run(file, range(first, first + 1), 0)
 
     def _expected_steps(self, around: Loops) -> int:
-        """0 if nothing tells."""
+        """The steps that a run would need to pass an epoch's end; 0 if nothing tells."""
         batches = self._loaders.training_batches or 0
         if not self._has_gone_round(around) and len(around) > 1:
             lengths = [loops.length_of(loop, frame) for frame, loop in around[:-1]]
@@ -117,4 +124,4 @@ class EpochSearch:
             for (file, branch), period in self._periods.items():
                 steps_apart = max(1, round(self._tracker.steps / self._visits[file, branch.line]))
                 steps = max(steps, (period + _WARM_UP_STEPS) * steps_apart if period else 0)
-        return steps and steps + 1
+        return steps + 1 if steps else 0

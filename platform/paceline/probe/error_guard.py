@@ -14,13 +14,16 @@ from paceline.probe.stream import Stream
 
 
 class ErrorGuard:
+    """Catches the probe's own errors. Each instrument fails alone, but all end if the tracking of steps does."""
+
     def __init__(self, stream: Stream, halt: Callable[[], None]) -> None:
         """`halt` stops the recording of steps."""
-        self._stream, self._halt = stream, halt
+        self._stream = stream
+        self._halt = halt
         self.failed: set[str] = set()
 
     def __call__(self, function: Callable[..., Any], instrument: str = STEPS) -> Callable[..., Any]:
-        """The function, made to return None once its instrument has failed."""
+        """Wrap a function so that it never raises, and does nothing once its instrument has failed."""
 
         @uncompiled
         def call(*args: Any) -> Any:
@@ -35,7 +38,7 @@ class ErrorGuard:
         return call
 
     def absorb(self, error: Exception, instrument: str = STEPS) -> None:
-        """For the hooks of every step, which catch in place to spare a frame."""
+        """Record an error that was caught. The hooks of every step call this themselves, to spare a frame."""
         if _raised_by_signal_handler(error):
             raise error
         if instrument not in self.failed:
@@ -47,16 +50,21 @@ class ErrorGuard:
 
 
 def _raised_by_signal_handler(error: Exception) -> bool:
-    """A handler of the script's (a timeout, a dead loader worker) can raise inside the probe.
-
-    It is known by its argument: Python hands it the frame that it interrupted.
-    """
+    """Whether a handler of the script's (a timeout, a dead loader worker) has raised this inside the probe."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frames.owner_of(frame.f_code.co_filename) != frames.OURS:
-            given = [one for value in frame.f_locals.values() for one in (value if type(value) is tuple else [value])]
-            interrupted = any(type(one) is FrameType and one is frame.f_back for one in given)
-            if interrupted or frame.f_code in _handlers():
-                return True
+        if frames.owner_of(frame.f_code.co_filename) == frames.OURS:
+            continue
+        if _was_given_its_caller(frame) or frame.f_code in _handlers():
+            return True
+    return False
+
+
+def _was_given_its_caller(frame: FrameType) -> bool:
+    """A handler is known by its argument: Python hands it the frame that it interrupted."""
+    for value in list(frame.f_locals.values()):
+        arguments = value if type(value) is tuple else [value]  # it may take *args
+        if any(type(argument) is FrameType and argument is frame.f_back for argument in arguments):
+            return True
     return False
 
 

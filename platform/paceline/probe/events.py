@@ -11,12 +11,15 @@ from paceline.core.values import Location, StrEnum
 from paceline.probe.frameworks import FrameworkPart
 
 STEPS = "steps"  # the instrument that all others need
-TRACE_FILE, STATEMENT_SPAN = "trace.json.gz", "paceline:"
+TRACE_FILE = "trace.json.gz"
+STATEMENT_SPAN = "paceline:"  # begins the name of each statement's span in a trace
 clock = time.perf_counter  # system-wide on every supported platform, so the runner's samples align with the steps
 
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
+    """One line of a recording's events.jsonl."""
+
     kind: ClassVar[str]  # its name in recordings, which therefore never changes
     time: float = field(default_factory=clock)
 
@@ -30,6 +33,8 @@ class Reading(Event):
 
 @dataclass(frozen=True)
 class Pool:
+    """A native library's thread pool."""
+
     library: str
     threads: int
     owner: str | None = None  # the package that brought it
@@ -37,6 +42,8 @@ class Pool:
 
 @dataclass(frozen=True, kw_only=True)
 class Process(Event):
+    """What a process reports about itself, after its first step."""
+
     kind = "process"
     pid: int | None = None
     rank: int | None = None
@@ -62,7 +69,7 @@ class Source(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Losses(Event):
-    """Read from a GPU, after their rows were written."""
+    """Losses that were read from a GPU, after their rows were written."""
 
     kind = "losses"
     rows: list[int]
@@ -80,17 +87,21 @@ class Via(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class NewStack:
+    """A stack that is sampled for the first time. Later samples refer to its id."""
+
     id: int
     lines: tuple[Location, ...]
-    call: str | None
-    leaf: str | None
+    call: str | None  # the library function that the last of those lines called
+    leaf: str | None  # the innermost function
     phase: int
-    place: str | None
+    place: str | None  # "thread" if it is not the training's own
     via: Via | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stacks(Event):
+    """A batch of stack samples."""
+
     kind = "stacks"
     new: tuple[NewStack, ...]
     samples: list[Any]  # time, weight and stack id, one sample after another
@@ -123,7 +134,7 @@ class Launches(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Inspected(Event):
-    """A step that was slowed by a closer look."""
+    """A step that was slowed by an inspection, and what that found."""
 
     kind = "inspected"
     start: float
@@ -164,13 +175,17 @@ class Round(Event):
 
 
 class Limit(StrEnum):
+    """Why the probe has stopped a run."""
+
     STEPS = "steps"
     TIME = "time"
-    SEEN = "seen"  # a toggle test has shown enough
+    SEEN = "seen"  # A/B switching has shown enough
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stopped(Event):
+    """The probe has asked the script to stop."""
+
     kind = "stopped"
     reason: Limit
 
@@ -195,6 +210,8 @@ class ModelCall(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Ended(Event):
+    """The process is exiting, with this peak of memory."""
+
     kind = "peak"
     rss_bytes: int | None
     used_gpus: tuple[int, ...] = ()  # those on which it ever held memory, by CUDA's numbers
@@ -202,6 +219,8 @@ class Ended(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Failure(Event):
+    """A bug of the probe's own, which has ended one instrument."""
+
     kind = "failure"
     instrument: str = STEPS
     traceback: str
@@ -209,7 +228,7 @@ class Failure(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class EpochEnd(Event):
-    """A run of so many steps has one in its last step. If it is not `seen`, that number is a forecast."""
+    """A run of so many steps has an epoch's end in its last step. If it is not `seen`, that number is a forecast."""
 
     kind = "epoch_end"
     steps: int

@@ -15,7 +15,7 @@ _LIBRARIES = ("torch", "numpy", "pandas", "h5py", "lightning", "pytorch_lightnin
 
 
 def ranks() -> int | None:
-    """Of its job; None if it has joined none."""
+    """The size of this process's job; None if it has joined none."""
     joined = torch.distributed.is_available() and torch.distributed.is_initialized()
     return torch.distributed.get_world_size() if joined else None
 
@@ -28,7 +28,8 @@ def rank() -> int | None:
 def of_process(spec: Spec) -> Process:
     versions = {"python": sys.version.split()[0]}
     for name in _LIBRARIES:
-        if version := getattr(sys.modules.get(name), "__version__", None):
+        version = getattr(sys.modules.get(name), "__version__", None)
+        if version:
             versions[name] = str(version)
     try:
         pools = borrow("threadpoolctl", spec.libraries).threadpool_info()
@@ -54,6 +55,7 @@ def of_process(spec: Spec) -> Process:
 
 
 def _owner(path: str) -> str | None:
+    """The installed package in which a shared library lies."""
     found = re.search(r"-packages[/\\]([A-Za-z_]+)", path)
     return found[1] if found else None
 
@@ -62,10 +64,11 @@ def of_gpu(device: Any) -> OnGpu:
     if device is None:
         return OnGpu(uuid=None)
     uuid = getattr(torch.cuda.get_device_properties(device), "uuid", None)
-    return OnGpu(index=device.index, uuid=uuid and str(uuid))
+    return OnGpu(index=device.index, uuid=str(uuid) if uuid else None)
 
 
 def used_gpus() -> tuple[int, ...]:
+    """The GPUs on which this process has ever held memory."""
     indices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     return tuple(index for index in indices if torch.cuda.max_memory_reserved(index))
 
@@ -81,5 +84,5 @@ def peak_rss_bytes() -> int | None:
 def parameters_of(source: Any) -> list[Any]:
     """The parameters of an optimizer or a module."""
     if isinstance(source, torch.nn.Module):
-        return [p for p in torch.nn.Module.parameters(source) if not torch.nn.parameter.is_lazy(p)]
-    return [p for group in source.param_groups for p in group["params"]]
+        return [weight for weight in torch.nn.Module.parameters(source) if not torch.nn.parameter.is_lazy(weight)]
+    return [weight for group in source.param_groups for weight in group["params"]]

@@ -1,35 +1,44 @@
-"""The imposed conditions that act from inside the run: fewer cores, a cold page cache."""
+"""The injected faults that act from inside the run: fewer cores, and a cold page cache."""
 
 import contextlib
 import os
-from collections.abc import Callable
 
-from paceline.core.workload.conditions import Conditions
-from paceline.probe.tracker import Tracker
+from paceline.probe.plugins import ProbeApi
 
 
-def after_each_step(conditions: Conditions, tracker: Tracker) -> list[Callable[[], None]]:
-    files = [os.path.abspath(path) for path in conditions.cold_files]
+def install(probe: ProbeApi) -> None:
+    """Inject the faults that the run's conditions ask for."""
+    conditions = probe.spec.conditions
+    cold_files = [os.path.abspath(path) for path in conditions.cold_files]
 
     def take_cores() -> None:
-        if tracker.steps == max(1, conditions.from_step):
-            _confine(os.getpid(), set(sorted(os.sched_getaffinity(0))[: conditions.cores]))
+        if probe.steps == max(1, conditions.from_step):
+            kept_cores = sorted(os.sched_getaffinity(0))[: conditions.cores]
+            _confine(os.getpid(), set(kept_cores))
 
     def drop_from_cache() -> None:
-        for path in files:
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                if tracker.steps <= 1:
-                    with contextlib.suppress(OSError):
-                        os.fdatasync(descriptor)  # only clean pages can be dropped
-                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-            finally:
-                os.close(descriptor)
+        for path in cold_files:
+            _drop_from_cache(path, sync_first=probe.steps <= 1)
 
-    return [action for action, wanted in ((take_cores, conditions.cores), (drop_from_cache, files)) if wanted]
+    if conditions.cores:
+        probe.on_every_step(take_cores)
+    if cold_files:
+        probe.on_every_step(drop_from_cache)
+
+
+def _drop_from_cache(path: str, *, sync_first: bool) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if sync_first:
+            with contextlib.suppress(OSError):
+                os.fdatasync(descriptor)  # only clean pages can be dropped
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+    finally:
+        os.close(descriptor)
 
 
 def _confine(pid: int, cores: set[int]) -> None:
+    """Keep all the threads of a process, and of its descendants, to these cores."""
     with contextlib.suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
             with contextlib.suppress(OSError):  # it may have just ended

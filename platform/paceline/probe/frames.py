@@ -22,7 +22,9 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _DEVICE_CLOCK = os.path.join(_PACKAGE, "probe", "cuda.py")
 _STANDARD = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")})
 _INSTALLED = ("site-packages", "dist-packages", "torchinductor_")
-_DEEPEST = 12
+_DEEPEST = 12  # of the user's frames in a stack; a recursion would make every sample a new stack
+_MOST_KNOWN_FILES = 20_000  # generated code can have a new name each time
+_MOST_SEARCHED_FILES = 200
 # Frames that every call passes through say nothing about what was called.
 _PLUMBING = {"_call_impl", "_wrapped_call_impl", "inner", "wrapper", "wrapped", "decorate_context", "_use_grad"}
 _PHASE_OF = {
@@ -44,6 +46,7 @@ def claim(path: str) -> None:
 
 
 def owner_of(path: str) -> int:
+    """Whose code a file holds: USER, LIBRARY or OURS."""
     owner = owners.get(path)
     if owner is None:
         if path.startswith(_PACKAGE):
@@ -53,12 +56,13 @@ def owner_of(path: str) -> int:
         else:
             installed = path.startswith(_STANDARD) or any(part in path for part in _INSTALLED)
             owner = LIBRARY if installed else USER
-        if len(owners) < 20_000:
+        if len(owners) < _MOST_KNOWN_FILES:
             owners[path] = owner
     return owner
 
 
 def describe(walk: Walk) -> Stack:
+    """Reduce a thread's frames to the user's lines, and what a library is doing under them."""
     user: list[Place] = []
     call = leaf = via = None
     in_engine = False
@@ -75,18 +79,21 @@ def describe(walk: Walk) -> Stack:
                 call = code, module
                 leaf = leaf or call
             for known in frameworks.BY_NAME.get(code.co_name, ()):
-                # Re-entrant checkpointing also runs the real backward pass.
-                whole = known.part in frameworks.WHOLE and not in_engine
-                if str(module).endswith(known.module) and (
-                    whole or not (user or via or known.part in frameworks.WHOLE)
-                ):
+                if str(module).endswith(known.module) and _names_the_work(known, bool(user or via), in_engine):
                     via = known, str(module)
             in_engine |= code.co_name == "_engine_run_backward"
-    return tuple(reversed(user)), call and _name(*call), leaf and _name(*leaf), via
+    return tuple(reversed(user)), _name(call), _name(leaf), via
+
+
+def _names_the_work(known: frameworks.Known, has_inner_work: bool, in_engine: bool) -> bool:
+    """Whether a known function is what a stack is doing, given what runs within it."""
+    if known.part in frameworks.WHOLE:
+        return not in_engine  # re-entrant checkpointing also runs the real backward pass
+    return not has_inner_work
 
 
 def phase_of(calls: Iterable[tuple[str, str]]) -> int | None:
-    """By the files and functions of a stack, innermost first, for where no hook has seen the phase begin."""
+    """The phase that the files and functions of a stack show, innermost first. For where no hook has seen it begin."""
     found = None
     for file, function in calls:
         phase = _PHASE_OF.get(("torch/" + file.replace(os.sep, "/").rpartition("/torch/")[2], function))
@@ -97,7 +104,9 @@ def phase_of(calls: Iterable[tuple[str, str]]) -> int | None:
 
 def is_sharding(walk: Walk) -> bool:
     """Whether FSDP is packing weights or gradients for an exchange, which is no cost of the statement above it."""
-    for code, _, _ in walk if "torch.distributed.fsdp" in sys.modules else ():
+    if "torch.distributed.fsdp" not in sys.modules:
+        return False
+    for code, _, _ in walk:
         if code.co_name in ("forward", "_call_impl", "_engine_run_backward") or owner_of(code.co_filename) == USER:
             return False
         if f"{os.sep}fsdp{os.sep}" in code.co_filename:
@@ -105,7 +114,10 @@ def is_sharding(walk: Walk) -> bool:
     return False
 
 
-def _name(code: CodeType, module: str) -> str:
+def _name(function: tuple[CodeType, str] | None) -> str | None:
+    if function is None:
+        return None
+    code, module = function
     return f"{module}.{getattr(code, 'co_qualname', code.co_name)}"
 
 
@@ -121,8 +133,9 @@ def caller() -> Place | None:
 
 
 def user_frames() -> list[FrameType]:
-    """All of the user's on this thread's stack, innermost first."""
-    found, frame = [], sys._getframe()
+    """The user's frames on this thread's stack, innermost first."""
+    found = []
+    frame = sys._getframe()
     while frame.f_back is not None:
         frame = frame.f_back
         if owner_of(frame.f_code.co_filename) == USER:
@@ -131,18 +144,21 @@ def user_frames() -> list[FrameType]:
 
 
 def with_source(place: Place | None) -> Location | None:
-    return place and source.statement(*place)
+    """The whole statement at a place, with its text."""
+    return None if place is None else source.statement(*place)
 
 
 def statements(places: tuple[Place, ...]) -> tuple[Location, ...]:
-    """A comprehension or a lambda has a frame of its own, but is no statement of its own."""
+    """The statements of a stack. A comprehension or a lambda has a frame of its own, but is no further statement."""
     return tuple(where for where, _ in itertools.groupby(source.statement(*place) for place in places))
 
 
 @functools.lru_cache(maxsize=64)
 def find(*patterns: str) -> Location | None:
-    """In the user's own files that are loaded."""
+    """Search the user's own files that are loaded, as `source.find` does."""
     modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
     files = [*list(owners), *(vars(module).get("__file__") for module in modules)]
     own = [file for file in dict.fromkeys(files) if isinstance(file, str) and owner_of(file) == USER]
-    return source.find([file for file in own if not file.endswith((".so", ".pyd", ".pyc"))][:200], *patterns)
+    return source.find(
+        [file for file in own if not file.endswith((".so", ".pyd", ".pyc"))][:_MOST_SEARCHED_FILES], *patterns
+    )

@@ -6,6 +6,8 @@ from paceline.core.values import StrEnum
 
 
 class FrameworkPart(StrEnum):
+    """A kind of work that a training framework does."""
+
     EVALUATION = "evaluation"
     SAVING = "saving"
     LOGGING = "logging"
@@ -16,10 +18,12 @@ class FrameworkPart(StrEnum):
 
 
 class Known(NamedTuple):
+    """A library's function whose purpose Paceline knows."""
+
     module: str  # the end of its name
     function: str
     part: FrameworkPart
-    arguments: tuple[str, ...] = ()  # patterns, the likeliest first
+    arguments: tuple[str, ...] = ()  # patterns for the line that controls it, the likeliest first
 
 
 def _keywords(*names: str) -> tuple[str, ...]:
@@ -77,9 +81,16 @@ _KNOWN = (
     Known("torch.utils.checkpoint", "CheckpointFunction.backward", FrameworkPart.RECOMPUTING, _CHECKPOINTING),
     Known("torch.optim.optimizer", "Optimizer.zero_grad", FrameworkPart.CLEARING),
 )
-BY_NAME = {
-    name: [one for one in _KNOWN if one.function.rpartition(".")[2] == name]
-    for name in {one.function.rpartition(".")[2] for one in _KNOWN}
-}
+
+
+def _by_name() -> dict[str, list[Known]]:
+    """The known functions by the name that their frames have, which lacks the class."""
+    functions: dict[str, list[Known]] = {}
+    for known in _KNOWN:
+        functions.setdefault(known.function.rpartition(".")[2], []).append(known)
+    return functions
+
+
+BY_NAME = _by_name()
 # These are one piece of work, even where they call back into the user's code.
 WHOLE = (FrameworkPart.EVALUATION, FrameworkPart.RECOMPUTING)

@@ -1,35 +1,39 @@
-"""Costly looks at single steps of a trial run. The steps are marked, and their times not judged.
+"""Costly inspections of single steps of a trial run. The steps are marked, and their times not judged.
 
 Lines: stack samples can land only where Python checks for other threads, so the time of a long
 operator such as `x in items` shows on the line after it. Tracing gives each line's own time.
 
 On a GPU the host waits for the device after each line or call, so that none is charged for another's kernels.
-Operations: see `operations.py`. An instrument can look at the arguments of each call.
+Operations: see `operations.py`. An instrument can read the arguments of each call.
 """
 
 import sys
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from paceline.core.values import Location
 from paceline.probe import frames, source
-from paceline.probe.error_guard import ErrorGuard
 from paceline.probe.events import Inspected, Launches, clock
 from paceline.probe.lines import LineFollower
 from paceline.probe.operations import Operations
-from paceline.probe.stream import EVALUATION, Stream
-from paceline.probe.tracker import Tracker
+from paceline.probe.state import ProbeState
+from paceline.probe.stream import EVALUATION
+from paceline.probe.tracking.tracker import Tracker
 
-_DUTY = 0.04
-_FEWEST_STEPS_APART = 7
+_DUTY = 0.04  # the share of a trial's time that inspected steps may take
+_FIRST_STEP = 2  # the steps before it still set things up
+_FEWEST_STEPS_APART = 7  # a prime, so as not to keep time with what a script does every few steps
 _FEWEST_SECONDS_APART = 0.03
 _MOST_LAUNCHING_LINES = 32
+_MOST_LINES = 32
+_MOST_STATEMENTS = 8
 
 
 class _LineClock(LineFollower):
+    """Adds up the time and the runs of each of the user's lines."""
+
     def __init__(self, tracker: Tracker) -> None:
         super().__init__()
         self._tracker = tracker
@@ -41,12 +45,13 @@ class _LineClock(LineFollower):
     def leave(self, event: str) -> None:
         if self.line is None:
             return
-        host_seconds, device_seconds = clock() - self._since, 0.0
+        host_seconds = clock() - self._since
+        device_seconds = 0.0
         if self._tracker.device_clock is not None:
             device_seconds = self._tracker.error_guard(self._tracker.device_clock.drain, "inspection")() or 0.0
             self._note_launches(self.line, host_seconds, device_seconds)
         self.spent[self.line] += host_seconds + device_seconds  # type: ignore[assignment]
-        self.repeats[self.line] += event == "line"
+        self.repeats[self.line] += int(event == "line")
 
     def _note_launches(self, line: frames.Place, host_seconds: float, device_seconds: float) -> None:
         tracker = self._tracker
@@ -62,31 +67,34 @@ class _LineClock(LineFollower):
         return tuple(Launches(source.statement(*line), phase, *seconds) for (line, phase), seconds in largest)
 
     def enter(self) -> None:
-        self._row_count, self._evaluated = self._tracker.row_count, self._tracker.evaluated
+        self._row_count = self._tracker.row_count
+        self._evaluated = self._tracker.evaluated
         self._since = clock()
 
 
 def _by_statement(by_line: Counter[frames.Place]) -> tuple[tuple[Location, Any], ...]:
     totals: Counter[Location] = Counter()
-    for place, amount in by_line.most_common(32):
+    for place, amount in by_line.most_common(_MOST_LINES):
         totals[source.statement(*place)] += amount
-    return tuple(totals.most_common(8))
+    return tuple(totals.most_common(_MOST_STATEMENTS))
 
 
 class Inspector:
-    def __init__(self, stream: Stream, tracker: Tracker, error_guard: ErrorGuard, *, enabled: bool) -> None:
-        self._stream, self._tracker = stream, tracker
-        self._enabled = enabled
-        self.operation_watchers: list[Callable[[str, Any, Any], None]] = []
-        self._watch = error_guard(self._tell_watchers, "inspection")
+    """Inspects a step now and then, by operations and by lines in turn."""
+
+    def __init__(self, state: ProbeState) -> None:
+        self._state = state
+        self._tracker = state.tracker
+        self._enabled = state.spec.inspect
+        self._watch = state.error_guard(self._tell_watchers, "inspection")
         self._lines: _LineClock | None = None
         self._operations: Operations | None = None
         self._count = 0
         self._started = self._next_time = 0.0
-        self._next_step = 2
+        self._next_step = _FIRST_STEP
 
     def _tell_watchers(self, name: str, args: Any, kwargs: Any) -> None:
-        for watcher in self.operation_watchers:
+        for watcher in self._state.operation_watchers:
             watcher(name, args, kwargs)
 
     def is_due(self, step: int) -> bool:
@@ -100,8 +108,9 @@ class Inspector:
         self._next_step = step + _FEWEST_STEPS_APART
         if self._tracker.device_clock is not None:
             self._tracker.device_clock.drain()
-        if self._count % 2 and not torch._C._len_torch_function_stack():
-            self._operations = Operations(self._tracker, self._watch)
+        is_turn_of_operations = self._count % 2 == 1
+        if is_turn_of_operations and not torch._C._len_torch_function_stack():
+            self._operations = Operations(self._state, self._watch)
             self._operations.__enter__()  # type: ignore[no-untyped-call]
         else:
             self._lines = _LineClock(self._tracker)
@@ -109,6 +118,7 @@ class Inspector:
         self._started = clock()
 
     def end(self) -> None:
+        """End the inspection that is under way, if any, and record what it found."""
         if self._lines is not None:
             self._lines.attach(False)
             lines, repeats = _by_statement(self._lines.spent), _by_statement(self._lines.repeats)
@@ -120,6 +130,6 @@ class Inspector:
         else:
             return
         self._lines = self._operations = None
-        self._stream.emit(found)
+        self._state.emit(found)
         pause = (clock() - self._started) / _DUTY if self._count > 1 else 0.0  # even a short run gets one of each
         self._next_time = clock() + max(_FEWEST_SECONDS_APART, pause)

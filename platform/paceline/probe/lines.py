@@ -11,7 +11,7 @@ _MOST_EVENTS = 200_000
 
 
 class LineFollower:
-    """`line` is the innermost of the user's, as a stack sample would have it."""
+    """A tracer for subclasses to fill in. `line` is the user's innermost, as a stack sample would have it."""
 
     def __init__(self) -> None:
         self.line: frames.Place | None = frames.caller()
@@ -21,7 +21,7 @@ class LineFollower:
         """Called first at each event, while `line` is still the old one."""
 
     def enter(self) -> None:
-        """Called last."""
+        """Called last at each event, when `line` is the new one."""
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         return self._on_event if frames.owner_of(frame.f_code.co_filename) == frames.USER else None

@@ -34,7 +34,7 @@ class PeriodicBranch:
 
 @dataclass(frozen=True)
 class LoopOutline:
-    """Those of one file."""
+    """The loops and the periodic branches of one file."""
 
     loops: tuple[Loop, ...]
     branches: dict[int, PeriodicBranch]  # by line
@@ -42,9 +42,12 @@ class LoopOutline:
 
 def _periodic_branch(node: ast.AST) -> PeriodicBranch | None:
     if isinstance(node, ast.If):
-        test, body = node.test, node.body[0].lineno if node.body[0].lineno > (node.test.end_lineno or 0) else None
+        test = node.test
+        has_own_lines = node.body[0].lineno > (test.end_lineno or 0)
+        body = node.body[0].lineno if has_own_lines else None
     elif isinstance(node, (ast.Assign, ast.Return)) and isinstance(node.value, (ast.Compare, ast.BoolOp)):
-        test, body = node.value, None
+        test = node.value
+        body = None
     else:
         return None
     moduli = [part.right for part in ast.walk(test) if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Mod)]
@@ -55,7 +58,8 @@ def _periodic_branch(node: ast.AST) -> PeriodicBranch | None:
 
 @functools.lru_cache(maxsize=256)
 def outline_of(file: str) -> LoopOutline:
-    loops, branches = [], {}
+    loops = []
+    branches = {}
     with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python has given them already
         for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
@@ -63,20 +67,21 @@ def outline_of(file: str) -> LoopOutline:
                 header = range(node.lineno, max(node.body[0].lineno, node.lineno + 1))
                 body = range(node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1)
                 loops.append(Loop(header, body, node.iter if isinstance(node, ast.For) else None))
-            elif branch := _periodic_branch(node):
+            branch = _periodic_branch(node)
+            if branch is not None:
                 branches[branch.line] = branch
     return LoopOutline(tuple(loops), branches)
 
 
 def loops_around(frame: FrameType) -> list[Loop]:
-    """In the frame's own function, innermost first."""
+    """The loops around a frame's line, in its own function, innermost first."""
     code = frame.f_code
     found = [loop for loop in outline_of(code.co_filename).loops if frame.f_lineno in loop.body]
     return [loop for loop in reversed(found) if code.co_name == "<module>" or loop.header[0] > code.co_firstlineno]
 
 
 def value_of(expression: ast.expr, frame: FrameType) -> object:
-    """Raises ValueError if that would call the script's code, or fails."""
+    """Evaluate an expression in a frame. Raise ValueError if that would call the script's code, or fails."""
     calls = [node.func for node in ast.walk(expression) if isinstance(node, ast.Call)]
     if not all(_HARMLESS_CALL.fullmatch(ast.unparse(called)) for called in calls):
         raise ValueError("it makes a call")
@@ -87,10 +92,11 @@ def value_of(expression: ast.expr, frame: FrameType) -> object:
 
 
 def period_of(branch: PeriodicBranch, frame: FrameType) -> int | None:
-    """In passes. 0 for a branch that is turned off, and None if it is not known."""
+    """The passes from one run of a branch to the next: 0 if it is turned off, and None if that is not known."""
     with contextlib.suppress(ValueError, OverflowError):
         for switch in branch.switches:
-            if (value := value_of(switch, frame)) is None or value is False:
+            value = value_of(switch, frame)
+            if value is None or value is False:
                 return 0
         moduli = [value_of(modulus, frame) or 0 for modulus in branch.moduli]
         numbers = [int(modulus) for modulus in moduli if isinstance(modulus, (int, float))]
@@ -99,6 +105,7 @@ def period_of(branch: PeriodicBranch, frame: FrameType) -> int | None:
 
 
 def length_of(loop: Loop, frame: FrameType) -> int | None:
+    """The passes of a loop over a range, a list or a tuple; else None."""
     items = loop.items
     while isinstance(items, ast.Call) and items.args and ast.unparse(items.func).endswith(("enumerate", "tqdm", "zip")):
         items = items.args[0]

@@ -8,10 +8,12 @@ from paceline.probe.cuda import has_passed
 from paceline.probe.events import Losses
 from paceline.probe.stream import Stream
 
-_LAST_WAIT_SECONDS = 2.0
+_LAST_WAIT_SECONDS = 2.0  # a process whose GPU hangs must still exit
 
 
 class LateLosses:
+    """Holds each loss on its device, and copies them to the host in batches."""
+
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self.device: Any = None  # of the latest

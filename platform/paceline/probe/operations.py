@@ -11,22 +11,32 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from paceline.probe import frames
+from paceline.probe.autograd_graph import walk
 from paceline.probe.events import Work, clock
-from paceline.probe.instruments.graph import walk
+from paceline.probe.state import ProbeState
 from paceline.probe.stream import OPTIMIZER, OTHER, PHASES
-from paceline.probe.tracker import Tracker
 
-Key = tuple[frames.Place | None, str, str, int]  # the line, the layer, the operation and the phase
+
+class _Key(NamedTuple):
+    place: frames.Place | None
+    layer: str
+    operation: str
+    phase: int
+
+
 # A call that does next to no arithmetic takes about this long.
 _CALL_SECONDS = 20e-6
 # The inspected step may be the last, and be followed by an hour of something else.
-_MOST_CALLS, _MOST_NODES, _MOST_KEPT = 20_000, 50_000, 300
-_EARLIER: Key = (None, "", "", OTHER)
+_MOST_CALLS = 20_000
+_MOST_NODES = 50_000
+_MOST_KEPT = 300
+_MOST_OPERANDS = 3  # later arguments are options
+_EARLIER = _Key(None, "", "", OTHER)  # owns the nodes that earlier steps have made
 _next_number = torch._C._autograd._get_sequence_nr
 
 
@@ -41,39 +51,53 @@ class _Sum:
 
 
 class Operations(torch.overrides.TorchFunctionMode):
-    def __init__(self, tracker: Tracker, watch: Callable[..., None]) -> None:
+    """The torch function mode of one inspected step. Enter it to begin; `close` ends it and returns what it found."""
+
+    def __init__(self, state: ProbeState, watch: Callable[..., None]) -> None:
         super().__init__()
-        self._tracker, self._watch = tracker, watch
-        self._describe, self._hook = (tracker.error_guard(one, "inspection") for one in (self._key, self._time_nodes))
-        self._sums: dict[Key, _Sum] = defaultdict(_Sum)
-        self._numbers, self._makers = [0], [_EARLIER]
-        self._layers: dict[int, str] = {}
-        self._modules: dict[Key, set[int]] = defaultdict(set)
-        self._touched: dict[int, Key] = {}
+        self._state = state
+        self._tracker = state.tracker
+        self._watch = watch
+        self._guarded_note_call = state.error_guard(self._note_call, "inspection")
+        self._guarded_time_nodes = state.error_guard(self._time_nodes, "inspection")
+        self.arithmetic: Counter[str] = Counter()  # seconds by phase
+        self._is_active = True
+        self._waits_to_leave = False
+
+        self._calls = 0
+        self._sums: dict[_Key, _Sum] = defaultdict(_Sum)
+        # For each call in turn: the next number that autograd had then, and the call's key.
+        self._first_numbers = [0]
+        self._makers = [_EARLIER]
+        self._layer_names: dict[int, str] = {}  # by the ids of the modules
+        self._module_ids: dict[_Key, set[int]] = defaultdict(set)
+        self._hooked_weights: dict[int, _Key] = {}  # by their ids, with the call that left a hook on each
+
         self._handles: list[Any] = []
-        self._calls, self._since, self._last = 0, 0.0, _Sum()
-        self.arithmetic: Counter[str] = Counter()
-        self.active, self._leaving = True, False
+        self._last_node_sum = _Sum()
+        self._node_start = 0.0
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
-        if self.active and name in ("backward", "grad") and args:
-            self._hook(args[0])
-        if not self.active or name in ("backward", "grad", "__get__", "__set__"):
+        name = getattr(function, "__name__", "")
+        kwargs = kwargs or {}
+        if self._is_active and name in ("backward", "grad") and args:
+            self._guarded_time_nodes(args[0])
+        if not self._is_active or name in ("backward", "grad", "__get__", "__set__"):
             return function(*args, **kwargs)
         self._watch(name, args, kwargs)
-        key = self._describe(function, name, args) or _EARLIER
+        key = self._guarded_note_call(function, name, args) or _EARLIER
         self._drain()
         started = clock()
         result = function(*args, **kwargs)
         device_seconds = self._drain()
-        seconds, total = clock() - started, self._sums[key]
+        seconds = clock() - started
+        total = self._sums[key]
         total.calls += 1
         total.seconds += seconds
         if type(result) is torch.Tensor:
             total.elements = max(total.elements, result.numel())
         working_seconds = seconds if device_seconds is None else device_seconds
-        self.arithmetic[PHASES[key[3]]] += max(0.0, working_seconds - _CALL_SECONDS)  # type: ignore[assignment]
+        self.arithmetic[PHASES[key.phase]] += max(0.0, working_seconds - _CALL_SECONDS)  # type: ignore[assignment]
         return result
 
     def _drain(self) -> float | None:
@@ -81,27 +105,29 @@ class Operations(torch.overrides.TorchFunctionMode):
         device_clock = self._tracker.device_clock
         return None if device_clock is None else device_clock.drain()
 
-    def _key(self, function: Any, name: str, args: Any) -> Key:
+    def _note_call(self, function: Any, name: str, args: Any) -> _Key:
         self._calls += 1
-        self.active = self._calls < _MOST_CALLS or self._tracker.phase != OPTIMIZER
+        self._is_active = self._calls < _MOST_CALLS or self._tracker.phase != OPTIMIZER
         if self._calls > _MOST_CALLS:  # the backward pass is still to be timed
             return self._makers[-1]
-        layer, module = self._layer()
-        key = frames.caller(), layer, name, self._tracker.phase
-        self._modules[key].add(module)
-        self._sums[key].copies = len(self._modules[key])
-        self._numbers.append(_next_number())
+        layer, module_id = self._innermost_layer()
+        key = _Key(frames.caller(), layer, name, self._tracker.phase)
+        self._first_numbers.append(_next_number())
         self._makers.append(key)
-        tensors = [one for arg in args[:3] for one in (arg[:1] if type(arg) in (list, tuple) else [arg])]
-        sizes = [one.numel() for one in tensors if type(one) in (torch.Tensor, torch.nn.Parameter)]
-        self._sums[key].elements = max([self._sums[key].elements, *sizes])
+        self._module_ids[key].add(module_id)
+        total = self._sums[key]
+        total.copies = len(self._module_ids[key])
+        operands = _operands(args)
+        for operand in operands:
+            if type(operand) in (torch.Tensor, torch.nn.Parameter):
+                total.elements = max(total.elements, operand.numel())
         # What leaves hooks on a weight makes the weight's own node slow.
         leaves_hooks = "hook" in name or "distributed" in (getattr(function, "__module__", None) or "")
-        if leaves_hooks and tensors and torch.is_grad_enabled():
-            self._touched[id(tensors[0])] = key
+        if leaves_hooks and operands and torch.is_grad_enabled():
+            self._hooked_weights[id(operands[0])] = key
         return key
 
-    def _layer(self) -> tuple[str, int]:
+    def _innermost_layer(self) -> tuple[str, int]:
         """The innermost module at work: its name in the outermost, which numbered copies share, and its id."""
         modules = []
         frame: FrameType | None = sys._getframe(1)
@@ -109,58 +135,89 @@ class Operations(torch.overrides.TorchFunctionMode):
             if frame.f_code.co_name == "_call_impl":
                 modules.append(frame.f_locals["self"])
             frame = frame.f_back
-        if modules and id(modules[0]) not in self._layers:
-            for name, one in modules[-1].named_modules():
-                name = re.sub(r"(?<=\.)\d+(?=\.)", "*", name)
-                self._layers[id(one)] = f"{name} ({type(one).__name__})" if name else type(one).__name__
-        return (
-            (self._layers.setdefault(id(modules[0]), type(modules[0]).__name__), id(modules[0])) if modules else ("", 0)
-        )
+        if not modules:
+            return "", 0
+        innermost = modules[0]
+        if id(innermost) not in self._layer_names:
+            for path, module in modules[-1].named_modules():
+                shared_path = re.sub(r"(?<=\.)\d+(?=\.)", "*", path)
+                kind = type(module).__name__
+                self._layer_names[id(module)] = f"{shared_path} ({kind})" if path else kind
+        return self._layer_names.setdefault(id(innermost), type(innermost).__name__), id(innermost)
 
-    def _time_nodes(self, roots: Any) -> None:
-        roots = roots if isinstance(roots, (list, tuple)) else [roots]
-        nodes = list(walk([root.grad_fn for root in roots if getattr(root, "grad_fn", None)]))[:_MOST_NODES]
-        users: dict[Any, Key] = {}
-        self._tracker.adding_hooks = True
-        for node in nodes:
-            if hasattr(node, "variable") and node in users:
-                key = self._touched.get(id(node.variable), users[node])
+    def _time_nodes(self, losses: Any) -> None:
+        """Put hooks on the nodes of the coming backward pass."""
+        if not isinstance(losses, (list, tuple)):
+            losses = [losses]
+        roots = [loss.grad_fn for loss in losses if getattr(loss, "grad_fn", None)]
+        first_users: dict[Any, _Key] = {}
+        self._state.adding_hooks = True
+        for node in walk(roots)[:_MOST_NODES]:
+            is_weight = hasattr(node, "variable")
+            if is_weight and node in first_users:
+                key = self._hooked_weights.get(id(node.variable), first_users[node])
             else:
-                key = self._makers[bisect.bisect_right(self._numbers, node._sequence_nr()) - 1]
-            users.update((parent, key) for parent, _ in node.next_functions if parent not in users)
-            self._handles.append(node.register_hook(self._stamp(self._sums[key])))
-            if not hasattr(node, "variable"):  # what comes before a weight's node is that weight's own hooks
-                self._handles.append(node.register_prehook(self._charge_last))
-        self._tracker.adding_hooks, self._since = False, 0.0
+                key = self._makers[bisect.bisect_right(self._first_numbers, node._sequence_nr()) - 1]
+            for parent, _ in node.next_functions:
+                first_users.setdefault(parent, key)
+            self._handles.append(node.register_hook(self._hook_after_node(self._sums[key])))
+            if not is_weight:  # what comes before a weight's node is that weight's own hooks
+                self._handles.append(node.register_prehook(self._charge_last_node))
+        self._state.adding_hooks = False
+        self._node_start = 0.0
 
-    def _charge_last(self, *_: Any) -> None:
-        """Adding up a node's results comes after it, and for a slice of a large tensor costs more than the node."""
+    def _charge_last_node(self, *_: Any) -> None:
+        """Charge the time since the last hook to the last node, also between two nodes.
+
+        Adding up a node's results comes after it, and for a slice of a large tensor costs more than the node.
+        """
         self._drain()
-        self._last.backward_seconds += clock() - self._since if self._since else 0.0
-        self._since = clock()
+        if self._node_start:
+            self._last_node_sum.backward_seconds += clock() - self._node_start
+        self._node_start = clock()
 
-    def _stamp(self, total: _Sum) -> Callable[..., None]:
+    def _hook_after_node(self, total: _Sum) -> Callable[..., None]:
         def after(*_: Any) -> None:
             total.nodes += 1
-            self._last = total
-            self._charge_last()
+            self._last_node_sum = total
+            self._charge_last_node()
 
         return after
 
     def _leave(self) -> bool:
-        if on_top := torch.overrides._get_current_function_mode() is self:
-            self.__exit__(None, None, None)
-        if self._leaving:
+        """Take this mode off torch's stack, if it is on top."""
+        is_on_top = torch.overrides._get_current_function_mode() is self
+        if is_on_top:
+            self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+        if self._waits_to_leave:
             sys.setprofile(None)
-        return on_top
+        return is_on_top
+
+    def _leave_in_users_code(self, frame: FrameType, *_: Any) -> None:
+        if frames.owner_of(frame.f_code.co_filename) == frames.USER:
+            self._leave()
 
     def close(self) -> tuple[Work, ...]:
-        self.active = False
+        self._is_active = False
         for handle in self._handles:
             handle.remove()
         if not self._leave() and sys.getprofile() is None:
             # With no optimizer a step ends inside backward(), where the mode is off the stack for the moment.
-            self._leaving = True
-            sys.setprofile(lambda frame, *_: frames.owner_of(frame.f_code.co_filename) == frames.USER and self._leave())
-        kept = sorted(self._sums.items(), key=lambda pair: -pair[1].seconds - pair[1].backward_seconds)[:_MOST_KEPT]
-        return tuple(Work(frames.with_source(key[0]), *key[1:], **vars(total)) for key, total in kept)
+            self._waits_to_leave = True
+            sys.setprofile(self._leave_in_users_code)
+        costliest = sorted(self._sums.items(), key=lambda entry: -entry[1].seconds - entry[1].backward_seconds)
+        return tuple(
+            Work(frames.with_source(key.place), key.layer, key.operation, key.phase, **vars(total))
+            for key, total in costliest[:_MOST_KEPT]
+        )
+
+
+def _operands(args: Any) -> list[Any]:
+    """The first arguments of a call. A list of tensors is stood for by its first."""
+    operands: list[Any] = []
+    for argument in args[:_MOST_OPERANDS]:
+        if type(argument) in (list, tuple):
+            operands.extend(argument[:1])
+        else:
+            operands.append(argument)
+    return operands

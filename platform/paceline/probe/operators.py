@@ -1,4 +1,4 @@
-"""Places in torch where a patch can take hold: operators, top-level module calls, requests for a type or device.
+"""How a setting patches torch's operators, top-level module calls, and requests for a type or a device.
 
 The driver loads this file with the settings, and is spared torch: it is imported where it is used.
 """
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from paceline.core.patching import uncompiled, wrap
+from paceline.probe import hook_points
 
 _FACTORIES = (
     *("tensor", "as_tensor", "empty", "zeros", "ones", "full", "eye", "arange", "linspace", "rand"),
@@ -38,6 +39,7 @@ def wrap_method(name: str, factory: Callable[[Any], Any]) -> None:
 
 
 def map_tensors(change: Callable[[Any], Any], value: Any) -> Any:
+    """Apply `change` to each tensor in nested lists, tuples and dictionaries."""
     import torch.utils._pytree
 
     return torch.utils._pytree.tree_map_only(torch.Tensor, change, value)
@@ -50,7 +52,7 @@ def around_models(handler: Callable[[Any, Any, Any, Any], Any]) -> None:
     state = threading.local()
     uncompiled(handler, callees=False)
 
-    @wrap(torch.nn.Module, "__call__")
+    @hook_points.MODULE_CALL.around
     def _(original: Any) -> Any:
         def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling() or getattr(state, "inside", False):
@@ -66,7 +68,6 @@ def around_models(handler: Callable[[Any, Any, Any, Any], Any]) -> None:
 
 def rewrite_requests(keyword: str, change: Callable[[Any], Any]) -> None:
     """Pass the `dtype` or `device` given to `.to()` and to tensor factories through `change`."""
-    import torch
 
     def by_keyword(original: Any) -> Any:
         def make(*args: Any, **kwargs: Any) -> Any:
@@ -85,4 +86,4 @@ def rewrite_requests(keyword: str, change: Callable[[Any], Any]) -> None:
     for name in _FACTORIES:
         wrap_operator(name, by_keyword)
     wrap_method("to", by_position_too)
-    wrap(torch.nn.Module, "to")(by_position_too)
+    hook_points.MODULE_TO.around(by_position_too)

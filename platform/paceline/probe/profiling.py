@@ -20,7 +20,7 @@ from paceline.probe.stream import Stream
 
 
 class _Span:
-    """One after another, so none holds another."""
+    """A series of spans in the trace, each of which ends where the next begins."""
 
     _open: Any = None
 
@@ -28,34 +28,43 @@ class _Span:
         if self._open is not None:
             self._open.__exit__(None, None, None)
         # `record_function` costs ten times as much.
-        self._open = name and torch._C._profiler._RecordFunctionFast(name)
+        self._open = None if name is None else torch._C._profiler._RecordFunctionFast(name)
         if self._open is not None:
             self._open.__enter__()
 
 
 class _Statements(LineFollower):
+    """Gives each of the user's statements a span."""
+
     def __init__(self) -> None:
         super().__init__()
         self.seen: dict[str, Location] = {}
         self._names: dict[frames.Place | None, str | None] = {None: None}
-        self._span, self._name = _Span(), self._names[None]
+        self._span = _Span()
+        self._name: str | None = None
 
     def enter(self) -> None:
         if self.line is not None and self.line not in self._names:
             where = source.statement(*self.line)
             # The profiler does not escape what it writes.
             name = re.sub(r"[^\w/.<>(): -]", "_", f"{where.file}({where.line}): {where.function}")
-            self.seen[name], self._names[self.line] = where, STATEMENT_SPAN + name
-        if (turned := self._names[self.line]) != self._name:
-            self._span.turn_to(turned)
-            self._name = turned
+            self.seen[name] = where
+            self._names[self.line] = STATEMENT_SPAN + name
+        span_name = self._names[self.line]
+        if span_name != self._name:
+            self._span.turn_to(span_name)
+            self._name = span_name
 
 
 class Profiling:
+    """Runs the profiler over the planned steps, and writes its trace."""
+
     def __init__(self, stream: Stream, plan: TracePlan) -> None:
-        self._stream, self._plan = stream, plan
+        self._stream = stream
+        self._plan = plan
         self._profiler: Any = None
-        self._statements, self._marker = _Statements(), _Span()
+        self._statements = _Statements()
+        self._marker = _Span()
         self._follows = False
 
     @property
@@ -63,7 +72,7 @@ class Profiling:
         return self._profiler is not None
 
     def on_step(self, step: int, gpu: Any, compiles: bool) -> None:
-        """The first step under the profiler warms it up, and gets no marker."""
+        """Start, mark or stop the trace. The first step under the profiler warms it up, and gets no marker."""
         plan = self._plan
         # A second profiler would end the script's.
         if step == plan.start and not torch._C._autograd._profiler_enabled():

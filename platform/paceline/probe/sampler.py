@@ -11,185 +11,237 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from paceline.probe import frames, stacks
 from paceline.probe.error_guard import ErrorGuard
 from paceline.probe.events import NewStack, Stacks, Via, clock
+from paceline.probe.sampling_mode import SamplingMode
 from paceline.probe.spec import Spec
-from paceline.probe.stream import COLLECTIVE, FORWARD, UNPLACED, Stream
+from paceline.probe.stream import COLLECTIVE, FORWARD, NO_PHASE, UNPLACED, Stream
 
-if TYPE_CHECKING:
-    from paceline.probe.sampling_mode import SamplingMode
 if sys.platform == "linux":
     import resource
 
-_INSPECTED_HERTZ, _EARLY_HERTZ, _TRIAL_HERTZ, _SETTLED_HERTZ = 200, 40, 8, 2.5
-# The rate falls after so long: the run has samples to spare, and each one holds the training up a little.
-_EARLY_SECONDS, _EARLY_TRIAL_SECONDS = 3.0, 8.0
-_LATE_HERTZ, _LATE_FROM_SECONDS, _LATE_BATCH = 1.15, 60.0, 8
+_INSPECTED_HERTZ = 200
+# The rate falls from the early one after so long: the run has samples to spare, and each holds the training up.
+_EARLY_HERTZ = 40
+_EARLY_SECONDS = 3.0
+_EARLY_TRIAL_SECONDS = 8.0
+_TRIAL_HERTZ = 8
+_SETTLED_HERTZ = 2.5
+# A real training that has lasted this long is sampled still more rarely, and its samples are written in batches.
+_LATE_FROM_SECONDS = 60.0
+_LATE_HERTZ = 1.15
+_LATE_BATCH_SAMPLES = 8
 _LONGEST_NAP_SECONDS = 0.98  # a training that is killed loses no more than a second
-FLUSH_SECONDS = 0.4
+_JITTER = 0.5  # of a pause, either way, so that samples cannot lock on to one part of a regular step
+_FLUSH_SECONDS = 0.4
 # Sampling backs off so that deep stacks or many threads never cost more than this share of the time.
-# A sample can cost 0.3 ms, and an inspected trial may be over in a second, so that gets more.
-_DUTY, _INSPECTED_DUTY = 0.01, 0.05
+_DUTY = 0.01
+_INSPECTED_DUTY = 0.05  # a sample can cost 0.3 ms, and an inspected trial may be over in a second
+_REMEMBERED_COSTS = 5
+# See `_set_switch_interval`.
 _PYTHON_SWITCH_SECONDS = 0.005
-# While the sampler of an inspected trial asks for the GIL; and otherwise in a trial. See `_set_switch_interval`.
-_ASKING_SWITCH_SECONDS, _WORKING_SWITCH_SECONDS = 2e-6, 0.0001
-_PR_SET_TIMERSLACK = 29
-_MOST_STACKS = 10_000
+_ASKING_SWITCH_SECONDS = 2e-6  # while the sampler of an inspected trial asks for the GIL
+_WORKING_SWITCH_SECONDS = 0.0001  # otherwise in a trial
 # A sample that waited this long for the GIL may have left the line that was running when it was due.
-_LATE_SECONDS = 0.0005
-_start_thread, _sleep = _thread.start_new_thread, time.sleep
-# Gives the thread to sample, its phase if that is followed, and what holds it up; or None for no sample.
-Target = Callable[[], tuple[int, int | None, str | None] | None]
+_LATE_SAMPLE_SECONDS = 0.0005
+_IDLE_CPU_SECONDS = 1e-4  # a thread that has used less since the last sample was only waiting
+_MOST_STACKS = 10_000
+_MOST_THREADS = 64
+_NUMBERS_PER_SAMPLE = 3  # its time, its weight and its stack's id
+_PR_SET_TIMERSLACK = 29
+_THREAD_CPU_CLOCK = 6  # the kernel's CPUCLOCK_SCHED | CPUCLOCK_PERTHREAD_MASK
+# Bound now, so that the script's patches do not reach them.
+_start_thread = _thread.start_new_thread
+_sleep = time.sleep
+
+# The thread to sample, its phase if that is tracked, and what holds it up.
+Target = tuple[int, int | None, str | None]
+
+
+class _Rate:
+    """How often to sample: quickly at first, then ever more slowly."""
+
+    def __init__(self, spec: Spec) -> None:
+        if spec.inspect:
+            self.first_hertz: float = _INSPECTED_HERTZ
+            self._least_hertz: float = _INSPECTED_HERTZ
+        else:
+            self.first_hertz = _TRIAL_HERTZ if spec.bare else _EARLY_HERTZ
+            self._least_hertz = _TRIAL_HERTZ if spec.trial else _SETTLED_HERTZ
+        self._is_trial = spec.trial
+        self._early_seconds = _EARLY_TRIAL_SECONDS if spec.trial else _EARLY_SECONDS
+        self._began = clock()
+
+    def restart(self) -> None:
+        self._began = clock()
+        self._early_seconds = _EARLY_SECONDS / 2
+
+    def hertz(self, now: float) -> float:
+        age = now - self._began
+        if not self._is_trial and age > _LATE_FROM_SECONDS:
+            return _LATE_HERTZ
+        return max(self.first_hertz * (self._early_seconds / max(age, self._early_seconds)) ** 2, self._least_hertz)
 
 
 class Sampler:
-    def __init__(self, stream: Stream, spec: Spec, target: Target) -> None:
-        self._stream, self._target = stream, target
-        usual = _TRIAL_HERTZ if spec.bare else _EARLY_HERTZ, _TRIAL_HERTZ if spec.trial else _SETTLED_HERTZ
-        self._hertz = (_INSPECTED_HERTZ,) * 2 if spec.inspect else usual
-        self._early = _EARLY_TRIAL_SECONDS if spec.trial else _EARLY_SECONDS
-        self._began = clock()
-        self.rests: SamplingMode | None = None
-        self._phases: dict[Any, int] = {}  # of the lines that were sampled in steps with detail
+    """Samples the thread that `target` names, if it names one, and the script's other threads beside it."""
+
+    def __init__(self, stream: Stream, spec: Spec, target: Callable[[], Target | None]) -> None:
+        self._stream = stream
+        self._target = target
+        self.rests: SamplingMode | None = None  # once the probe allows that
+        self._rate = _Rate(spec)
         self._duty = _INSPECTED_DUTY if spec.inspect else _DUTY
-        self._may_hurry = spec.trial  # a real training keeps its own switch interval
+        self._is_trial = spec.trial  # a real training keeps its own switch interval
         self._asking_seconds = _ASKING_SWITCH_SECONDS if spec.inspect else _WORKING_SWITCH_SECONDS
-        self._ids: dict[Any, int] = {}
-        self._next_id = 0
-        self._new: list[tuple[int, Any]] = []
-        self._samples: list[float] = []
-        self._cpu: dict[int, float] = {}
+        self._is_alone = False  # it is a trial, and no other thread ran the user's code at the last sample
         self._stopped = False
-        self._alone = False  # no other thread ran the user's code at the last sample
+
+        self._known_phases: dict[Any, int] = {}  # of the lines that were sampled in detailed steps
+        self._thread_cpu_seconds: dict[int, float] = {}
+        self._stack_ids: dict[Any, int] = {}
+        self._next_id = 0
+        self._new_stacks: list[tuple[int, Any]] = []
+        self._samples: list[float] = []
 
     def start(self, error_guard: ErrorGuard) -> None:
         # Not threading.Thread: the script's own thread counts and joins stay as they were.
         _start_thread(error_guard(self._loop), (error_guard(self._sample, "stacks"),))
 
     def hurry(self) -> None:
-        """The pace has changed, so take the next samples as quickly as the first."""
-        self._began, self._early = clock(), _EARLY_SECONDS / 2
+        """Take the next samples as quickly as the first, since the step time has changed."""
+        self._rate.restart()
 
     def stop(self) -> None:
         self._stopped = True
         self.flush()
 
     def flush(self, *, at_least: int = 1) -> None:
-        """Fewer samples than `at_least` wait for the next time."""
+        """Write the recording out. Fewer samples than `at_least` wait for the next time."""
         if self.rests is not None:
-            self.rests.settle()
-        if len(self._samples) >= 3 * at_least:
+            self.rests.write_timestamps()
+        if len(self._samples) >= _NUMBERS_PER_SAMPLE * at_least:
             samples, self._samples = self._samples, []
-            new, self._new = self._new, []
-            self._stream.emit(Stacks(new=tuple(_stored(*entry) for entry in new), samples=samples))
+            new_stacks, self._new_stacks = self._new_stacks, []
+            self._stream.emit(Stacks(new=tuple(_stored(*entry) for entry in new_stacks), samples=samples))
         self._stream.flush()
 
-    def _rate(self, now: float) -> float:
-        age, (first, least) = now - self._began, self._hertz
-        if not self._may_hurry and age > _LATE_FROM_SECONDS:
-            return _LATE_HERTZ
-        return max(first * (self._early / max(age, self._early)) ** 2, least)
-
     def _loop(self, sample: Callable[[stacks.Reader, float, float, bool], None]) -> None:
-        jitter = random.Random(0)  # so that samples cannot lock on to one part of a regular step
-        flushed = clock()
-        pause, held_up, costs = 1 / self._hertz[0], False, [0.0] * 5
-        if self._may_hurry and sys.platform == "linux":
+        jitter = random.Random(0)
+        flushed_at = clock()
+        pause = 1 / self._rate.first_hertz
+        costs = [0.0] * _REMEMBERED_COSTS
+        # A long call that holds the GIL began, on average, half a pause before the sample was due. With a whole pause
+        # on either side of it, it would take that much from its neighbours in every step. So both are cut by half.
+        cut_share = 0.0
+        if self._is_trial and sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, 1)  # or each of this thread's waits lasts 50 us longer
         while not self._stopped:
-            spread = min(0.5, _LONGEST_NAP_SECONDS / pause - 1)
-            nap = pause * (jitter.uniform(1 - spread, 1 + spread) - 0.5 * held_up)
-            read, waits, due = stacks.reader(), _waits(), clock() + nap
-            if self._alone:
+            spread = min(_JITTER, _LONGEST_NAP_SECONDS / pause - 1)
+            nap = pause * (jitter.uniform(1 - spread, 1 + spread) - cut_share)
+            read = stacks.reader()
+            waits = _waits()
+            due = clock() + nap
+            if self._is_alone:
                 _set_switch_interval(self._asking_seconds)
             _sleep(nap)
-            now, started = clock(), time.thread_time()
+            # From here to the reading nothing is called that need not be: the training soon takes the GIL back.
+            now = clock()
+            cpu_start = time.thread_time()
+            delay = now - due
             # Python makes a thread give way only after its switch interval. Before that, it gives way at
             # its next call into torch, which would get the blame for the Python code before it.
-            late = not self._may_hurry and _LATE_SECONDS < now - due < sys.getswitchinterval() and _waits() != waits + 1
-            # A long call that holds the GIL began, on average, half a pause before the sample was due. With a whole
-            # pause on either side of it, it would take that much from its neighbours in every step.
-            held_up = now - due > pause / 2
-            sample(read, now, pause * (1 - 0.5 * held_up) + max(0.0, now - due), late)
+            is_late = (
+                not self._is_trial and _LATE_SAMPLE_SECONDS < delay < sys.getswitchinterval() and _waits() != waits + 1
+            )
+            cut_share = 0.5 if delay > pause / 2 else 0.0
+            sample(read, now, pause * (1 - cut_share) + max(0.0, delay), is_late)
             # By the median: a sample that loses the GIL to a long call burns time in asking for it back.
-            costs = [*costs[1:], time.thread_time() - started]
-            pause = max(1 / self._rate(now), min(sorted(costs)[2] / self._duty, FLUSH_SECONDS))
-            if now - flushed >= FLUSH_SECONDS and not self._stopped:
-                flushed = now
-                self.flush(at_least=_LATE_BATCH if pause > 1 / _SETTLED_HERTZ else 1)
+            costs = [*costs[1:], time.thread_time() - cpu_start]
+            usual_cost = sorted(costs)[_REMEMBERED_COSTS // 2]
+            pause = max(1 / self._rate.hertz(now), min(usual_cost / self._duty, _FLUSH_SECONDS))
+            if now - flushed_at >= _FLUSH_SECONDS and not self._stopped:
+                flushed_at = now
+                self.flush(at_least=_LATE_BATCH_SAMPLES if pause > 1 / _SETTLED_HERTZ else 1)
 
-    def _sample(self, read: stacks.Reader, now: float, elapsed: float, late: bool) -> None:
+    def _sample(self, read: stacks.Reader, now: float, weight: float, is_late: bool) -> None:
         target = self._target()
-        if target is not None:
-            current = read()
-            if self._alone:
-                _set_switch_interval(_WORKING_SWITCH_SECONDS)
-            thread, phase, held_by = target
-            walk = _with_autograd_thread(current.pop(thread, []), current)
-            stack = frames.describe(walk)
-            if self.rests is not None:
-                phase = self._phase(now, phase, stack, walk, self.rests)
-            held_by = COLLECTIVE if frames.is_sharding(walk) else held_by
-            others = bool(current) and self._sample_others(now, current)
-            instead = held_by or (UNPLACED if late and not others else None)
-            self._add(now, elapsed, (((), instead, None, None) if instead else stack, phase, None))
-            if self._alone and others:
-                _set_switch_interval(_PYTHON_SWITCH_SECONDS)
-            self._alone = self._may_hurry and not others
+        if target is None:
+            return
+        walks = read()
+        if self._is_alone:
+            _set_switch_interval(_WORKING_SWITCH_SECONDS)
+        thread, phase, held_by = target
+        walk = _with_autograd_thread(walks.pop(thread, []), walks)
+        stack = frames.describe(walk)
+        if self.rests is not None:
+            phase = self._phase(now, phase, stack, walk, self.rests)
+        has_company = bool(walks) and self._sample_others(now, walks)
+        if frames.is_sharding(walk):
+            held_by = COLLECTIVE
+        if held_by is None and is_late and not has_company:
+            held_by = UNPLACED
+        if held_by is not None:
+            stack = (), held_by, None, None
+        self._add(now, weight, (stack, phase, None))
+        if self._is_alone and has_company:
+            _set_switch_interval(_PYTHON_SWITCH_SECONDS)
+        self._is_alone = self._is_trial and not has_company
 
     def _phase(
-        self, now: float, known: int | None, stack: frames.Stack, walk: stacks.Walk, rests: "SamplingMode"
+        self, now: float, tracked: int | None, stack: frames.Stack, walk: stacks.Walk, mode: SamplingMode
     ) -> int:
-        if known is not None:
-            if len(self._phases) < _MOST_STACKS:
-                self._phases[stack[:2]] = known
-            return known
+        """The tracked phase; or in sampling mode, the one that this stack shows or has had in a detailed step."""
+        lines_and_call = stack[:2]
+        if tracked is not None:
+            if len(self._known_phases) < _MOST_STACKS:
+                self._known_phases[lines_and_call] = tracked
+            return tracked
         phase = frames.phase_of((code.co_filename, code.co_name) for code, _, _ in walk)
         if phase in (None, FORWARD):  # those can also be evaluation, or lie after the backward pass
-            phase = self._phases.get(stack[:2], phase)
-        return rests.seen_in(phase, now)
+            phase = self._known_phases.get(lines_and_call, phase)
+        return mode.likeliest_phase(phase, now)
 
-    def _sample_others(self, now: float, current: dict[int, stacks.Walk]) -> bool:
+    def _sample_others(self, now: float, walks: dict[int, stacks.Walk]) -> bool:
         """Weigh the script's other threads by the CPU time they used, so that idle ones vanish.
 
-        True if any of them runs the user's code.
+        Return True if any of them runs the user's code.
         """
         if sys.platform != "linux":
             return True
-        used = {}
-        for thread in threading.enumerate()[:64]:
-            if thread.ident not in current or thread.native_id is None:
+        cpu_seconds = {}
+        for thread in threading.enumerate()[:_MOST_THREADS]:
+            if thread.ident not in walks or thread.native_id is None:
                 continue
-            stack = frames.describe(current[thread.ident])
-            if not stack[0]:
+            stack = frames.describe(walks[thread.ident])
+            seconds = thread_seconds(thread) if stack[0] else None
+            if seconds is None:
                 continue
-            if (seconds := thread_seconds(thread)) is None:
-                continue
-            used[thread.native_id] = seconds
-            spent = seconds - self._cpu.get(thread.native_id, seconds)
-            if spent > 1e-4:
-                self._add(now, spent, (stack, -1, "thread"))
-        self._cpu = used
-        return bool(used)
+            cpu_seconds[thread.native_id] = seconds
+            spent = seconds - self._thread_cpu_seconds.get(thread.native_id, seconds)
+            if spent > _IDLE_CPU_SECONDS:
+                self._add(now, spent, (stack, NO_PHASE, "thread"))
+        self._thread_cpu_seconds = cpu_seconds
+        return bool(cpu_seconds)
 
     def _add(self, now: float, weight: float, key: Any) -> None:
-        number = self._ids.get(key)
-        if number is None:
-            if len(self._ids) >= _MOST_STACKS:
-                self._ids.clear()
-            number = self._ids[key] = self._next_id
+        stack_id = self._stack_ids.get(key)
+        if stack_id is None:
+            if len(self._stack_ids) >= _MOST_STACKS:
+                self._stack_ids.clear()
+            stack_id = self._stack_ids[key] = self._next_id
             self._next_id += 1
-            self._new.append((number, key))
-        self._samples += (round(now, 6), round(weight, 6), number)
+            self._new_stacks.append((stack_id, key))
+        self._samples += (round(now, 6), round(weight, 6), stack_id)
 
 
 def _with_autograd_thread(walk: stacks.Walk, others: dict[int, stacks.Walk]) -> stacks.Walk:
-    """On a GPU the backward pass runs in a thread of autograd's, hooks included, while its caller only waits.
+    """Take autograd's thread from `others`, and put its frames on top of the caller's, where they would be on a CPU.
 
-    That thread's frames are taken from `others` and put on top of the caller's, where they would be on a CPU.
+    On a GPU the backward pass runs in that thread, hooks included, while its caller only waits.
     """
     if not (others and walk and walk[0][0].co_name in ("_engine_run_backward", "run_backward")):
         return walk
@@ -210,15 +262,15 @@ def thread_seconds(thread: threading.Thread) -> float | None:
         return None
     try:
         # The kernel's clock id for a thread; pthread_getcpuclockid can crash on one that ended.
-        return time.clock_gettime((~thread.native_id << 3) | 6)
+        return time.clock_gettime((~thread.native_id << 3) | _THREAD_CPU_CLOCK)
     except OSError:
         return None
 
 
 def _set_switch_interval(seconds: float) -> None:
-    """A sample that is due in pure Python waits this long for the GIL, or until a call into torch gives that up.
+    """Set how long a sample that is due in pure Python waits for the GIL, unless a call into torch gives that up first.
 
-    So each such call is charged with as much of the Python before it: all of it, if it is a dataset's few lines on a
+    Each such call is charged with as much of the Python before it: all of it, if it is a dataset's few lines on a
     fast machine. The interval matters only to threads that want the GIL. It stays Python's own if the script has
     threads, and the script's if that has set one.
     """
@@ -227,9 +279,12 @@ def _set_switch_interval(seconds: float) -> None:
         sys.setswitchinterval(seconds)
 
 
-def _stored(number: int, key: Any) -> NewStack:
-    (user, call, leaf, known), phase, place = key
-    via = known and Via(
-        known[0].part, known[1], known[0].function, frames.find(*known[0].arguments) if known[0].arguments else None
-    )
-    return NewStack(id=number, lines=frames.statements(user), call=call, leaf=leaf, phase=phase, place=place, via=via)
+def _stored(stack_id: int, key: Any) -> NewStack:
+    (user_frames, call, leaf, framework), phase, place = key
+    via = None
+    if framework is not None:
+        known, module = framework
+        control = frames.find(*known.arguments) if known.arguments else None
+        via = Via(known.part, module, known.function, control)
+    lines = frames.statements(user_frames)
+    return NewStack(id=stack_id, lines=lines, call=call, leaf=leaf, phase=phase, place=place, via=via)

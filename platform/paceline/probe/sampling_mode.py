@@ -1,8 +1,8 @@
-"""What keeps the probe's cost down in a real training: most steps only get a timestamp.
+"""Sampling mode keeps the probe's cost down in a real training: most steps only get a timestamp.
 
-Between two steps that are measured in detail the probe rests, with its wrappers taken off. A rest has a random
-length, so that no fault can keep time with it. It ends early at anything that is no usual step, such as an
-evaluation or a new epoch; and while the pace is changing there is none.
+Between two steps that are measured in detail, the timing hooks are taken off for a stretch of steps. A stretch has a
+random length, so that no fault can keep time with it. It ends early at anything that is no usual step, such as an
+evaluation or a new epoch; and while the step time is changing there is none.
 """
 
 import math
@@ -11,187 +11,256 @@ import random
 from _thread import allocate_lock
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from paceline.core.patching import uncompiled
 from paceline.core.policy import POLICY
 from paceline.probe.events import clock
 from paceline.probe.stream import EMPTY_ROW, END, FORWARD, KIND, LOADER, OTHER, SOURCE, STAMPED, UPDATE
-from paceline.probe.tracker import Tracker
+from paceline.probe.tracking.tracker import Tracker
 
 # A training is measured in full until it has passed one of these.
-_FIRST_STEPS, _FIRST_SECONDS = 1000, 3.0
+_FIRST_STEPS = 1000
+_FIRST_SECONDS = 3.0
 # What detail adds to each row. It is that much because torch's work leaves the caches cold for the hooks.
 _ROW_SECONDS = 120e-6
 # The share of the time that detail may take. It falls, since a short run has few steps to choose from.
-_EARLY_DUTY, _SETTLED_DUTY, _EARLY_SECONDS = 0.003, 0.0002, 3.0
-_SHORTEST_REST = 3  # steps; a shorter one saves less than it costs
-# When slow steps take this share of a second, all steps get detail for a while. If that recurs, then ever more rarely.
-_SLOW_SHARE, _WINDOW_SECONDS = 0.15, 1.0
-_HOLD_SECONDS, _LONGEST_COOLING_SECONDS = 1.5, 120.0
-_OVERDUE_SECONDS, _PATIENCE_SECONDS = 0.5, 0.1
-_STAMPED_ROW, _WIDTH = EMPTY_ROW.copy(), len(EMPTY_ROW)
-_STAMPED_ROW[KIND], _STAMPED_ROW[LOADER] = UPDATE, STAMPED
+_EARLY_DUTY = 0.003
+_EARLY_SECONDS = 3.0
+_SETTLED_DUTY = 0.0002
+_SHORTEST_STRETCH_STEPS = 3  # a shorter one saves less than it costs
+_LONGEST_STRETCH_IN_MEANS = 6  # so that detail returns also when the steps have become far slower
+_REMEMBERED_STRETCHES = 5  # the median of their step times is the usual one
+# When slow steps take this share of a window, all steps get detail for a while. If that recurs, then ever more rarely.
+_SLOW_SHARE = 0.15
+_WINDOW_SECONDS = 1.0
+_HOLD_SECONDS = 1.5
+_COOLING_GROWTH = 3
+_LONGEST_COOLING_SECONDS = 120.0
+# A step is overdue after this long, and after so many times the length at which it counts as slow.
+_OVERDUE_SECONDS = 0.5
+_OVERDUE_IN_SLOW_STEPS = 3
+_LOCK_TIMEOUT_SECONDS = 0.1  # the training must never hang on the sampler's thread
 
-# A name in a module, a class or a dictionary: with the probe's hook, and without.
-Switch = tuple[Any, Any, Any, Any]
+_ROW_WIDTH = len(EMPTY_ROW)
+_TIMESTAMP_ROW = EMPTY_ROW.copy()
+_TIMESTAMP_ROW[KIND] = UPDATE
+_TIMESTAMP_ROW[LOADER] = STAMPED
+
+
+class Switch(NamedTuple):
+    """A name in a module, a class or a dictionary, and the function that it has in each mode."""
+
+    owner: Any
+    name: Any
+    in_detail: Any
+    in_sampling_mode: Any
+
+
+class _ChangeWatch:
+    """Notices that the step time has changed, so that all steps get detail for a while."""
+
+    def __init__(self) -> None:
+        self.slow_seconds = 0.0  # in this window
+        self._window_start = clock()
+        self._best_step_seconds = math.inf
+        self._cooling_seconds = _HOLD_SECONDS
+        self._cool_until = 0.0
+
+    def has_changed(self, now: float, step_seconds: float) -> bool:
+        if now < self._window_start + _WINDOW_SECONDS:
+            return False
+        has_stalls = self.slow_seconds > _SLOW_SHARE * (now - self._window_start)
+        self._window_start = now
+        self.slow_seconds = 0.0
+        self._best_step_seconds = min(self._best_step_seconds, step_seconds)
+        if step_seconds > POLICY.beyond_noise * self._best_step_seconds:
+            self._best_step_seconds = step_seconds
+        elif not has_stalls or now < self._cool_until:
+            return False
+        self._cooling_seconds = min(_COOLING_GROWTH * self._cooling_seconds, _LONGEST_COOLING_SECONDS)
+        self._window_start = now + _HOLD_SECONDS
+        self._cool_until = self._window_start + self._cooling_seconds
+        return True
 
 
 class SamplingMode:
-    def __init__(self, tracker: Tracker, on_change: Callable[[], None]) -> None:
-        """`on_change` is told when the pace changes."""
-        self._tracker, self._on_change = tracker, on_change
-        self._switches: list[Switch] = []
-        self._lock = allocate_lock()  # the sampler's thread can end a rest too
-        self._luck = random.Random()
-        self._began = self._window_began = clock()
-        self._paces: deque[float] = deque(maxlen=5)  # the mean step of each of the latest rests
-        self._best_pace = self._slow_from = math.inf
-        self._slow_seconds = self._held_until = self._cool_from = 0.0
-        self._cooling = _HOLD_SECONDS
+    """Begins and ends the stretches, and turns their timestamps into rows."""
+
+    def __init__(
+        self, tracker: Tracker, on_change: Callable[[], None], list_switches: Callable[[Any], list[Switch]]
+    ) -> None:
+        """`on_change` is called when the step time changes. `list_switches` is given the timestamp hook."""
+        self._tracker = tracker
+        self._on_change = on_change
+        self._lock = allocate_lock()  # the sampler's thread can end a stretch too
+        self._random = random.Random()
+        self._began = clock()
+        self._changes = _ChangeWatch()
+        self._held_until = 0.0
+        self._recent_step_seconds: deque[float] = deque(maxlen=_REMEMBERED_STRETCHES)  # the mean of each stretch
         self._detail_from = (clock(), tracker.steps, tracker.row_count)
-        self._rest_from = (0.0, 0)
-        self._serials: dict[int, int] = {}
-        self._stamps = tracker.stamps
-        self._settled, self._due = 0, 0.0
-        self.stamp = self._stamping()
 
-    def switch(self, switches: list[Switch]) -> None:
-        self._switches = switches
+        # Of the current stretch.
+        self._start_time = 0.0
+        self._start_step = 0
+        self._due = 0.0
+        self._slow_step_seconds = math.inf
+        self._serials: dict[int, int] = {}  # by the ids of the optimizers
+        self._timestamps = tracker.timestamps
+        self._written = 0  # of the timestamps
 
-    def _stamping(self) -> Callable[[Any, Any, Any], None]:
-        tracker, stamps, closer, length = self._tracker, self._stamps, 0, 0
-        end, other, keep = (
-            tracker.error_guard(self._end_after_step),
-            tracker.error_guard(self._other_update),
-            stamps.append,
-        )
+        timestamp_hook, self._aim = self._make_timestamp_hook()
+        self._switches = list_switches(timestamp_hook)
+
+    def _make_timestamp_hook(self) -> tuple[Callable[[Any, Any, Any], None], Callable[[int, int], None]]:
+        """Return the hook, and a function that tells it which optimizer's id ends a step and how many steps to take.
+
+        The hook is all that the probe does in such a step. Each object that it touches is a miss of the cache, so its
+        state is in a closure.
+        """
+        tracker, timestamps = self._tracker, self._timestamps
+        keep = timestamps.append
+        end_stretch = tracker.error_guard(self._end_after_step)
+        note_other_update = tracker.error_guard(self._note_other_update)
         mark_device = tracker.error_guard(self._mark_device)
+        closing_optimizer_id = length = 0
 
-        def aim(optimizer: int, steps: int) -> None:
-            nonlocal closer, length
-            closer, length = optimizer, steps
+        def aim(optimizer_id: int, steps: int) -> None:
+            nonlocal closing_optimizer_id, length
+            closing_optimizer_id, length = optimizer_id, steps
 
         @uncompiled
-        def stamp(optimizer: Any, args: Any, kwargs: Any) -> None:
-            """All that a resting probe does in a step. Each object that it touches is a miss of the cache."""
-            if id(optimizer) != closer:
-                return other(optimizer)  # type: ignore[no-any-return]
-            keep(now := clock())
+        def timestamp(optimizer: Any, args: Any, kwargs: Any) -> None:
+            if id(optimizer) != closing_optimizer_id:
+                note_other_update(optimizer)
+                return
+            now = clock()
+            keep(now)
             if tracker.device_clock is not None:
                 mark_device(now)
-            tracker.passing = False
-            if len(stamps) >= length:
-                end()
+            tracker.skips_calls = False
+            if len(timestamps) >= length:
+                end_stretch()
 
-        self._aim = aim
-        return stamp
+        return timestamp, aim
 
     def _mark_device(self, now: float) -> None:
-        """On a GPU the host's timestamp says only when the step was queued."""
-        if (device_clock := self._tracker.device_clock) is not None:
+        """On a GPU, mark the step's end there too: the host's timestamp says only when it was queued."""
+        device_clock = self._tracker.device_clock
+        if device_clock is not None:
             device_clock.mark(OTHER, now, ends_row=True)
 
-    def _write(self, ends: list[float], serial: int) -> None:
-        tracker, rows = self._tracker, _STAMPED_ROW * len(ends)
-        seconds = list(map(operator.sub, ends, [tracker.mark, *ends]))
-        rows[OTHER::_WIDTH], rows[SOURCE::_WIDTH], rows[END::_WIDTH] = seconds, [serial] * len(ends), ends
+    def _write_rows(self, ends: list[float], serial: int) -> None:
+        """Write a row for each timestamp. There can be thousands, so no line of Python runs for a single one."""
+        tracker = self._tracker
+        seconds = list(map(operator.sub, ends, [tracker.phase_start, *ends]))
+        rows = _TIMESTAMP_ROW * len(ends)
+        rows[OTHER::_ROW_WIDTH] = seconds
+        rows[SOURCE::_ROW_WIDTH] = [serial] * len(ends)
+        rows[END::_ROW_WIDTH] = ends
         tracker.stream.rows.extend(rows)
-        tracker.mark, tracker.row_count = ends[-1], tracker.row_count + len(ends)
-        self._slow_seconds += sum(filter(self._slow_from.__lt__, seconds))
+        tracker.phase_start = ends[-1]
+        tracker.row_count += len(ends)
+        self._changes.slow_seconds += sum(filter(self._slow_step_seconds.__lt__, seconds))
 
-    def _settle(self) -> None:
-        if ends := self._stamps[self._settled :]:
-            self._settled += len(ends)
+    def _write_new_timestamps(self) -> None:
+        ends = self._timestamps[self._written :]
+        if ends:
+            self._written += len(ends)
             self._tracker.steps += len(ends)
-            self._write(ends, self._tracker.optimizer_serial)
+            self._write_rows(ends, self._tracker.optimizer_serial)
 
-    def settle(self) -> None:
-        """Turn the stamps so far into rows."""
-        if self._lock.acquire(timeout=_PATIENCE_SECONDS):
+    def write_timestamps(self) -> None:
+        """Turn the timestamps so far into rows. If the stretch has used its time, let the next step end it."""
+        if self._lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS):
             try:
-                self._settle()
+                self._write_new_timestamps()
                 if clock() >= self._due and self._tracker.resting:
                     self._aim(id(self._tracker.optimizer()), 0)
             finally:
                 self._lock.release()
 
-    def _other_update(self, optimizer: Any) -> None:
-        if (serial := self._serials.get(id(optimizer))) is None:
+    def _note_other_update(self, optimizer: Any) -> None:
+        """Write the row of an update that ends no step. An unknown optimizer ends the stretch."""
+        tracker = self._tracker
+        serial = self._serials.get(id(optimizer))
+        if serial is None:
             self.wake(OTHER)
-            self._tracker.end_update(optimizer, None)
+            tracker.end_update(optimizer, None)
             return
-        self.settle()
-        self._write([now := clock()], serial)
+        self.write_timestamps()
+        now = clock()
+        self._write_rows([now], serial)
         self._mark_device(now)
-        self._tracker.other_updates += 1
-        self._tracker.passing = False
-        if self._tracker.mark >= self._due + _OVERDUE_SECONDS:  # the one that ended each step has stopped
+        tracker.other_updates += 1
+        tracker.skips_calls = False
+        if tracker.phase_start >= self._due + _OVERDUE_SECONDS:  # the optimizer that ended each step has stopped
             self._end_after_step()
 
     def consider(self) -> None:
-        """After a step in detail."""
-        tracker, (began, steps, rows) = self._tracker, self._detail_from
-        now, made = tracker.mark, tracker.steps - steps
-        if made < 1 or now < self._held_until:
+        """After a detailed step, begin a stretch if that is worth it."""
+        tracker = self._tracker
+        detail_start, first_step, first_row = self._detail_from
+        now = tracker.phase_start
+        detailed_steps = tracker.steps - first_step
+        if detailed_steps < 1 or now < self._held_until:
             return
         if tracker.steps < _FIRST_STEPS and now < self._began + _FIRST_SECONDS:
             return
         self._detail_from = now, tracker.steps, tracker.row_count
-        if not self._paces or made > _SHORTEST_REST:
-            self._paces.clear()
-        pace = sorted(self._paces)[len(self._paces) // 2] if self._paces else (now - began) / made
+        recent = self._recent_step_seconds
+        if detailed_steps > _SHORTEST_STRETCH_STEPS:
+            recent.clear()
+        step_seconds = sorted(recent)[len(recent) // 2] if recent else (now - detail_start) / detailed_steps
         duty = max(_SETTLED_DUTY, _EARLY_DUTY * min(1.0, _EARLY_SECONDS / (now - self._began)))
-        seconds = _ROW_SECONDS * (tracker.row_count - rows) / made / duty
-        if seconds < _SHORTEST_REST * pace:
-            self._paces.clear()
-        elif not self._has_changed(now, pace) and self._lock.acquire(blocking=False):
+        mean_seconds = _ROW_SECONDS * (tracker.row_count - first_row) / detailed_steps / duty
+        if mean_seconds < _SHORTEST_STRETCH_STEPS * step_seconds:
+            recent.clear()
+        elif self._changes.has_changed(now, step_seconds):
+            self._held_until = now + _HOLD_SECONDS
+            self._on_change()
+        elif self._lock.acquire(blocking=False):
             try:
-                self._begin(1 + int(self._luck.expovariate(pace / seconds)), now + 6 * seconds, pace)
+                steps = 1 + int(self._random.expovariate(step_seconds / mean_seconds))
+                self._begin(steps, now + _LONGEST_STRETCH_IN_MEANS * mean_seconds, step_seconds)
             finally:
                 self._lock.release()
 
-    def _has_changed(self, now: float, pace: float) -> bool:
-        if now < self._window_began + _WINDOW_SECONDS:
-            return False
-        stalls = self._slow_seconds > _SLOW_SHARE * (now - self._window_began)
-        self._window_began, self._slow_seconds, self._best_pace = now, 0.0, min(self._best_pace, pace)
-        doubled = pace > POLICY.beyond_noise * self._best_pace
-        if not doubled and (not stalls or now < self._cool_from):
-            return False
-        self._best_pace = pace if doubled else self._best_pace
-        self._cooling = min(3 * self._cooling, _LONGEST_COOLING_SECONDS)
-        self._held_until = self._window_began = now + _HOLD_SECONDS
-        self._cool_from = self._held_until + self._cooling
-        self._on_change()
-        return True
-
-    def _begin(self, steps: int, latest: float, pace: float) -> None:
+    def _begin(self, steps: int, latest_end: float, step_seconds: float) -> None:
         tracker = self._tracker
-        self._serials = {id(one): tracker.serials[one] for one in list(tracker.born) if one in tracker.serials}
-        self._stamps.clear()
-        self._settled = 0
+        self._serials = {
+            id(optimizer): tracker.serials[optimizer]
+            for optimizer in list(tracker.optimizers)
+            if optimizer in tracker.serials
+        }
+        self._timestamps.clear()
+        self._written = 0
         self._aim(id(tracker.optimizer()), steps)
-        self._due, self._slow_from = min(latest, tracker.due), float(POLICY.beyond_noise * pace)
-        self._rest_from = tracker.mark, tracker.steps
-        _turn(self._switches, on=False)
+        self._due = min(latest_end, tracker.due)
+        self._slow_step_seconds = float(POLICY.beyond_noise * step_seconds)
+        self._start_time = tracker.phase_start
+        self._start_step = tracker.steps
+        _flip(self._switches, to_detail=False)
         tracker.resting = True
 
     def _end(self) -> bool:
+        """End the stretch. Return False if there is none, or another thread is ending it."""
         tracker = self._tracker
-        if not tracker.resting or not self._lock.acquire(timeout=_PATIENCE_SECONDS):
+        if not tracker.resting or not self._lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS):
             return False
         try:
             if not tracker.resting:
                 return False
-            tracker.resting = tracker.passing = False
-            _turn(self._switches, on=True)
-            self._settle()
+            tracker.resting = tracker.skips_calls = False
+            _flip(self._switches, to_detail=True)
+            self._write_new_timestamps()
         finally:
             self._lock.release()
-        if made := tracker.steps - self._rest_from[1]:
-            self._paces.append((tracker.mark - self._rest_from[0]) / made)
-        self._detail_from = tracker.mark, tracker.steps, tracker.row_count
+        steps = tracker.steps - self._start_step
+        if steps:
+            self._recent_step_seconds.append((tracker.phase_start - self._start_time) / steps)
+        self._detail_from = tracker.phase_start, tracker.steps, tracker.row_count
         return True
 
     def _end_after_step(self) -> None:
@@ -199,30 +268,35 @@ class SamplingMode:
             self._tracker.skip_time()
 
     def wake(self, phase: int | None = None) -> None:
-        """End the rest within a step. Its phases are lost, unless nothing has happened in it yet."""
-        tracker, begun = self._tracker, self._tracker.passing
-        if self._end():
-            tracker.resume(OTHER if phase is None and begun else phase)
-            if tracker.steps == self._rest_from[1]:  # perhaps every step does this
-                self._held_until = clock() + _OVERDUE_SECONDS
-            # The step before a rest stands for those in it, and this one is no usual step.
-            self._detail_from = tracker.mark, tracker.steps + 1, tracker.row_count
-
-    def seen_in(self, phase: int | None, now: float) -> int:
-        """For the sampler: the phase that a stack shows, if it shows one. Returns the likeliest."""
+        """End the stretch within a step. That step's phases are lost, unless nothing has happened in it yet."""
         tracker = self._tracker
-        self.settle()
-        if now > tracker.mark + max(_OVERDUE_SECONDS, 3 * self._slow_from):
+        if phase is None and tracker.skips_calls:
+            phase = OTHER
+        if not self._end():
+            return
+        tracker.resume(phase)
+        if tracker.steps == self._start_step:  # perhaps every step does this
+            self._held_until = clock() + _OVERDUE_SECONDS
+        # The step before a stretch stands for those in it, and this one is no usual step.
+        self._detail_from = tracker.phase_start, tracker.steps + 1, tracker.row_count
+
+    def likeliest_phase(self, shown_phase: int | None, now: float) -> int:
+        """The phase of a stack sample, given the one that its stack shows, if any. A stalled step ends the stretch."""
+        tracker = self._tracker
+        self.write_timestamps()
+        if now > tracker.phase_start + max(_OVERDUE_SECONDS, _OVERDUE_IN_SLOW_STEPS * self._slow_step_seconds):
             # The step has stalled, or the script has gone on to something else.
-            self._slow_seconds += now - tracker.mark
+            self._changes.slow_seconds += now - tracker.phase_start
             self.wake(OTHER)
-        return phase if phase is not None else FORWARD if tracker.passing else OTHER
+        if shown_phase is not None:
+            return shown_phase
+        return FORWARD if tracker.skips_calls else OTHER
 
 
-def _turn(switches: list[Switch], *, on: bool) -> None:
-    """Whatever the script or an instrument has put in a hook's place stays there."""
-    for owner, name, hooked, plain in switches:
-        old, new = (plain, hooked) if on else (hooked, plain)
+def _flip(switches: list[Switch], *, to_detail: bool) -> None:
+    """Flip the switches. Whatever the script or an instrument has put in a hook's place stays there."""
+    for owner, name, in_detail, in_sampling_mode in switches:
+        old, new = (in_sampling_mode, in_detail) if to_detail else (in_detail, in_sampling_mode)
         if isinstance(owner, dict):
             # Only the value changes: torch may be going through this dictionary.
             if owner.get(name) is old:

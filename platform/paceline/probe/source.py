@@ -12,7 +12,8 @@ from collections.abc import Iterable
 from paceline.core.redaction import redact_source
 from paceline.core.values import Location
 
-_LONGEST_TEXT = 200
+_LONGEST_TEXT = 200  # characters
+_NOT_CODE = re.compile(r"\s*(import |from |def |class |[\"']{3})|.*add_argument")
 roots: list[str] = []  # the working folder at the start
 
 
@@ -25,42 +26,48 @@ def _shown_lines(file: str) -> list[str]:
 def _read(file: str) -> tuple[dict[int, range], list[str]]:
     """The lines of the statement that each line is in, and each line less its comment. A header is a statement."""
     spans: dict[int, range] = {}
-    lines, first = _shown_lines(file)[:], 0
+    lines = _shown_lines(file)[:]
+    first = 0  # the line at which the current statement began
     with contextlib.suppress(tokenize.TokenError, SyntaxError):  # not `ast`, which would repeat the file's warnings
         for token in tokenize.generate_tokens(functools.partial(next, iter(lines[:]), "")):
             if token.type == tokenize.COMMENT:
                 lines[token.start[0] - 1] = lines[token.start[0] - 1][: token.start[1]]
             elif token.type == tokenize.NEWLINE and first:
-                span, first = range(first, token.start[0] + 1), 0
+                span = range(first, token.start[0] + 1)
                 spans |= dict.fromkeys(span, span)
-            elif token.type not in (tokenize.NL, tokenize.INDENT, tokenize.DEDENT):
-                first = first or token.start[0]
+                first = 0
+            elif not first and token.type not in (tokenize.NL, tokenize.INDENT, tokenize.DEDENT):
+                first = token.start[0]
     return spans, lines
 
 
-def _where(file: str, line: int, function: str, text: str) -> Location:
-    tops = (os.path.join(top, "") for top in (*roots, *sys.path[:1]) if os.path.dirname(top) != top)
-    name = next((file.removeprefix(top) for top in tops if file.startswith(top)), "")
-    return Location(
-        file, line, function, text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "...", name
-    )
+def _location(file: str, line: int, function: str, text: str) -> Location:
+    folders = (os.path.join(root, "") for root in (*roots, *sys.path[:1]) if os.path.dirname(root) != root)
+    short_name = next((file.removeprefix(folder) for folder in folders if file.startswith(folder)), "")
+    if len(text) > _LONGEST_TEXT:
+        text = text[: _LONGEST_TEXT - len("...")] + "..."
+    return Location(file, line, function, text, short_name)
 
 
 def statement(file: str, line: int, function: str) -> Location:
+    """The statement that a line is a part of, with its text joined into one line."""
     spans, lines = _read(file)
-    if len(span := spans.get(line, range(0))) < 2:
-        return _where(file, line, function, "".join(_shown_lines(file)[line - 1 : line]).strip())
-    text = " ".join(one.strip().removesuffix("\\") for one in lines[span.start - 1 : span.stop - 1])
-    return _where(file, span.start, function, re.sub(r"(?<=[(\[{]) |,? (?=[)\]}])", "", text))
+    span = spans.get(line, range(0))
+    if len(span) <= 1:
+        return _location(file, line, function, "".join(_shown_lines(file)[line - 1 : line]).strip())
+    text = " ".join(part.strip().removesuffix("\\") for part in lines[span.start - 1 : span.stop - 1])
+    without_spaces_in_brackets = re.sub(r"(?<=[(\[{]) |,? (?=[)\]}])", "", text)
+    return _location(file, span.start, function, without_spaces_in_brackets)
 
 
 def find(files: Iterable[str], *patterns: str) -> Location | None:
     """The first line of code, imports aside, to match the earliest of the patterns that any line does."""
-    code = [(file, at, text) for file in files for at, text in enumerate(_read(file)[1], 1) if at in _read(file)[0]]
+    code_lines = []
+    for file in files:
+        spans, lines = _read(file)
+        code_lines += [(file, number, text) for number, text in enumerate(lines, 1) if number in spans]
     for pattern in patterns:
-        for file, at, text in code:
-            if re.search(pattern, text) and not re.match(
-                r"\s*(import |from |def |class |[\"']{3})|.*add_argument", text
-            ):
-                return _where(file, at, "", text.strip())
+        for file, number, text in code_lines:
+            if re.search(pattern, text) and not _NOT_CODE.match(text):
+                return _location(file, number, "", text.strip())
     return None

@@ -13,7 +13,8 @@ from paceline.core.workload.program import ProgramKind
 from paceline.sandbox.plan import Sandbox
 
 ENVIRONMENT_KEY = "PACELINE_SPEC"
-SPEC_FILE, FUNCTION_FILE = "spec.json", "function.pickle"
+SPEC_FILE = "spec.json"
+FUNCTION_FILE = "function.pickle"
 # A run exits with this code when its fork would not behave like a cold start.
 NOT_FAITHFUL = 97
 # Makes a trial run write its stack. No script uses a real-time signal this high.
@@ -30,16 +31,16 @@ THREAD_VARIABLES = (
 
 @dataclass(frozen=True, kw_only=True)
 class TogglePlan:
-    """For testing reversible settings inside the process."""
+    """The plan for A/B switching, which tests reversible settings inside the process."""
 
     seconds: float
-    step: int | None = None  # at which to; by default once it has turned slow, or at the end
+    step: int | None = None  # at which to test; by default once it has turned slow, or at the end
     change: Change = NO_CHANGE  # by default, whatever seems worth it then
 
 
 @dataclass(frozen=True, kw_only=True)
 class TracePlan:
-    """The profiler runs from after so many steps until after so many."""
+    """The plan for a trace: the profiler runs from the end of step `start` to the end of step `stop`."""
 
     start: int
     stop: int
@@ -47,7 +48,9 @@ class TracePlan:
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
-    folder: str
+    """One run, as its process needs to know it: what to run, what to change, when to stop and what to measure."""
+
+    folder: str  # of its recording
     kind: ProgramKind
     target: str
     cwd: str = ""
@@ -73,8 +76,8 @@ class Spec:
     pid: int | None = None
     watcher: str | None = None
     report_command: str | None = None
-    inspect: bool = False
-    bare: bool = False
+    inspect: bool = False  # sample quickly, and inspect single steps
+    bare: bool = False  # only time the steps: no settings, stack samples or periodic readings
     toggles: TogglePlan | None = None
     trace: TracePlan | None = None
     # Pure-Python helpers by name and file, since the script's environment may lack them.
@@ -85,11 +88,11 @@ class Spec:
         return self.sandbox is not None
 
     def for_environment(self) -> str:
-        """What every process of the run needs. The rest is large, or may hold a password."""
-        sandbox = self.sandbox and replace(self.sandbox, files={})
+        """The part that every process of the run needs, as JSON. The rest is large, or may hold a password."""
+        sandbox = None if self.sandbox is None else replace(self.sandbox, files={})
         light = replace(self, args=(), keywords=NO_CHANGE, cells={}, import_paths=(), launch=None)
-        light = replace(light, rendezvous=self.rendezvous and replace(self.rendezvous, peers=()))
-        return serial.dumps(replace(light, sandbox=sandbox))
+        rendezvous = None if self.rendezvous is None else replace(self.rendezvous, peers=())
+        return serial.dumps(replace(light, sandbox=sandbox, rendezvous=rendezvous))
 
 
 def consume(path: str) -> bytes:

@@ -23,8 +23,11 @@ from paceline.probe.collector_hold import Hold
 Call = tuple[CodeType, int, str]  # with its line and its module's name
 Walk = list[Call]  # the innermost first
 Reader = Callable[[], dict[int, Walk]]  # by thread, for all but the caller's
-_call, _caller, _line = methodcaller("__call__"), attrgetter("f_back"), attrgetter("f_lineno")
-_globals, _module = attrgetter("f_globals"), methodcaller("get", "__name__", "?")
+_call = methodcaller("__call__")
+_caller = attrgetter("f_back")
+_line = attrgetter("f_lineno")
+_globals = attrgetter("f_globals")
+_module = methodcaller("get", "__name__", "?")
 # Reading `f_code` calls the audit hooks, and in one that is written in Python another thread can run.
 _code = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyFrame_GetCode", ctypes.pythonapi))
 
@@ -34,13 +37,17 @@ def of_this_thread() -> Walk:
 
 
 def reader() -> Reader:
-    """One reading, made ready ahead of its time.
+    """Make one reading ready ahead of its time, as a chain of lazy `map`s that C can run through in one call.
 
     A trial's thread soon takes the GIL back, and keeps it until its next call into torch. With cold caches this
     work takes longer than that, so the call would be blamed for whatever ran when the sample was due.
     """
     innermost: dict[int, FrameType] = {}
-    hold, threads, found, present, calls = Hold(), list[int](), list[Any](), list[bool](), list[Call]()
+    hold = Hold()
+    threads: list[int] = []
+    found: list[Any] = []  # frames, one level of all the threads after another; None where a stack has ended
+    present: list[bool] = []
+    calls: list[Call] = []
     codes, lines, variables = (map(part, filter(None, found)) for part in (_code, _line, _globals))
     release = chain(map(_call, [innermost.clear, found.clear]), hold.end)
     steps = chain(
@@ -66,9 +73,10 @@ def reader() -> Reader:
 
 
 def _by_thread(threads: list[int], present: list[bool], calls: list[Call]) -> dict[int, Walk]:
-    """The lists have one level after another, each with the threads that had a frame in the level before."""
+    """Sort the calls by thread. Each level has the threads that had a frame in the level before."""
     walks: dict[int, Walk] = {thread: [] for thread in threads}
-    turns, remaining = deque(threads), iter(calls)
+    turns = deque(threads)
+    remaining = iter(calls)
     for is_frame in present:
         thread = turns.popleft()
         if is_frame:

@@ -1,16 +1,31 @@
 """This process's probe, as the script can reach it. Stored functions name `step` by this module."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 from paceline.probe.events import Limit
-
-if TYPE_CHECKING:
-    from paceline.probe.session import Probe
+from paceline.probe.stream import Stream
 
 STOPPED_FILE = "stopped"  # a child that has reached the run's limit leaves it for its parent
-armed = False
-probe: "Probe | None" = None
+
+
+class RunningProbe(Protocol):
+    """What the launcher and the script's own calls need of the probe, which cannot be imported before torch."""
+
+    stream: Stream
+    manual_step: Callable[..., Any]
+
+    @property
+    def in_job(self) -> bool: ...
+
+    def begin_round(self, number: int) -> None: ...
+
+    def flush(self) -> None: ...
+
+
+armed = False  # this process is measured, and gets its probe when it imports torch
+probe: RunningProbe | None = None
 
 
 class Enough(SystemExit):

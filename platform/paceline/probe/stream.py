@@ -15,7 +15,9 @@ from paceline.probe.events import Event, Reading, clock
 PHASES = ("data", "forward", "backward", "optimizer", "evaluation", "other")
 DATA, FORWARD, BACKWARD, OPTIMIZER, EVALUATION, OTHER = range(6)
 
-EFFECT, GAUGE = "effect", "gauge"
+# The stored kinds of the settings in effect, and of an instrument's reading.
+EFFECT = "effect"
+GAUGE = "gauge"
 # The `call` of a stack sample that came too late to tell its line.
 UNPLACED = "<unplaced>"
 # And of one in a collective, whose time may be another rank's doing.
@@ -37,12 +39,13 @@ ROW_FIELDS = (
     ("kind", "b"),
     ("loader", "b"),
 )
-_ROW_CODES, _ROW_WIDTH = "".join(code for _, code in ROW_FIELDS), len(ROW_FIELDS)
+_ROW_CODES = "".join(code for _, code in ROW_FIELDS)
+_ROW_WIDTH = len(ROW_FIELDS)
 # A row in memory is a list of those fields with the end moved last, so that a phase's number is its place.
 LOSS, SAMPLES, ELEMENTS, SOURCE, KIND, LOADER, END = range(len(PHASES), _ROW_WIDTH)
 EMPTY_ROW: list[float] = [*[0.0] * len(PHASES), math.nan, math.nan, math.nan, 0, 0, 0, 0.0]
-_ROWS_AT_ONCE = 32
-_PATIENCE_SECONDS = 2
+_ROWS_AT_ONCE = 32  # in one call of `struct.pack`, which keeps a compiled format for each count
+_LOCK_TIMEOUT_SECONDS = 2
 # The end of a span on a GPU: when the host got there, how long the span took on the device, how much later than the
 # host the device got there, the span's phase, and the number of the `ModelCall` that it is, or 0.
 MARK_FIELDS = (("host_time", "d"), ("seconds", "f"), ("lag", "f"), ("phase", "b"), ("model_call", "h"))
@@ -83,14 +86,15 @@ class Stream:
         self.marks.clear()
         self.wait_rows.clear()
         self.events.clear()
-        self._folder, self._lock = None, RLock()
+        self._folder = None
+        self._lock = RLock()
 
     def emit(self, event: Event | Change) -> None:
-        """A change stands for the settings that are in effect."""
+        """Buffer an event. A change stands for the settings that are in effect."""
         self.events.append(event)
 
     def flush(self) -> None:
-        if self._lock.acquire(timeout=_PATIENCE_SECONDS):  # its holder may be stuck on a dead disk
+        if self._lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS):  # its holder may be stuck on a dead disk
             try:
                 self._write_out()
             finally:
@@ -102,7 +106,7 @@ class Stream:
         if self.broken or not (rows or marks or waits or events):
             return
         origin = {"pid": os.getpid(), "rank": self.rank} if self.in_worker else {}
-        lines = "".join(serial.dumps(_stored(one) | origin) + "\n" for one in events)
+        lines = "".join(serial.dumps(_stored(event) | origin) + "\n" for event in events)
         try:
             if self.in_worker:
                 _append(os.path.join(self.root, "workers.jsonl"), lines.encode())
@@ -128,7 +132,7 @@ class Stream:
 
 
 def say(text: str) -> None:
-    """On stderr, which may be closed or full."""
+    """Tell the user something on stderr, which may be closed or full."""
     with contextlib.suppress(OSError):
         _write(2, os.fsencode(f"paceline: {text}\n"))
 
@@ -150,6 +154,7 @@ def _packed(rows: list[float]) -> bytes:
 
 
 def _take(buffer: list[Any]) -> list[Any]:
+    """Empty a buffer, and lose nothing that another thread adds meanwhile."""
     taken = buffer[:]
     del buffer[: len(taken)]
     return taken

@@ -1,10 +1,11 @@
-"""Look at the script's tensors without its own observers seeing it: modes, subclasses, tracers, the profiler."""
+"""Read the script's tensors without its own observers seeing it: modes, subclasses, tracers, the profiler."""
 
 from collections import UserDict
 from typing import Any
 
 import torch
 
+_MOST_ITEMS = 10  # of one container; a batch has its tensors near the front
 _Tensor = torch.Tensor
 without_overrides = torch._C.DisableTorchFunction
 
@@ -30,13 +31,21 @@ def first_shape(value: Any, depth: int = 3) -> tuple[Any, ...] | None:
     kind = type(value)
     if issubclass(kind, _Tensor):
         with without_overrides():
-            return None if value.is_nested or torch._C._is_tracing() else value.shape or None
+            if value.is_nested or torch._C._is_tracing():
+                return None
+            return value.shape or None
+    if not depth:
+        return None
+    # By the base classes' own methods, so that no code of a subclass runs.
     items: Any = ()
-    if issubclass(kind, (tuple, list)):
-        items = (tuple if issubclass(kind, tuple) else list).__iter__(value)
+    if issubclass(kind, tuple):
+        items = tuple.__iter__(value)
+    elif issubclass(kind, list):
+        items = list.__iter__(value)
     elif issubclass(kind, (dict, UserDict)):
         items = dict.values(value if issubclass(kind, dict) else value.data)
-    for count, item in enumerate(items if depth else ()):
-        if (found := first_shape(item, depth - 1)) is not None or count > 8:
-            return found
+    for count, item in enumerate(items, 1):
+        shape = first_shape(item, depth - 1)
+        if shape is not None or count == _MOST_ITEMS:
+            return shape
     return None

@@ -1,4 +1,4 @@
-"""Look, without touching, at the variables of the user's code, and find the lines that change them."""
+"""Read the variables of the user's code without running any of it, and find the lines that change them."""
 
 import ast
 import functools
@@ -16,33 +16,43 @@ from paceline.probe import frames
 
 _CONTAINERS = (list, dict, set, deque)
 _READ_LOCALS = {"locals", "vars", "exec", "eval", "dir", "f_locals"}
+# The search takes time from the training, so it is bounded in every direction.
 _MOST_VARIABLES = 2000
+_MOST_MEMBERS = 200
+_DEEPEST_ATTRIBUTE = 3
+_OWN_REFERENCES = 3  # to a frame's `f_locals`: the frame's, the reading function's, and that of `getrefcount`
+# How much a line looks like one that carries a value from step to step.
+_SCORE_FOR_READING_ITSELF = 2
+_SCORE_FOR_EACH_LOOP = 3
 _ADDING = {"append", "extend", "add", "update", "insert", "appendleft", "setdefault"}
 
 
 @dataclass
 class Variable:
+    """A variable of the user's, or an attribute of one."""
+
     name: str
     value: Any
     files: tuple[str, ...]  # where the code that changes it may be
 
     def tensor(self) -> Any:
-        """Itself, or what it holds last: a pair of hidden states, a list of outputs."""
+        """The tensor that it is, or that it holds last, as in a pair of hidden states or a list of outputs."""
         value = self.value
         if type(value) in (tuple, list, deque) and value:
             value = value[-1]
         return value if issubclass(type(value), sys.modules["torch"].Tensor) else None
 
     def length(self) -> int | None:
-        """Of a container, without calling a subclass's code."""
+        """The length of a container, without calling a subclass's code."""
         return next((kind.__len__(self.value) for kind in _CONTAINERS if issubclass(type(self.value), kind)), None)
 
     def assignment(self) -> frames.Place | None:
         """The line that most likely changes it in each step."""
-        lines = [(*line, file) for file in self.files for line in _changes(file).get(self.name.split(".")[-1], ())]
-        if not lines:
+        name = self.name.rpartition(".")[2]
+        candidates = [(score, file, line) for file in self.files for score, line in _changes(file).get(name, ())]
+        if not candidates:
             return None
-        _, line, file = max(lines, key=lambda found: found[0])
+        _, file, line = max(candidates, key=lambda candidate: candidate[0])
         return file, line, ""
 
 
@@ -54,41 +64,39 @@ def of_user(model: Any, *, trial: bool) -> list[Variable]:
 def _locals_of(frame: FrameType, trial: bool) -> list[tuple[str, Any]]:
     if sys.version_info >= (3, 13) or not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         return list(frame.f_locals.items())
-    # Before Python 3.13, looking rewrites the very dictionary that locals() has given to the script.
+    # Before Python 3.13, reading it rewrites the very dictionary that locals() has given to the script.
     if not trial or sys.gettrace() is not None or not _READ_LOCALS.isdisjoint(frame.f_code.co_names):
         return []
     snapshot = frame.f_locals
     found = list(snapshot.items())
-    if sys.getrefcount(snapshot) == 3:  # the frame, this function and the call: the script has no hold on it
+    if sys.getrefcount(snapshot) == _OWN_REFERENCES:  # the script has no hold on it
         snapshot.clear()  # or it would keep the script's tensors alive
     return found
 
 
 def _variables(model: Any, trial: bool) -> Iterator[Variable]:
-    stack: list[FrameType] = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if frames.owner_of(frame.f_code.co_filename) == frames.USER:
-            stack.append(frame)
-        frame = frame.f_back
-    files = tuple(dict.fromkeys(frame.f_code.co_filename for frame in stack))
+    """Breadth first, so that a value has the shortest of its names."""
+    stack = frames.user_frames()
+    user_files = tuple(dict.fromkeys(frame.f_code.co_filename for frame in stack))
     named = [pair for frame in stack for pair in _locals_of(frame, trial)]
-    named += [pair for scope in {id(f.f_globals): f.f_globals for f in stack}.values() for pair in list(scope.items())]
-    queue = [(name, value, files, 0) for name, value in [*named, ("model", model)]]
+    for scope in {id(frame.f_globals): frame.f_globals for frame in stack}.values():
+        named += list(scope.items())
+    named.append(("model", model))
+    queue = [(name, value, user_files, 0) for name, value in named]
     seen = set()
-    for name, value, where, depth in queue:
+    for name, value, files, depth in queue:  # the list grows while it is read
         if not isinstance(name, str) or name.startswith("__") or id(value) in seen:
             continue
         seen.add(id(value))
-        yield Variable(name, value, where)
-        if depth < 3:
+        yield Variable(name, value, files)
+        if depth < _DEEPEST_ATTRIBUTE:
             home, members = _members(value)
-            inner = (home, *where) if home else where
-            queue += [(f"{name}.{key}", member, inner, depth + 1) for key, member in members]
+            member_files = (home, *files) if home else files
+            queue += [(f"{name}.{key}", member, member_files, depth + 1) for key, member in members]
 
 
 def _members(value: Any) -> tuple[str | None, list[tuple[str, Any]]]:
-    """What an object or module of the user's holds, and the file that defines it."""
+    """The user's file that defines an object or a module, and what that holds. Any `nn.Module` is opened too."""
     kind = type(value)
     if kind is FunctionType or issubclass(kind, type):
         return None, []
@@ -105,43 +113,57 @@ def _members(value: Any) -> tuple[str | None, list[tuple[str, Any]]]:
     members = [(key, member) for key, member in list(attributes.items()) if not (is_model and key.startswith("_"))]
     if is_model:
         members = [*(members if home else ()), *attributes["_buffers"].items(), *attributes["_modules"].items()]
-    return home, members[:200]
+    return home, members[:_MOST_MEMBERS]
 
 
 def _name_of(node: ast.AST) -> str | None:
     while isinstance(node, (ast.Subscript, ast.Starred)):
         node = node.value
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
+    if isinstance(node, ast.Name):
+        return node.id
+    return node.attr if isinstance(node, ast.Attribute) else None
+
+
+def _changed_by(node: ast.AST) -> list[ast.AST]:
+    """What a statement assigns to, or what a call changes in place."""
+    if isinstance(node, ast.Assign):
+        return [item for target in node.targets for item in getattr(target, "elts", [target])]
+    if isinstance(node, (ast.AugAssign, ast.AnnAssign)):
+        return [node.target]
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        method = node.func.attr
+        if method in _ADDING or (method.endswith("_") and not method.endswith("__")):
+            return [node.func.value]
+    return []
+
+
+def _reads(node: ast.AST, name: str) -> bool:
+    value = getattr(node, "value", None) or node
+    return isinstance(node, ast.AugAssign) or any(_name_of(part) == name for part in ast.walk(value))
+
+
+def _runs_often(node: ast.AST) -> bool:
+    return isinstance(node, (ast.For, ast.While)) or (isinstance(node, ast.FunctionDef) and node.name != "__init__")
 
 
 @functools.lru_cache(maxsize=32)
 def _changes(file: str) -> dict[str, list[tuple[int, int]]]:
-    """For each name, the lines that change it, each with a score for how much it looks like a carry."""
+    """For each name, the score and the number of each line that changes it."""
     try:
         tree = ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
         return {}
     found: dict[str, list[tuple[int, int]]] = {}
 
-    def visit(node: ast.AST, repeated: int) -> None:
-        changed: list[ast.AST] = []
-        if isinstance(node, ast.Assign):
-            changed = [item for target in node.targets for item in getattr(target, "elts", [target])]
-        elif isinstance(node, (ast.AugAssign, ast.AnnAssign)):
-            changed = [node.target]
-        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            in_place = node.func.attr.endswith("_") and not node.func.attr.endswith("__")
-            changed = [node.func.value] if in_place or node.func.attr in _ADDING else []
-        for target in changed:
-            if (name := _name_of(target)) is not None:
-                value = getattr(node, "value", None) or node
-                reads_itself = isinstance(node, ast.AugAssign) or any(_name_of(n) == name for n in ast.walk(value))
-                found.setdefault(name, []).append((2 * reads_itself + 3 * repeated, getattr(node, "lineno", 0)))
-        runs_often = isinstance(node, (ast.For, ast.While)) or (
-            isinstance(node, ast.FunctionDef) and node.name != "__init__"
-        )
+    def visit(node: ast.AST, loops: int) -> None:
+        for name in filter(None, map(_name_of, _changed_by(node))):
+            score = _SCORE_FOR_EACH_LOOP * loops
+            if _reads(node, name):
+                score += _SCORE_FOR_READING_ITSELF
+            found.setdefault(name, []).append((score, getattr(node, "lineno", 0)))
+        inner_loops = loops + 1 if _runs_often(node) else loops
         for child in ast.iter_child_nodes(node):
-            visit(child, repeated + runs_often)
+            visit(child, inner_loops)
 
     visit(tree, 0)
     return found

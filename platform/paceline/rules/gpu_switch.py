@@ -1,4 +1,4 @@
-"""What the settings share that are on or off, and that `tune` tries both ways on a GPU."""
+"""The base of the on-or-off settings that `tune` tries both ways on a GPU."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,15 @@ from paceline.rules.setting import ScriptFacts, Setting
 
 
 class GpuSwitch(Setting):
+    """A setting for which False overrides the script too."""
+
     can_be_off = True
 
     @classmethod
-    def choices(cls, look: ScriptFacts) -> list[bool]:
-        return [False, True] if look.on_gpu else []
+    def choices(cls, facts: ScriptFacts) -> list[bool]:
+        return [False, True] if facts.on_gpu else []
 
     def hold(self, switch: Callable[[], None]) -> None:
+        """Call `switch` now, and again after the first step."""
         switch()
-        self.probe.at_first_step.append(switch)  # the script's set-up may have set it back
+        self.probe.on_first_step(switch)  # the script's set-up may have set it back

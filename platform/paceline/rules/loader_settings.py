@@ -9,41 +9,51 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from paceline.core.patching import before, wrap
+from paceline.core.patching import before
+from paceline.probe import hook_points
+from paceline.probe.frames import Place
 from paceline.rules.setting import Setting
 
 DATA_IS_ON_GPU = "the loader's data is on the GPU already"
+Alteration = Callable[[Any], Callable[[], None]]  # changes a loader, and returns a function that undoes that
 
 
-def on_training_loader(setting: Setting, alter: Callable[[Any], Callable[[], None]]) -> None:
-    """`alter(loader)` returns what undoes it."""
-    torch, sites = setting.torch, setting.probe.loader_sites
-    undo: weakref.WeakKeyDictionary[Any, Callable[[], None]] = weakref.WeakKeyDictionary()
-    training_sites: set[Any] = set()
-    iterated: weakref.WeakSet[Any] = weakref.WeakSet()  # with gradients on
+def on_training_loader(setting: Setting, alter: Alteration) -> None:
+    """Apply `alter` to each DataLoader that serves the training."""
+    loaders = _TrainingLoaders(setting, alter)
+    hook_points.LOADER_INIT.after_init(loaders.on_made)
+    hook_points.LOADER_ITER.before(loaders.on_iterated)
+    before(setting.torch.utils.data.DataLoader, "__len__", loaders.on_used)
 
-    def override(loader: Any) -> None:
-        if loader not in undo:
-            training_sites.add(sites.get(loader))
-            undo[loader] = alter(weakref.proxy(loader))  # or the undoing would keep it, and its workers, alive
 
-    @wrap(torch.utils.data.DataLoader, "__init__")
-    def _(original: Any) -> Any:
-        def init(self: Any, *args: Any, **kwargs: Any) -> None:
-            original(self, *args, **kwargs)
-            sampler = getattr(self.batch_sampler, "sampler", self.sampler)
-            if hasattr(sampler, "__len__") and not isinstance(sampler, torch.utils.data.SequentialSampler):
-                override(self)
+class _TrainingLoaders:
+    def __init__(self, setting: Setting, alter: Alteration) -> None:
+        self._torch = setting.torch
+        self._site_of = setting.probe.loader_site
+        self._alter = alter
+        self._undo: weakref.WeakKeyDictionary[Any, Callable[[], None]] = weakref.WeakKeyDictionary()
+        self._training_sites: set[Place | None] = set()
+        self._trained_on: weakref.WeakSet[Any] = weakref.WeakSet()
 
-        return init
+    def _change(self, loader: Any) -> None:
+        if loader not in self._undo:
+            self._training_sites.add(self._site_of(loader))
+            # A proxy, or the undoing would keep it, and its workers, alive.
+            self._undo[loader] = self._alter(weakref.proxy(loader))
 
-    def on_use(loader: Any, iterates: bool = False) -> None:
-        if not torch.is_grad_enabled():
-            if loader in undo and loader not in iterated:
-                undo.pop(loader)()
-        elif not undo or sites.get(loader) in training_sites:
-            override(loader)
-            iterated.update([loader] * iterates)
+    def on_made(self, loader: Any) -> None:
+        sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+        if hasattr(sampler, "__len__") and not isinstance(sampler, self._torch.utils.data.SequentialSampler):
+            self._change(loader)
 
-    before(torch.utils.data.DataLoader, "__iter__", lambda loader: on_use(loader, True))
-    before(torch.utils.data.DataLoader, "__len__", on_use)
+    def on_used(self, loader: Any) -> None:
+        if not self._torch.is_grad_enabled():
+            if loader in self._undo and loader not in self._trained_on:
+                self._undo.pop(loader)()
+        elif not self._undo or self._site_of(loader) in self._training_sites:
+            self._change(loader)
+
+    def on_iterated(self, loader: Any) -> None:
+        self.on_used(loader)
+        if self._torch.is_grad_enabled() and loader in self._undo:
+            self._trained_on.add(loader)

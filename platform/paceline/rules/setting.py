@@ -15,9 +15,14 @@ from paceline.probe.events import Event
 from paceline.probe.instruments.loaders import TrainingLoader
 from paceline.probe.plugins import Override
 
+_TRUE_WORDS = ("true", "on", "yes", "1")
+_FALSE_WORDS = ("false", "off", "no", "0")
+
 
 @dataclass(frozen=True)
 class Range:
+    """An interval of numbers to search."""
+
     low: float
     high: float
     log: bool
@@ -50,7 +55,10 @@ class ScriptFacts:
 
 
 class Setting(Override):
-    """On or off, unless it has its own `parse`. `Override` has the methods that act in the measured process."""
+    """One thing that can be changed in an unedited script. It is on or off, unless it has its own `parse`.
+
+    The class methods here serve the driver. Those that act in the measured process are in `Override`.
+    """
 
     code: ClassVar[str]  # the same in the user's own code; {0} is the value
     aliases: ClassVar[tuple[str, ...]] = ()
@@ -64,10 +72,10 @@ class Setting(Override):
 
     @classmethod
     def parse(cls, text: str) -> Value:
-        """From lower-case text. A ValueError says what it must be."""
-        if text not in ("true", "on", "yes", "1", "false", "off", "no", "0"):
+        """Read a value from lower-case text. A ValueError says what it must be."""
+        if text not in _TRUE_WORDS + _FALSE_WORDS:
             raise ValueError("true or false")
-        return text in ("true", "on", "yes", "1")
+        return text in _TRUE_WORDS
 
     @classmethod
     def environment(cls, value: Value, given: Mapping[str, str]) -> Mapping[str, str]:
@@ -75,29 +83,31 @@ class Setting(Override):
         return {}
 
     @classmethod
-    def choices(cls, look: ScriptFacts) -> Sequence[Value]:
+    def choices(cls, facts: ScriptFacts) -> Sequence[Value]:
         """What `tune` searches by default. It adds the values that a cause suggests."""
         return ()
 
     @classmethod
-    def own_value(cls, look: ScriptFacts) -> Value:
-        """The one that the script has as it is."""
-        return look.effect.get(cls.name, False)
+    def own_value(cls, facts: ScriptFacts) -> Value:
+        """The value that the script has as it is."""
+        return facts.effect.get(cls.name, False)
 
     @classmethod
-    def why_idle(cls, look: ScriptFacts) -> str | None:
+    def why_idle(cls, facts: ScriptFacts) -> str | None:
         """Why it could do nothing for this script, if it could not."""
         if cls.needs is not None:
-            return None if look.events(cls.needs[0]) else cls.needs[1]
-        return cls.no_effect if look.effect.get(cls.name) is None else None
+            event_type, reason = cls.needs
+            return None if facts.events(event_type) else reason
+        return cls.no_effect if facts.effect.get(cls.name) is None else None
 
     @classmethod
-    def lacking(cls, value: Value, look: ScriptFacts) -> str | None:
+    def lacking(cls, value: Value, facts: ScriptFacts) -> str | None:
         """What the hardware lacks for a value, with {} for the value."""
         return None
 
     @classmethod
     def as_code(cls, value: Value, effect: Change) -> str:
+        """What the user would write in the script to get this value."""
         return cls.code.replace("{0}", str(value))
 
 
@@ -109,10 +119,12 @@ def all_settings() -> Mapping[str, type[Setting]]:
 
 
 def does_something(name: str, value: Value) -> bool:
+    """Whether a value of a setting changes the run, and does not just leave the script as it is."""
     return all_settings()[name].acts_on(value)
 
 
 def whole_number(text: str, least: int, most: int) -> int:
+    """Parse a setting's value, or raise a ValueError that says what it must be."""
     if not re.fullmatch(r"\+?\d[\d_]{0,12}(\.0)?", text) or not least <= float(text) <= most:
         raise ValueError(f"a whole number from {least} to {most:,}")
     return int(float(text))

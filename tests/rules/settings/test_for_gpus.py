@@ -27,11 +27,12 @@ def test_fused_overrides_the_script_both_ways(record, own, asked):
     script = f"""
         optimizer = torch.optim.AdamW(model.parameters(), {own})
         with torch.profiler.profile() as profile: update(optimizer)
-        print(any("_fused_adam" in one.name for one in profile.events()))
+        print(any("_fused_adam" in event.name for event in profile.events()))
         update(optimizer)
     """
     run = record(PRELUDE, script, settings={"fused": asked})
-    assert run.output == f"{asked}\n" and not idle(run)
+    assert run.output == f"{asked}\n"
+    assert not idle(run)
 
 
 def test_fused_says_when_the_optimizer_has_no_such_kernel(record):
@@ -40,8 +41,9 @@ def test_fused_says_when_the_optimizer_has_no_such_kernel(record):
 
 
 def test_channels_last_keeps_the_loss_and_a_flattening_view(record):
-    plain, run = (record(PRELUDE, CONVOLUTIONS, settings=one) for one in (None, {"channels_last": True}))
-    assert plain.output.startswith("True") and run.output == plain.output.replace("True", "False")
+    plain, run = (record(PRELUDE, CONVOLUTIONS, settings=settings) for settings in (None, {"channels_last": True}))
+    assert plain.output.startswith("True")
+    assert run.output == plain.output.replace("True", "False")
     assert (plain.effect["channels_last"], run.effect["channels_last"]) == (False, True)
 
 
@@ -51,8 +53,9 @@ def test_compile_compiles_even_torchs_own_classes(record):
         print([round(update(optimizer), 4) for _ in range(3)], list(model.state_dict())[0])
         print(torch._dynamo.utils.counters["stats"]["unique_graphs"])
     """
-    plain, run = (record(PRELUDE, SGD, script, settings=one) for one in (None, {"compile": True}))
-    assert run.output == plain.output.replace("\n0\n", "\n1\n") != plain.output and not idle(run)
+    plain, run = (record(PRELUDE, SGD, script, settings=settings) for settings in (None, {"compile": True}))
+    assert run.output == plain.output.replace("\n0\n", "\n1\n") != plain.output
+    assert not idle(run)
 
 
 def test_compile_off_makes_a_compiled_script_eager(record):
@@ -80,10 +83,10 @@ def test_aligned_products_give_the_same_gradients(record):
     script = """
         layer, rows = nn.Linear(5, 3), torch.randn(4, 5)
         with torch.profiler.profile(record_shapes=True) as profile: layer(rows).square().sum().backward()
-        print([one.input_shapes[1] for one in profile.events() if one.name == "aten::linear"])
+        print([event.input_shapes[1] for event in profile.events() if event.name == "aten::linear"])
         print(layer.weight.grad.round(decimals=3))
     """
-    plain, run = (record(PRELUDE, script, settings=one).output for one in (None, {"aligned_products": True}))
+    plain, run = (record(PRELUDE, script, settings=settings).output for settings in (None, {"aligned_products": True}))
     assert run == plain.replace("[[3, 5]]", "[[8, 8]]") != plain
 
 
@@ -92,7 +95,7 @@ def test_keep_pinned_sends_the_right_rows_and_sees_a_write(record):
         import gc
         pins = []
         torch.Tensor.pin_memory = lambda self: pins.append(1) or self.clone()
-        (setting,) = [one for one in gc.get_objects() if type(one).__name__ == "KeepPinned"]
+        (setting,) = [value for value in gc.get_objects() if type(value).__name__ == "KeepPinned"]
         twins = [setting._twin(x[3:9, 1:]) for _ in range(3)]
         print(twins[0] is None, torch.equal(twins[2], x[3:9, 1:]), len(pins))
         x[4] = 0

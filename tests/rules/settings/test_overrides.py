@@ -1,3 +1,5 @@
+"""A setting overrides what an unedited script asks for, and breaks nothing else in it."""
+
 import pytest
 
 from support import PRELUDE, SGD

@@ -1,1 +1,1 @@
-"""One file a measurement: an `Instrument`, and the events that it records."""
+"""The instruments that several rules or the analysis read. Each file has one `Instrument` and its events."""

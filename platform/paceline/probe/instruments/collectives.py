@@ -9,25 +9,25 @@ import weakref
 from _thread import get_ident
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from paceline.core.patching import uncompiled, wrap
 from paceline.core.values import Location
-from paceline.probe import frames, stacks
+from paceline.probe import frames, hook_points, stacks
+from paceline.probe.autograd_graph import walk
 from paceline.probe.events import Event, Reading, clock
-from paceline.probe.instruments.graph import walk
 from paceline.probe.plugins import Instrument
 from paceline.probe.stream import BACKWARD, COLLECTIVE, OTHER, WAIT_ROW
 
 GRADIENTS, BUFFERS = "gradients", "buffers"  # what DistributedDataParallel exchanges by itself
-_MOST_PENDING = 20_000
+_MOST_PENDING = 20_000  # waits that the GPU has not passed; one that hangs must not fill the memory
 # The methods of a process group behind torch.distributed's functions, in any version of torch.
 _GROUP_METHODS = re.compile(r"_?(all_?(reduce|gather|to_?all)|reduce|broadcast|gather|scatter|barrier)\w*")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Collective(Event):
-    """One that the rows of waits.bin refer to."""
+    """A collective that the rows of waits.bin refer to."""
 
     kind = "collective"
     number: int
@@ -40,6 +40,8 @@ class Collective(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Replicated(Reading):
+    """How a DistributedDataParallel is set up and used."""
+
     kind = "replicated"
     site: Location | None  # of the DistributedDataParallel
     exchanges: float  # of its gradients, in a step
@@ -47,186 +49,220 @@ class Replicated(Reading):
     has_unused: bool | None  # in the last backward pass that was looked at
 
 
+class _DeviceWait(NamedTuple):
+    began: float
+    start_event: Any
+    end_event: Any
+    collective: int
+
+
 class Collectives(Instrument):
+    """Times the collectives of a job of several ranks. No other training pays for its wrappers."""
+
     name = "collectives"
-    _watching = _look = False
-    _exchanges = _counted_at = _step = 0
+    _is_watching = False
+    _current: tuple[float, Any] | None = None  # the wait under way: when it began, and its event on the GPU
+    _step = 0  # of the waits that are being summed
+    _last_read_step = 0
+    _exchanges = 0  # of gradients, since the last reading
+    _should_seek_unused = False  # in the next backward pass
     _has_unused: bool | None = None
-    _since: tuple[float, Any] | None = None
 
     def install(self) -> None:
-        self._replicas: list[tuple[Any, frames.Place | None]] = []
+        self._replicas: list[tuple[Any, frames.Place | None]] = []  # weak references, and the lines that made them
         self._numbers: dict[tuple[frames.Place | None, str], int] = {}
-        self._sums: dict[int, list[float]] = {}
-        self._on_device: deque[tuple[float, Any, Any, int]] = deque(maxlen=_MOST_PENDING)
-        self._begin, self._end = self.guarded(self._enter), self.guarded(self._leave)
-        note = self.guarded(self._note_replica)
-
-        @wrap(self.torch.nn.parallel.DistributedDataParallel, "__init__")
-        def _(original: Any) -> Any:
-            def init(replica: Any, *args: Any, **kwargs: Any) -> None:
-                original(replica, *args, **kwargs)
-                note(replica)
-
-            return init
+        self._step_waits: dict[int, list[float]] = {}  # by collective: when it first began, and its seconds in all
+        self._device_waits: deque[_DeviceWait] = deque(maxlen=_MOST_PENDING)
+        self._begin = self.guarded(self._begin_wait)
+        self._end = self.guarded(self._end_wait)
+        hook_points.DDP_INIT.after_init(self.guarded(self._note_replica))
 
     def after_fork(self) -> None:
-        self._on_device, self._since = deque(maxlen=_MOST_PENDING), None
+        self._device_waits = deque(maxlen=_MOST_PENDING)
+        self._current = None
 
     def _note_replica(self, replica: Any) -> None:
-        self._replicas = [*(one for one in self._replicas if one[0]()), (weakref.ref(replica), frames.caller())]
+        self._replicas = [(reference, site) for reference, site in self._replicas if reference()]
+        self._replicas.append((weakref.ref(replica), frames.caller()))
 
     def _watch(self) -> None:
-        """Only in a job of several ranks: no other training should pay for these wrappers."""
-        torch, self._watching = self.torch, True
-
-        def timing(original: Any, operation: str | None = None) -> Any:
-            @uncompiled
-            def timed(*args: Any, **kwargs: Any) -> Any:
-                if not self._begin():
-                    return original(*args, **kwargs)
-                try:
-                    return original(*args, **kwargs)
-                finally:
-                    self._end(operation or sys._getframe(1).f_code.co_name)
-
-            return timed
-
-        def timing_unless_awaited(original: Any) -> Any:
-            @uncompiled
-            def timed(*args: Any, **kwargs: Any) -> Any:
-                if self.probe.gpu is None or not self._begin():
-                    return original(*args, **kwargs)
-                handle = None
-                try:
-                    handle = original(*args, **kwargs)
-                    return handle
-                finally:
-                    self._end(sys._getframe(1).f_code.co_name if handle is None else None)
-
-            return timed
-
+        distributed = self.torch.distributed
+        self._is_watching = True
         # torch.distributed's functions stay themselves, for dynamo. A blocking one ends in a wait on its handle;
         # but since torch 2.8 NCCL queues it on the current stream, and returns none.
-        torch.distributed.Work.wait = timing(torch.distributed.Work.wait)
-        group = torch.distributed.ProcessGroup
+        distributed.Work.wait = self._timed(distributed.Work.wait)
+        group = distributed.ProcessGroup
         for name in filter(_GROUP_METHODS.fullmatch, list(vars(group))):
-            setattr(group, name, timing_unless_awaited(getattr(group, name)))
-        wrap(torch.nn.parallel.DistributedDataParallel, "_distributed_broadcast_coalesced")(
-            lambda original: timing(original, BUFFERS)
+            setattr(group, name, self._timed_unless_awaited(getattr(group, name)))
+        wrap(self.torch.nn.parallel.DistributedDataParallel, "_distributed_broadcast_coalesced")(
+            lambda original: self._timed(original, BUFFERS)
         )
+        hook_points.BACKWARD.around(self._timing_gradients)
+
+    def _timed(self, original: Any, operation: str | None = None) -> Any:
+        """By default the operation is named after the function that calls it."""
+
+        @uncompiled
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            if not self._begin():
+                return original(*args, **kwargs)
+            try:
+                return original(*args, **kwargs)
+            finally:
+                self._end(operation or sys._getframe(1).f_code.co_name)
+
+        return timed
+
+    def _timed_unless_awaited(self, original: Any) -> Any:
+        @uncompiled
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            if self.probe.gpu is None or not self._begin():
+                return original(*args, **kwargs)
+            handle = None
+            try:
+                handle = original(*args, **kwargs)
+                return handle
+            finally:
+                self._end(sys._getframe(1).f_code.co_name if handle is None else None)
+
+        return timed
+
+    def _timing_gradients(self, original: Any) -> Any:
         prepare = self.guarded(self._before_backward)
+        is_compiling = self.torch.compiler.is_compiling
 
-        @wrap(torch.autograd, "_engine_run_backward")
-        def _(original: Any) -> Any:
-            def run_backward(*args: Any, **kwargs: Any) -> Any:
-                handle = None if torch.compiler.is_compiling() else prepare(args, kwargs)
-                try:
-                    return original(*args, **kwargs)
-                finally:
-                    if handle is not None:
-                        handle.remove()
-                        self._end(GRADIENTS)  # if the exchange has raised
+        def run_backward(*args: Any, **kwargs: Any) -> Any:
+            handle = None if is_compiling() else prepare(args, kwargs)
+            try:
+                return original(*args, **kwargs)
+            finally:
+                if handle is not None:
+                    handle.remove()
+                    self._end(GRADIENTS)  # if the exchange has raised
 
-            return run_backward
-
-        torch.autograd.graph._engine_run_backward = vars(torch.autograd)["_engine_run_backward"]
+        return run_backward
 
     def _before_backward(self, args: Any, kwargs: Any) -> Any:
-        replicas = [one for known, _ in self._replicas if (one := known()) and one.require_forward_param_sync]
-        root, tracker = getattr(args[0][0], "grad_fn", None) if args[0] else None, self.probe.tracker
+        """If this pass exchanges gradients, arrange to time that, and return the handle of the hook that does."""
+        replica = None
+        for reference, _ in self._replicas:
+            candidate = reference()
+            if candidate and candidate.require_forward_param_sync:
+                replica = candidate
+                break
+        root = getattr(args[0][0], "grad_fn", None) if args[0] else None
         compiled = getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False)
-        if not (replicas and root and kwargs.get("accumulate_grad")) or tracker.phase == BACKWARD or compiled:
+        if not (replica and root and kwargs.get("accumulate_grad")) or self.probe.phase == BACKWARD or compiled:
             return None
         self._exchanges += 1
-        if self._look:
-            self._look, used = False, {id(node.variable) for node in walk([root]) if hasattr(node, "variable")}
-            unused = any(one.requires_grad and id(one) not in used for one in replicas[0].parameters())
-            self._has_unused = self._has_unused or unused
-        later = self.torch.autograd.Variable._execution_engine.queue_callback
+        if self._should_seek_unused:
+            self._should_seek_unused = False
+            self._has_unused = self._has_unused or _leaves_weights_unused(root, replica)
+        queue_callback = self.torch.autograd.Variable._execution_engine.queue_callback
 
         # Callbacks run in order once the last node has. The wait for the other ranks is queued between these two.
-        def computed() -> None:
+        def on_computed() -> None:
             if self._begin():
-                later(lambda: self._end(GRADIENTS))
+                queue_callback(lambda: self._end(GRADIENTS))
 
-        tracker.adding_hooks = True
-        handle = root.register_prehook(lambda _: later(computed))
-        tracker.adding_hooks = False
+        self.probe.adding_hooks = True
+        handle = root.register_prehook(lambda _: queue_callback(on_computed))
+        self.probe.adding_hooks = False
         return handle
 
     def _device_event(self) -> Any:
-        """On a GPU the host only queues a collective. It is the device that waits."""
+        """Queue an event, if the training is on a GPU. There the host only queues a collective; the device waits."""
         if self.probe.gpu is None:
             return None
         event = self.torch.cuda.Event(enable_timing=True)
         event.record(self.torch.cuda.current_stream(self.probe.gpu))
         return event
 
-    def _enter(self) -> bool:
-        tracker = self.probe.tracker
-        if self._since is not None or (get_ident() != tracker.thread and tracker.phase != BACKWARD):
+    def _begin_wait(self) -> bool:
+        probe = self.probe
+        if self._current is not None or (get_ident() != probe.thread and probe.phase != BACKWARD):
             return False
-        if self.probe.gpu is not None and self.torch.cuda.is_current_stream_capturing():
+        if probe.gpu is not None and self.torch.cuda.is_current_stream_capturing():
             return False
-        self._since, tracker.held_by = (clock(), self._device_event()), COLLECTIVE
+        self._current = (clock(), self._device_event())
+        probe.held_by = COLLECTIVE
         return True
 
-    def _leave(self, operation: str | None) -> None:
-        """With no operation, what `_enter` began is dropped: the wait for it will be timed instead."""
-        if self._since is None:
+    def _end_wait(self, operation: str | None) -> None:
+        """With no operation, the wait is dropped: the wait on its handle will be timed instead."""
+        if self._current is None:
             return
-        now, (began, event), tracker = clock(), self._since, self.probe.tracker
-        self._since = tracker.held_by = None
+        now = clock()
+        began, start_event = self._current
+        self._current = self.probe.held_by = None
         if operation is None:
             return
-        key = None if operation == GRADIENTS else frames.caller(), operation
-        if (number := self._numbers.get(key)) is None:
-            number = self._numbers[key] = len(self._numbers)
-            lines, call, _, _ = frames.describe(stacks.of_this_thread())
-            between = tracker.phase == OTHER and not tracker.passes
-            self.probe.stream.emit(
-                Collective(
-                    number=number,
-                    operation=operation,
-                    lines=frames.statements(lines),
-                    call=call,
-                    between_steps=between,
-                    phase=tracker.phase,
-                )
-            )
-        if tracker.steps != self._step:
-            self._hand_over()
-        if event is not None:
-            self._on_device.append((began, event, self._device_event(), number))
+        site = None if operation == GRADIENTS else frames.caller()
+        number = self._numbers.get((site, operation))
+        if number is None:
+            number = self._numbers[site, operation] = len(self._numbers)
+            self._announce(number, operation)
+        if self.probe.steps != self._step:
+            self._record_waits()
+        if start_event is None:
+            self._step_waits.setdefault(number, [began, 0.0])[1] += now - began
         else:
-            self._sums.setdefault(number, [began, 0.0])[1] += now - began
+            self._device_waits.append(_DeviceWait(began, start_event, self._device_event(), number))
 
-    def _hand_over(self) -> None:
-        rows, self._step = self.probe.stream.wait_rows, self.probe.tracker.steps
-        rows.extend(WAIT_ROW.pack(*total, number) for number, total in self._sums.items())
-        self._sums.clear()
-        while self._on_device and not self.torch.cuda.is_current_stream_capturing() and self._on_device[0][2].query():
-            began, start, end, number = self._on_device.popleft()
-            rows.append(WAIT_ROW.pack(began, max(0.0, start.elapsed_time(end) / 1000), number))
+    def _announce(self, number: int, operation: str) -> None:
+        lines, call, _, _ = frames.describe(stacks.of_this_thread())
+        collective = Collective(
+            number=number,
+            operation=operation,
+            lines=frames.statements(lines),
+            call=call,
+            between_steps=self.probe.phase == OTHER and not self.probe.passes,
+            phase=self.probe.phase,
+        )
+        self.probe.emit(collective)
+
+    def _record_waits(self) -> None:
+        """Record the waits of the steps that have ended, and those that the GPU has passed."""
+        self._step = self.probe.steps
+        rows = [WAIT_ROW.pack(began, seconds, number) for number, (began, seconds) in self._step_waits.items()]
+        self._step_waits.clear()
+        waits = self._device_waits
+        while waits and not self.torch.cuda.is_current_stream_capturing() and waits[0].end_event.query():
+            wait = waits.popleft()
+            seconds = max(0.0, wait.start_event.elapsed_time(wait.end_event) / 1000)
+            rows.append(WAIT_ROW.pack(wait.began, seconds, wait.collective))
+        self.probe.record_waits(rows)
+
+    def _first_live_replica(self) -> tuple[Any, frames.Place | None]:
+        for reference, site in self._replicas:
+            replica = reference()
+            if replica:
+                return replica, site
+        return None, None
 
     def read(self) -> Replicated | None:
         if not self.probe.in_job:
             return None
-        if not self._watching:
+        if not self._is_watching:
             self._watch()
-        self._hand_over()
-        steps, self._counted_at = self._step - self._counted_at, self._step
-        exchanges, self._exchanges = self._exchanges, 0
-        replica, site = next(((one, site) for known, site in self._replicas if (one := known())), (None, None))
+        self._record_waits()
+        steps, exchanges = self._step - self._last_read_step, self._exchanges
+        self._last_read_step = self._step
+        self._exchanges = 0
+        replica, site = self._first_live_replica()
         if replica is None:
             return None
-        self._look = bool(replica.find_unused_parameters)
+        self._should_seek_unused = bool(replica.find_unused_parameters)
         if not (exchanges and steps):
             return None
         return Replicated(
             site=frames.with_source(site),
             exchanges=exchanges / steps,
-            seeks_unused=self._look,
+            seeks_unused=self._should_seek_unused,
             has_unused=self._has_unused,
         )
+
+
+def _leaves_weights_unused(root: Any, replica: Any) -> bool:
+    used = {id(node.variable) for node in walk([root]) if hasattr(node, "variable")}
+    return any(weight.requires_grad and id(weight) not in used for weight in replica.parameters())

@@ -16,11 +16,14 @@ from paceline.probe import frames
 from paceline.probe.events import Reading, clock
 from paceline.probe.plugins import Instrument
 
-_OLDEST = 2
+_OLDEST = 2  # generation
+_LEAST_PAUSE_SECONDS = 0.001  # less than this since the last reading is not worth an event
 _MOST_NOTES = 50_000  # nothing reads them before the first step
 
 
 class Pauses(NamedTuple):
+    """The collections at one line: those that the script asked for, or those that started by themselves."""
+
     explicit: bool
     site: Location | None
     times: float
@@ -29,18 +32,22 @@ class Pauses(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Collections(Reading):
+    """The collector's pauses since the last reading."""
+
     kind = "garbage_collection"
     pauses: tuple[Pauses, ...]
 
 
 def _noting(notes: collections.deque[Any], *sources: Callable[[], object]) -> property:
-    """Reading it appends what the sources give. If they are written in C, no line of Python runs."""
-    return property(functools.partial(next, map(notes.append, zip(*(iter(one, ...) for one in sources), strict=False))))
+    """A property whose reading appends what the sources give. If they are written in C, no line of Python runs."""
+    endless_values = [iter(source, ...) for source in sources]
+    return property(functools.partial(next, map(notes.append, zip(*endless_values, strict=False))))
 
 
 class Collector(Instrument):
-    """Python drops what a collector's callback raises, and a signal that came during the pause would be handled there.
+    """Times each collection.
 
+    Python drops what a collector's callback raises, and a signal that came during the pause would be handled there.
     So that no Ctrl-C, exit or timeout is lost, the callback holds no Python.
     """
 
@@ -77,15 +84,25 @@ class Collector(Instrument):
         self._notes.clear()
 
     def read(self) -> Collections | None:
+        pauses = [
+            Pauses(explicit, frames.with_source(site), len(durations), sum(durations))
+            for (explicit, site), durations in self._take_durations().items()
+        ]
+        seconds = sum(pause.seconds for pause in pauses)
+        self.paused_seconds += seconds
+        return Collections(pauses=tuple(pauses)) if seconds > _LEAST_PAUSE_SECONDS else None
+
+    def _take_durations(self) -> dict[tuple[bool, frames.Place | None], list[float]]:
+        """The training's collections since the last call, by whether they were asked for and by line."""
         notes = [self._notes.popleft() for _ in range(len(self._notes))]
-        costs: dict[tuple[bool, frames.Place | None], list[float]] = {}
-        for start, stop in (pair for pair in itertools.pairwise(notes) if len(pair[0]) > len(pair[1])):
+        durations: dict[tuple[bool, frames.Place | None], list[float]] = {}
+        for start, stop in itertools.pairwise(notes):
+            if len(start) <= len(stop):  # the note of a start is the longer
+                continue
             began, counts, thresholds, enabled, (site, training, busy) = start
             # What follows the last step is no part of the training.
-            if training and not busy and (began < self.probe.tracker.mark or self.probe.stream.in_worker):
+            if training and not busy and (began < self.probe.phase_start or self.probe.in_worker):
                 # The collector starts by itself only when the youngest count has passed its threshold.
-                costs.setdefault((counts[0] < thresholds[0] or not enabled, site), []).append(stop[0] - began)
-        pauses = [Pauses(asked, frames.with_source(site), len(own), sum(own)) for (asked, site), own in costs.items()]
-        seconds = sum(one.seconds for one in pauses)
-        self.paused_seconds += seconds
-        return Collections(pauses=tuple(pauses)) if seconds > 0.001 else None
+                explicit = counts[0] < thresholds[0] or not enabled
+                durations.setdefault((explicit, site), []).append(stop[0] - began)
+        return durations

@@ -3,21 +3,27 @@
 from dataclasses import dataclass
 from typing import Any
 
-from paceline.core.patching import after_import, before, wrap
+from paceline.core.patching import after_import, wrap
 from paceline.core.redaction import redact_source
 from paceline.core.values import Location
-from paceline.probe import frames
+from paceline.probe import frames, hook_points
 from paceline.probe.events import Event, clock
 from paceline.probe.plugins import Instrument
+
+_LONGEST_REASON = 120  # characters; a guard can hold a whole expression
 
 
 @dataclass(frozen=True, kw_only=True)
 class UsesCompile(Event):
+    """torch.compile has been called."""
+
     kind = "compiling"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Compiled(Event):
+    """One compilation after the first step."""
+
     kind = "compiled"
     seconds: float
     step: int
@@ -26,19 +32,20 @@ class Compiled(Event):
 
 
 class Compiler(Instrument):
+    """Listens to dynamo's callbacks."""
+
     name = "compiler"
     _site: frames.Place | None = None
     _started = 0.0
 
     def install(self) -> None:
-        before(self.torch, "compile", self.guarded(self._note))
+        hook_points.COMPILE.before(self.guarded(self._note))
         after_import("torch._dynamo", self.guarded(self._listen))
 
     def _note(self, *_: Any) -> None:
         self._site = frames.caller() or self._site
-        self.probe.stream.emit(UsesCompile())
-        self.probe.compiles = True
-        self.probe.tracker.wake()
+        self.probe.emit(UsesCompile())
+        self.probe.note_compile()
 
     def _listen(self, dynamo: Any) -> None:
         self._dynamo = dynamo
@@ -62,11 +69,15 @@ class Compiler(Instrument):
         self._started = clock()
 
     def _end(self, *_: Any) -> None:
-        if self.probe.tracker.steps and self._started:
-            failures = [failure for found in self._dynamo.utils.guard_failures.values() for failure in found]
-            reason = str(getattr(failures[-1], "reason", failures[-1])) if failures else ""
-            reason = redact_source(reason.partition("\n")[0].split("  #")[0])[:120]
-            site, step = frames.with_source(self._site or frames.caller()), self.probe.tracker.steps
-            self.probe.stream.emit(
-                Compiled(seconds=clock() - self._started, step=step, site=site, reason=reason or None)
-            )
+        if not (self.probe.steps and self._started):
+            return
+        site = frames.with_source(self._site or frames.caller())
+        reason = self._last_guard_failure()
+        self.probe.emit(Compiled(seconds=clock() - self._started, step=self.probe.steps, site=site, reason=reason))
+
+    def _last_guard_failure(self) -> str | None:
+        failures = [failure for of_code in self._dynamo.utils.guard_failures.values() for failure in of_code]
+        if not failures:
+            return None
+        first_line = str(getattr(failures[-1], "reason", failures[-1])).partition("\n")[0]
+        return redact_source(first_line.partition("  #")[0])[:_LONGEST_REASON] or None

@@ -13,6 +13,8 @@ BLOCKING_VARIABLES = ("CUDA_LAUNCH_BLOCKING", "HIP_LAUNCH_BLOCKING", "AMD_SERIAL
 
 @dataclass(frozen=True, kw_only=True)
 class Flags(Reading):
+    """Whether cuDNN autotunes, and whether launches block."""
+
     kind = "gpu_flags"
     autotunes: bool = False
     autotuning_site: Location | None = None
@@ -21,6 +23,8 @@ class Flags(Reading):
 
 
 class GpuFlags(Instrument):
+    """Records the flags whenever they have changed."""
+
     name = "gpu_flags"
     _last: tuple[bool, str | None] | None = None
 

@@ -10,11 +10,15 @@ from paceline.probe import frames
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
 
-MANY_HOOKS = 10
+MANY_HOOKS = 10  # from one line on one target; no script means to have so many
+_MOST_REPORTED_PILES = 20
+_PILES_BETWEEN_PRUNINGS = 1024  # a hook on each step's new tensor makes a new pile every time
 
 
 @dataclass(frozen=True, kw_only=True)
 class HookPiles(Reading):
+    """The lines that have more than one live hook on the same target."""
+
     kind = "hook_leak"
     piles: tuple[tuple[Location | None, int, str], ...]  # the line, how many, and on what
 
@@ -23,41 +27,51 @@ class _Pile:
     """The hooks that one line has put on one target."""
 
     def __init__(self, hooks: Any, site: frames.Place | None, target: str) -> None:
-        self.hooks, self.site, self.target = hooks, site, target
+        self.hooks = hooks  # a weak reference to the target's dictionary of hooks
+        self.site = site
+        self.target = target
         self.ids: list[int] = []
-        self.shelved: list[tuple[int, Any]] = []
+        self.shelved: list[tuple[int, Any]] = []  # those that A/B switching has taken off
 
     def prune(self) -> int:
+        """Forget the hooks that have been removed, and return how many are left."""
         hooks = self.hooks() or {}
         self.ids = [number for number in self.ids if number in hooks]
         return len(self.ids)
 
 
 class Hooks(Instrument):
+    """Keeps a pile for each line and target. It can also remove a pile's old hooks as a new one comes."""
+
     name = "hooks"
     replaces_duplicates = False
 
     def install(self) -> None:
         self.piles: dict[Any, _Pile] = {}
-        note, is_compiling = self.guarded(self._note), self.torch.compiler.is_compiling
+        note = self.guarded(self._note)
+        is_compiling = self.torch.compiler.is_compiling
 
         # Module, global, tensor and optimizer hooks all make one of these.
         @wrap(self.torch.utils.hooks.RemovableHandle, "__init__")
         def _(original: Any) -> Any:
             def init(handle: Any, *args: Any, **kwargs: Any) -> None:
                 original(handle, *args, **kwargs)
-                if not is_compiling() and not self.probe.tracker.adding_hooks:
+                if not is_compiling() and not self.probe.adding_hooks:
                     note(handle, sys._getframe(1))
 
             return init
 
     def _note(self, handle: Any, registrar: Any) -> None:
-        site, hooks, asker = frames.caller(), handle.hooks_dict_ref(), registrar.f_back
+        """`registrar` is the frame of the function that registers the hook, such as `register_forward_hook`."""
+        site = frames.caller()
+        hooks = handle.hooks_dict_ref()
         # One line of the user's can have a library add several different hooks.
-        key = id(hooks), site, asker and (asker.f_code, asker.f_lineno)
+        asker = registrar.f_back
+        asking_line = None if asker is None else (asker.f_code, asker.f_lineno)
+        key = id(hooks), site, asking_line
         pile = self.piles.get(key)
         if pile is None or pile.hooks() is not hooks:
-            if len(self.piles) % 1024 == 1023:
+            if len(self.piles) % _PILES_BETWEEN_PRUNINGS == _PILES_BETWEEN_PRUNINGS - 1:
                 self._forget_empty()
             in_torch = frames.owner_of(registrar.f_code.co_filename) == frames.LIBRARY
             owner = registrar.f_locals.get("self") if in_torch else None
@@ -76,5 +90,9 @@ class Hooks(Instrument):
     def read(self) -> HookPiles | None:
         self._forget_empty()
         largest = {pile.site: pile for pile in sorted(self.piles.values(), key=lambda pile: len(pile.ids))}
-        piles = [(frames.with_source(p.site), len(p.ids), p.target) for p in largest.values() if len(p.ids) > 1]
-        return HookPiles(piles=tuple(piles[:20])) if piles else None
+        piles = [
+            (frames.with_source(pile.site), len(pile.ids), pile.target)
+            for pile in largest.values()
+            if len(pile.ids) > 1
+        ]
+        return HookPiles(piles=tuple(piles[:_MOST_REPORTED_PILES])) if piles else None

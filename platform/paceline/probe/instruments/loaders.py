@@ -4,15 +4,16 @@ import weakref
 from dataclasses import dataclass, replace
 from typing import Any
 
-from paceline.core.patching import before
 from paceline.core.values import Location
-from paceline.probe import frames
+from paceline.probe import frames, hook_points
 from paceline.probe.events import Event, Reading
 from paceline.probe.plugins import Instrument
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingLoader(Reading):
+    """The DataLoader that was last started with gradients on."""
+
     kind = "data_loading"
     site: Location | None
     tensors: bool  # whether it reads a plain TensorDataset
@@ -25,6 +26,8 @@ class TrainingLoader(Reading):
 
 @dataclass(frozen=True, kw_only=True)
 class WorkersStarted(Event):
+    """A DataLoader starts its worker processes."""
+
     kind = "workers_started"
     site: Location | None
     new_loader: bool
@@ -41,6 +44,8 @@ def tensors_behind(data: Any, reader: Any) -> tuple[Any, list[Any]] | None:
 
 
 class Loaders(Instrument):
+    """Notes each pass over a DataLoader that begins with gradients on."""
+
     name = "loaders"
     _latest: TrainingLoader | None = None
     # Of the loader that was started last before the first step:
@@ -52,36 +57,49 @@ class Loaders(Instrument):
         self._passes: dict[frames.Place | None, int] = {}
         self._batches: dict[Location | None, int | None] = {}
         self._used: weakref.WeakSet[Any] = weakref.WeakSet()
-        before(self.torch.utils.data.DataLoader, "__iter__", self.guarded(self._note))
+        hook_points.LOADER_ITER.before(self.guarded(self._note_pass))
 
-    def _note(self, loader: Any) -> None:
+    def _note_pass(self, loader: Any) -> None:
         if not self.torch.is_grad_enabled():
             return
-        site = frames.with_source(self.probe.loader_sites.get(loader) or frames.caller())
-        plain = tensors_behind(self.torch.utils.data, loader) is not None
-        sampler, asked_at = loader.batch_sampler, frames.caller()
-        # Only torch's own samplers are asked: a user's `len` could have effects.
-        rows = getattr(sampler, "sampler", None)
-        own = all(type(one).__module__.startswith("torch.") for one in (sampler, rows))
-        own = own and hasattr(rows, "__len__")  # that of an iterable dataset has none
-        batches = self._batches.get(site) or (len(sampler) if own and (plain or self.probe.spec.trial) else None)
-        self._passes[asked_at], self._batches[site] = self._passes.get(asked_at, 0) + 1, batches
-        if not self.probe.tracker.steps:
-            self._training_site, self.training_batches = site, batches
+        asked_at = frames.caller()
+        site = frames.with_source(self.probe.loader_site(loader) or asked_at)
+        reads_tensors = tensors_behind(self.torch.utils.data, loader) is not None
+        batches = self._batches.get(site) or None
+        if batches is None and (reads_tensors or self.probe.spec.trial):
+            batches = _count_batches(loader)
+        self._batches[site] = batches
+        self._passes[asked_at] = self._passes.get(asked_at, 0) + 1
+        if not self.probe.steps:
+            self._training_site = site
+            self.training_batches = batches
         elif site == self._training_site:
-            self.training_restarted_at = self.probe.tracker.steps
+            self.training_restarted_at = self.probe.steps
         self._latest = TrainingLoader(
             site=site,
-            tensors=plain,
+            tensors=reads_tensors,
             dataset=type(loader.dataset).__name__,
             passes=self._passes[asked_at],
             batches=batches,
             asked_at=frames.with_source(asked_at),
         )
         if loader.num_workers and (not loader.persistent_workers or loader._iterator is None):
-            self.probe.stream.emit(WorkersStarted(site=site, new_loader=loader not in self._used))
+            self.probe.emit(WorkersStarted(site=site, new_loader=loader not in self._used))
             self._used.add(loader)
 
     def read(self) -> TrainingLoader | None:
         latest, self._latest = self._latest, None
-        return latest and replace(latest, on_gpu=bool(self.probe.tracker.training_feed.on_gpu))
+        if latest is None:
+            return None
+        return replace(latest, on_gpu=bool(self.probe.training_loader.on_gpu))
+
+
+def _count_batches(loader: Any) -> int | None:
+    """The batches in a pass. Only torch's own samplers are asked: a user's `len` could have effects."""
+    batch_sampler = loader.batch_sampler
+    row_sampler = getattr(batch_sampler, "sampler", None)
+    if not all(type(sampler).__module__.startswith("torch.") for sampler in (batch_sampler, row_sampler)):
+        return None
+    if not hasattr(row_sampler, "__len__"):  # that of an iterable dataset has none
+        return None
+    return len(batch_sampler)

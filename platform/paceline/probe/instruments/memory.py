@@ -8,10 +8,15 @@ from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
 
 _STATISTICS = ("allocated_bytes.all.current", "reserved_bytes.all.current", "num_alloc_retries")
+_LEAST_GROWTH = 20  # items since a container was first seen; fewer can be a part of the set-up
+_GRAPH_FACTOR = 1000  # a tensor with a graph keeps a whole step's activations alive
+_MOST_NAMES = 10_000
 
 
 @dataclass(frozen=True)
 class Allocator:
+    """The statistics of CUDA's caching allocator."""
+
     allocated_bytes: int | None
     reserved_bytes: int | None
     retries: int | None
@@ -19,6 +24,8 @@ class Allocator:
 
 @dataclass(frozen=True, kw_only=True)
 class MemoryUse(Reading):
+    """A growing container, if there is one, with the line that adds to it."""
+
     kind = "memory_pressure"
     name: str | None = None
     length: int = 0
@@ -28,31 +35,47 @@ class MemoryUse(Reading):
 
 
 class Memory(Instrument):
+    """Compares the length of each of the user's containers with the first that it saw."""
+
     name = "memory"
 
     def install(self) -> None:
-        self._lengths: dict[str, int] = {}
+        self._first_lengths: dict[str, int] = {}
 
     def read(self) -> MemoryUse | None:
-        device = self.probe.gpu
-        gpu = None if device is None else Allocator(*map(self.torch.cuda.memory_stats(device).get, _STATISTICS))
-        grown = []
-        for variable in variables.of_user(self.probe.tracker.model(), trial=self.probe.spec.trial):
-            length = variable.length()
-            if length is not None and length > self._lengths.setdefault(variable.name, length) + 20:
-                # Tensors weigh more than the numbers that every script lists.
-                last = variable.tensor()
-                weight = 1 if last is None else last.numel() * (1 if last.grad_fn is None else 1000)
-                plain = type(variable.value) is list and type(variable.value[-1]) in (int, float)
-                grown.append((0 if plain else length * weight, length, variable))
-        if len(self._lengths) > 10_000:
-            self._lengths.clear()
-        if not grown or not (top := max(grown, key=lambda entry: entry[0]))[0]:
-            return MemoryUse(gpu=gpu) if gpu else None
+        allocator = None
+        if self.probe.gpu is not None:
+            statistics = self.torch.cuda.memory_stats(self.probe.gpu)
+            allocator = Allocator(*map(statistics.get, _STATISTICS))
+        heaviest = max(self._grown_containers(), key=_weight, default=None)
+        if heaviest is None or not _weight(heaviest):
+            return MemoryUse(gpu=allocator) if allocator else None
         return MemoryUse(
-            name=top[2].name,
-            length=top[1],
-            type=type(top[2].value).__name__,
-            site=frames.with_source(top[2].assignment()),
-            gpu=gpu,
+            name=heaviest.name,
+            length=heaviest.length() or 0,
+            type=type(heaviest.value).__name__,
+            site=frames.with_source(heaviest.assignment()),
+            gpu=allocator,
         )
+
+    def _grown_containers(self) -> list[variables.Variable]:
+        grown = []
+        for variable in variables.of_user(self.probe.model(), trial=self.probe.spec.trial):
+            length = variable.length()
+            if length is not None and length > self._first_lengths.setdefault(variable.name, length) + _LEAST_GROWTH:
+                grown.append(variable)
+        if len(self._first_lengths) > _MOST_NAMES:
+            self._first_lengths.clear()
+        return grown
+
+
+def _weight(container: variables.Variable) -> int:
+    """A rough measure of the memory that it holds. The numbers that every script lists weigh nothing."""
+    length = container.length()
+    if not length or (type(container.value) is list and type(container.value[-1]) in (int, float)):
+        return 0
+    last_tensor = container.tensor()
+    if last_tensor is None:
+        return length
+    elements: int = length * last_tensor.numel()
+    return elements if last_tensor.grad_fn is None else elements * _GRAPH_FACTOR

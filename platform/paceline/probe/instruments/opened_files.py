@@ -12,16 +12,21 @@ from paceline.probe import frames
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
 
-_MOST_PATHS = 2000
+_MOST_PATHS = 2000  # a dataset can have a file for each sample
+_MOST_REPORTED = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class Opens(Reading):
+    """The files that were opened more than once since the last reading."""
+
     kind = "file_reopen"
     opens: tuple[tuple[Location | None, str, int], ...]  # the line, the file's name, and how often
 
 
 class OpenedFiles(Instrument):
+    """Counts h5py's files in every run, and all files in an inspected trial."""
+
     name = "opened_files"
 
     def install(self) -> None:
@@ -49,8 +54,9 @@ class OpenedFiles(Instrument):
 
     def _note(self, path: Any) -> None:
         if self.probe.training and not self.probe.busy and isinstance(path, (str, os.PathLike)):
-            key = frames.caller(), os.fspath(path)
-            if key[0] and (key in self._opens or len(self._opens) < _MOST_PATHS):
+            site = frames.caller()
+            key = site, os.fspath(path)
+            if site and (key in self._opens or len(self._opens) < _MOST_PATHS):
                 self._opens[key] += 1
 
     def after_fork(self) -> None:
@@ -58,7 +64,11 @@ class OpenedFiles(Instrument):
 
     def read(self) -> Opens | None:
         opens, self._opens = self._opens, Counter()
-        most = [(frames.with_source(site), os.path.basename(p), n) for (site, p), n in opens.most_common(8) if n > 1]
-        return Opens(opens=tuple(most)) if most else None
+        reopened = [
+            (frames.with_source(site), os.path.basename(path), count)
+            for (site, path), count in opens.most_common(_MOST_REPORTED)
+            if count > 1
+        ]
+        return Opens(opens=tuple(reopened)) if reopened else None
 
     read_in_worker = read

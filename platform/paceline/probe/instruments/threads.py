@@ -15,12 +15,16 @@ from paceline.probe.sampler import thread_seconds
 
 @dataclass(frozen=True, kw_only=True)
 class OwnCpuTime(Reading):
+    """The CPU time of the training's thread so far."""
+
     kind = "blocking_call"
     cpu_seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class StartedThreads(Reading):
+    """The line with the most live threads, and their CPU time so far."""
+
     kind = "thread_leak"
     site: Location | None
     count: int
@@ -28,6 +32,8 @@ class StartedThreads(Reading):
 
 
 class Threads(Instrument):
+    """Notes the line that starts each thread."""
+
     name = "threads"
 
     def install(self) -> None:
@@ -36,15 +42,17 @@ class Threads(Instrument):
 
     def _note(self, thread: threading.Thread) -> None:
         # A timer that sets the next one carries on its first line's leak.
-        if site := self._sites.get(threading.current_thread()) or frames.caller():
+        site = self._sites.get(threading.current_thread()) or frames.caller()
+        if site:
             self._sites[thread] = site
 
     def read(self) -> StartedThreads | None:
         if threading.active_count() > 1:
-            self.probe.stream.emit(OwnCpuTime(step=self.probe.tracker.steps, cpu_seconds=time.thread_time()))
+            self.probe.emit(OwnCpuTime(step=self.probe.steps, cpu_seconds=time.thread_time()))
         by_site: dict[frames.Place, list[float | None]] = {}
         for thread in threading.enumerate():
-            if (site := self._sites.get(thread)) is not None:
+            site = self._sites.get(thread)
+            if site is not None:
                 by_site.setdefault(site, []).append(thread_seconds(thread))
         if not by_site:
             return None

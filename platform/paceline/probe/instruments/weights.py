@@ -1,7 +1,7 @@
 """What is being trained: where its optimizer and its large tensors were made, and a fingerprint of the weights."""
 
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from paceline.core.values import Location
@@ -10,8 +10,15 @@ from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
 
 _READINGS = 4  # of each optimizer
-_LARGE_SHARE, _LARGE_ELEMENTS = 0.1, 50_000
-_SAMPLE = 4096
+# A weight is large if it has both this share of all the elements, and this many.
+_LARGE_SHARE = 0.1
+_LARGE_ELEMENTS = 50_000
+_TABLE_DIMENSIONS = 2
+_MOST_TABLES = 8
+_MOST_SITES = 100_000  # a script can make models without end
+# A fingerprint reads about so many numbers of so many tensors, whatever the model's size.
+_SAMPLE_SIZE = 4096
+_MOST_SUMS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +34,8 @@ class Table:
 
 @dataclass(frozen=True, kw_only=True)
 class Trained(Reading):
+    """The optimizer, and the weights that it trains."""
+
     kind = "trained"
     chain: tuple[Location, ...] = ()  # the user's calls that lead to the update
     optimizer: str | None = None
@@ -41,66 +50,97 @@ class Trained(Reading):
 
 @dataclass(frozen=True, kw_only=True)
 class Fingerprint(Reading):
+    """Sums of samples of the weights, which tell whether two runs have trained alike."""
+
     kind = "fingerprint"
     sums: tuple[float, ...]
 
 
 class Weights(Instrument):
+    """Describes each optimizer in its first readings, and takes the fingerprint at a trial's last step."""
+
     name = "weights"
-    _source = _readings = 0
+    _optimizer_serial = 0
+    _readings = 0  # of that optimizer
 
     def install(self) -> None:
-        self._sites: dict[int, tuple[Any, frames.Place | None]] = {}
+        self._sites: dict[int, tuple[Any, frames.Place | None]] = {}  # by a weight's id, with a weak reference to it
         if self.probe.spec.inspect:
-            self.torch.nn.modules.module.register_module_parameter_registration_hook(self.guarded(self._note))
+            self.torch.nn.modules.module.register_module_parameter_registration_hook(self.guarded(self._note_weight))
 
-    def _note(self, module: Any, name: str, weight: Any) -> None:
-        if len(self._sites) < 100_000 and self._site(weight) is None:  # tying it does not make it again
+    def _note_weight(self, module: Any, name: str, weight: Any) -> None:
+        if len(self._sites) < _MOST_SITES and self._site(weight) is None:  # tying it does not make it again
             self._sites[id(weight)] = weakref.ref(weight), frames.caller()
 
     def _site(self, weight: Any) -> frames.Place | None:
-        known, site = self._sites.get(id(weight), (lambda: None, None))
-        return site if known() is weight else None
+        reference, site = self._sites.get(id(weight), (lambda: None, None))
+        return site if reference() is weight else None
 
     def read(self) -> Trained | None:
-        tracker = self.probe.tracker
-        self._readings = self._readings + 1 if self._source == tracker.optimizer_serial else 1
-        self._source, optimizer = tracker.optimizer_serial, tracker.optimizer()
-        if self._readings > _READINGS or not (weights := [one for one in self.probe.weights() if one.requires_grad]):
+        if self._optimizer_serial != self.probe.optimizer_serial:
+            self._optimizer_serial = self.probe.optimizer_serial
+            self._readings = 0
+        self._readings += 1
+        if self._readings > _READINGS:
             return None
-        if not (chain := frames.statements(frames.describe(stacks.of_this_thread())[0])):
+        weights = [weight for weight in self.probe.weights() if weight.requires_grad]
+        if not weights:
+            return None
+        chain = frames.statements(frames.describe(stacks.of_this_thread())[0])
+        if not chain:
             return None  # it is exiting
-        total, largest = sum(one.numel() for one in weights), max(weights, key=lambda one: one.numel())
-        kind, groups = type(optimizer).__name__, getattr(optimizer, "param_groups", ())
-        decays = any(group.get("weight_decay") or group.get("momentum") for group in groups)
-        return Trained(
+        elements = sum(weight.numel() for weight in weights)
+        largest = max(weights, key=lambda weight: weight.numel())
+        trained = Trained(
             chain=chain,
-            optimizer=optimizer and kind,
-            takes_sparse=kind in ("SGD", "Adagrad") and not decays,
-            site=frames.with_source(self.probe.optimizer_sites.get(optimizer)) if optimizer else None,
             model_site=frames.with_source(self._site(largest)),
             tensors=len(weights),
-            elements=total,
-            states=len(optimizer.state.get(largest, ())) if optimizer else 0,
-            tables=tuple(filter(None, (self._table(one, total) for one in weights if self.probe.spec.inspect)))[:8],
+            elements=elements,
+            tables=self._tables(weights, elements) if self.probe.spec.inspect else (),
+        )
+        optimizer = self.probe.optimizer()
+        if optimizer is None:
+            return trained
+        name = type(optimizer).__name__
+        decays = any(group.get("weight_decay") or group.get("momentum") for group in optimizer.param_groups)
+        return replace(
+            trained,
+            optimizer=name,
+            takes_sparse=name in ("SGD", "Adagrad") and not decays,
+            site=frames.with_source(self.probe.optimizer_site(optimizer)),
+            states=len(optimizer.state.get(largest, ())),
         )
 
-    def _table(self, weight: Any, total: int) -> Table | None:
-        gradient = weight.grad
-        sparse = gradient is not None and gradient.is_sparse
-        if weight.dim() != 2 or not (sparse or weight.numel() >= max(_LARGE_ELEMENTS, _LARGE_SHARE * total)):
-            return None
-        touched = None if gradient is None else gradient._nnz() if sparse else int(gradient.any(dim=1).sum())
-        site = frames.with_source(self._site(weight))
-        return Table(site=site, share=weight.numel() / total, rows=len(weight), touched=touched, sparse=sparse)
+    def _tables(self, weights: list[Any], all_elements: int) -> tuple[Table, ...]:
+        tables = []
+        for weight in weights:
+            sparse = weight.grad is not None and weight.grad.is_sparse
+            is_large = weight.numel() >= max(_LARGE_ELEMENTS, _LARGE_SHARE * all_elements)
+            if weight.dim() == _TABLE_DIMENSIONS and (sparse or is_large):
+                table = Table(
+                    site=frames.with_source(self._site(weight)),
+                    share=weight.numel() / all_elements,
+                    rows=len(weight),
+                    touched=_touched_rows(weight.grad),
+                    sparse=sparse,
+                )
+                tables.append(table)
+        return tuple(tables[:_MOST_TABLES])
 
     def read_at_limit(self) -> Fingerprint | None:
-        optimizers = list(self.probe.tracker.born)
-        weights = [one for each in optimizers for group in each.param_groups for one in group["params"]]
-        plain = [one.detach() for one in weights or self.probe.weights() if type(one.detach()) is self.torch.Tensor]
-        samples = [
-            one.flatten()[:: one.numel() // _SAMPLE | 1].cpu().abs().double() for one in plain if not one.is_sparse
-        ]
-        return (
-            Fingerprint(sums=tuple(float(one.sum()) for one in samples[:: len(samples) // 64 + 1])) if samples else None
-        )
+        groups = [group for optimizer in self.probe.optimizers() for group in optimizer.param_groups]
+        weights = [weight for group in groups for weight in group["params"]]
+        samples = []
+        for weight in weights or self.probe.weights():
+            values = weight.detach()
+            if type(values) is self.torch.Tensor and not values.is_sparse:
+                samples.append(values.flatten()[:: values.numel() // _SAMPLE_SIZE | 1].cpu().abs().double())
+        if not samples:
+            return None
+        return Fingerprint(sums=tuple(float(sample.sum()) for sample in samples[:: len(samples) // _MOST_SUMS + 1]))
+
+
+def _touched_rows(gradient: Any) -> int | None:
+    if gradient is None:
+        return None
+    return int(gradient._nnz() if gradient.is_sparse else gradient.any(dim=1).sum())

@@ -1,5 +1,6 @@
-"""Under `paceline run` the training is the process that the user started. As it exits, it tells the watcher
-its exit code and waits for the verdict, so that the shell's prompt and the next command come after that.
+"""Tell the watcher of `paceline run` how the training has ended, and wait for its verdict.
+
+The training is the process that the user started, so the shell's prompt and the next command come after that.
 """
 
 import atexit
@@ -15,9 +16,10 @@ from paceline.probe.spec import Spec
 from paceline.probe.stream import say
 
 # The first byte says what the second is.
-EXITS, DIES_BY_SIGNAL = b"E", b"S"
-_LONGEST_WAIT_SECONDS = 60
-_UNBUFFERED = 2
+EXITS = b"E"
+DIES_BY_SIGNAL = b"S"
+_LONGEST_WAIT_SECONDS = 60  # a watcher that hangs must not keep the process for good
+_UNBUFFERED = 2  # C's _IONBF
 
 
 def is_possible() -> bool:
@@ -25,13 +27,15 @@ def is_possible() -> bool:
 
 
 def arrange(spec: Spec) -> None:
-    """Called before the script's first line, so that it runs after all of the script's own exit handlers."""
+    """Register the report. Done before the script's first line, it runs after all of the script's exit handlers."""
     atexit.register(_at_exit, spec)
 
 
 def send_now(spec: Spec, message: bytes) -> None:
+    """Report an end that no exit handler will see, and wait for the verdict."""
     with contextlib.suppress(OSError):
-        if (connection := _connect(spec)) is not None:
+        connection = _connect(spec)
+        if connection is not None:
             with connection:
                 connection.sendall(message)
                 # With the GIL held: the script's other threads must not run on, as they would not have.
@@ -58,7 +62,8 @@ def _at_exit(spec: Spec) -> None:
         send_now(spec, DIES_BY_SIGNAL + bytes([signal.SIGINT]))
         return
     with contextlib.suppress(OSError):
-        if (connection := _connect(spec)) is None:
+        connection = _connect(spec)
+        if connection is None:
             return
         connection.sendall(EXITS)
         # No Python code ever sees the exit code, but C's exit handlers do: fputc(code, file) sends it, and

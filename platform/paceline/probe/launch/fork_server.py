@@ -1,4 +1,4 @@
-"""A warm process that has imported torch, and forks a fresh process for each run.
+"""The fork server: a process that has imported torch, and forks a fresh process for each run.
 
 It holds no CUDA context and has run no parallel operation, so a child builds its own thread pools.
 The runner speaks to it over a Unix socket: one connection a run, which also is the run's lifeline.
@@ -23,17 +23,22 @@ from paceline.core.variables import without_starting_cuda
 from paceline.probe.events import clock
 from paceline.probe.launch import forks
 from paceline.probe.launch import main as launch
-from paceline.probe.launch.install import all_instruments
-from paceline.rules.setting import all_settings
+from paceline.probe.plugins import all_instruments, all_overrides
 from paceline.sandbox.network.guard import Guard, GuardPlan
 
 _PR_SET_CHILD_SUBREAPER = 36
+_STDIN = 0  # closes when the server's owner ends
+# How often to ask whether a run has ended: while its pipe is open, and once that has closed.
+_POLL_SECONDS = 0.05
+_ENDING_POLL_SECONDS = 0.001
 # What every run would import. Loading them patches nothing.
 _OWN_MODULES = ("paceline.probe.session", "paceline.sandbox.network.inside", "threadpoolctl", "cloudpickle", "resource")
 
 
 @dataclass(frozen=True)
 class ForkOrder:
+    """What the runner sends to have one run forked."""
+
     spec: str  # its path
     cwd: str
     environment: dict[str, str]
@@ -52,26 +57,12 @@ def serve(address: str, preload: list[str]) -> None:
 
 def _serve(address: str, preload: list[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    own_path = sys.path.pop(0)  # nothing of the user's may be imported here
-    before = dict(os.environ)
-    import torch
-
-    with without_starting_cuda():  # libraries ask for a GPU as they load
-        torch.optim.SGD([torch.empty(1)])  # the first optimizer costs seconds of imports
-        for name in (*_OWN_MODULES, *preload):
-            with contextlib.suppress(Exception):  # the script's own import will report it
-                importlib.import_module(name)
-    if _has_started_a_gpu(torch):
-        if preload:
-            os.execve(sys.executable, sys.orig_argv[: -len(preload)], before)
+    first_environment = dict(os.environ)
+    if not _warm_up(preload):
+        if preload:  # one of those has started the GPU, so start again without them
+            os.execve(sys.executable, sys.orig_argv[: -len(preload)], first_environment)
         return
-    with contextlib.suppress(KeyError):
-        sys.modules["threadpoolctl"].threadpool_info()  # it keeps what it finds; under the overlay it would miss some
-    all_instruments(), all_settings()
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        finalizer.atexit = False  # they only unregister torch's operators, which takes a third of a short run
-    sys.path.insert(0, own_path)
-    added = {key: value for key, value in os.environ.items() if key not in before}
+    added_variables = {key: value for key, value in os.environ.items() if key not in first_environment}
 
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     listener = socket.socket(socket.AF_UNIX)
@@ -79,23 +70,8 @@ def _serve(address: str, preload: list[str]) -> None:
     listener.listen()
     modules = sorted({name.partition(".")[0] for name in sys.modules})
     print(json.dumps([modules, clock(), _seconds_queued()]), flush=True)
-    while 0 not in select.select([0, listener.fileno()], [], [])[0]:
-        connection, _ = listener.accept()
-        with connection:
-            outputs = socket.recv_fds(connection, 1, 2)[1]
-            with connection.makefile("r") as lines:
-                request = serial.decode(ForkOrder, json.loads(lines.readline()))
-            if not request.cores:
-                _fork_and_supervise(request, added, listener, connection, outputs)
-            elif os.fork() == 0:  # others run beside it, so it needs a supervisor of its own
-                try:
-                    os.sched_setaffinity(0, request.cores)
-                    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
-                    _fork_and_supervise(request, added, listener, connection, outputs)
-                finally:
-                    os._exit(0)
-            for descriptor in outputs:
-                os.close(descriptor)
+    while _STDIN not in select.select([_STDIN, listener.fileno()], [], [])[0]:
+        _take_order(listener, added_variables)
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -104,12 +80,55 @@ def _serve(address: str, preload: list[str]) -> None:
             pass
 
 
+def _warm_up(preload: list[str]) -> bool:
+    """Import what every run would. Return False if that has started a GPU, which no fork could then use."""
+    own_path = sys.path.pop(0)  # nothing of the user's may be imported here
+    import torch
+
+    with without_starting_cuda():  # libraries ask for a GPU as they load
+        torch.optim.SGD([torch.empty(1)])  # the first optimizer costs seconds of imports
+        for name in (*_OWN_MODULES, *preload):
+            with contextlib.suppress(Exception):  # the script's own import will report it
+                importlib.import_module(name)
+    if _has_started_a_gpu(torch):
+        return False
+    with contextlib.suppress(KeyError):
+        sys.modules["threadpoolctl"].threadpool_info()  # it keeps what it finds; under the overlay it would miss some
+    all_instruments()
+    all_overrides()
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False  # they only unregister torch's operators, which takes a third of a short run
+    sys.path.insert(0, own_path)
+    return True
+
+
+def _take_order(listener: socket.socket, added: dict[str, str]) -> None:
+    """Accept one connection, which brings the run's stdout and stderr and then its order, and start that run."""
+    connection, _ = listener.accept()
+    with connection:
+        outputs = socket.recv_fds(connection, 1, 2)[1]
+        with connection.makefile("r") as lines:
+            request = serial.decode(ForkOrder, json.loads(lines.readline()))
+        if not request.cores:
+            _fork_and_supervise(request, added, listener, connection, outputs)
+        elif os.fork() == 0:  # others run beside it, so it needs a supervisor of its own
+            try:
+                os.sched_setaffinity(0, request.cores)
+                ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+                _fork_and_supervise(request, added, listener, connection, outputs)
+            finally:
+                os._exit(0)
+        for descriptor in outputs:
+            os.close(descriptor)
+
+
 def _fork_and_supervise(
     request: ForkOrder, added: dict[str, str], listener: socket.socket, connection: socket.socket, outputs: list[int]
 ) -> None:
-    alive, held = os.pipe()
+    alive, held = os.pipe()  # the run holds the second, so the first closes when it ends
     guard = Guard(request.guard, request.environment) if request.guard else None
-    if (pid := os.fork()) == 0:
+    pid = os.fork()
+    if pid == 0:
         listener.close()
         connection.close()
         os.close(alive)
@@ -122,9 +141,9 @@ def _fork_and_supervise(
 
 
 def _has_started_a_gpu(torch: Any) -> bool:
-    """A driver can be started without torch's knowing. It then holds its device file, which NVML alone does not."""
+    """Ask the open files too: a driver that is started without torch holds its device file, and NVML alone does not."""
     with os.scandir("/proc/self/fd") as descriptors:
-        held = {os.path.realpath(one.path) for one in descriptors}
+        held = {os.path.realpath(descriptor.path) for descriptor in descriptors}
     return bool(torch.cuda.is_initialized() or held & {"/dev/nvidia-uvm", "/dev/kfd", "/dev/dxg"})
 
 
@@ -136,19 +155,20 @@ def _seconds_queued() -> float:
 
 
 def _supervise(pid: int, connection: socket.socket, alive: int, guard: Guard | None) -> bool:
-    """True if the run had to be killed."""
-    watched: list[Any] = [0, connection, alive]
+    """Wait for a run, end all that it leaves behind, and report its exit code. Return True if it had to be killed."""
+    watched: list[Any] = [_STDIN, connection, alive]
     with contextlib.suppress(OSError):
         connection.sendall(f"{pid}\n".encode())
     while True:
         # The pipe closes when the run ends, unless its children hold it; the timeout covers that.
         calls = guard.descriptors if guard else []
-        ready = select.select(watched + calls, [], [], 0.05 if alive in watched else 0.001)[0]
+        ready = select.select(watched + calls, [], [], _POLL_SECONDS if alive in watched else _ENDING_POLL_SECONDS)[0]
         if guard and calls and calls[0] in ready:
             guard.serve()
         if alive in ready:
             watched.remove(alive)
-        if dismissed := 0 in ready or connection in ready:
+        dismissed = _STDIN in ready or connection in ready
+        if dismissed:
             os.kill(pid, signal.SIGKILL)
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
@@ -166,17 +186,18 @@ def _supervise(pid: int, connection: socket.socket, alive: int, guard: Guard | N
 
 
 def _end_orphans() -> None:
-    """A child of the run's that left its process group has been handed to this process."""
+    """Kill the run's children that left its process group. They have been handed to this process."""
     while True:
         try:
             os.waitpid(-1, os.WNOHANG)
         except ChildProcessError:
             return
-        for name in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat") as file:
-                if int(file.read().rpartition(")")[2].split()[1]) == os.getpid():
-                    os.kill(int(name), signal.SIGKILL)
-                    os.waitpid(int(name), 0)
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat") as file:
+                parent = file.read().rpartition(")")[2].split()[1]
+                if int(parent) == os.getpid():
+                    os.kill(int(pid), signal.SIGKILL)
+                    os.waitpid(int(pid), 0)
 
 
 def _become_run(request: ForkOrder, added: dict[str, str], guard: Guard | None, stdout: int, stderr: int) -> NoReturn:

@@ -1,4 +1,4 @@
-"""What a run that was forked from the warm template does to be like one that Python has started."""
+"""What makes a run from the fork server behave like one that Python has started."""
 
 import atexit
 import builtins
@@ -19,7 +19,7 @@ _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 
 
 def exit_code_of(run: Callable[[], object]) -> int:
-    """Run it, and then do what the interpreter does at exit, less the half second of tearing torch down."""
+    """Call `run`, and then do what the interpreter does at exit, less the half second of tearing torch down."""
     code = 1
     try:
         run()
@@ -36,7 +36,7 @@ def exit_code_of(run: Callable[[], object]) -> int:
         atexit._run_exitfuncs()
         sys.stdout.flush()
         sys.stderr.flush()
-    except BaseException:  # the fork must not return into the template's own code
+    except BaseException:  # the fork must not return into the fork server's own code
         os._exit(code)
     return code
 
@@ -47,20 +47,21 @@ def _import_conditions() -> Any:
 
 
 def _has_lost_its_gpu(torch: Any) -> bool:
-    """torch calls a fork bad also where its parent has looked for a GPU and found none."""
+    """Whether a GPU exists that this fork cannot use. torch calls a fork bad also where its parent found none."""
     if not torch.cuda._is_in_bad_fork():
         return False
     return any(map(os.path.exists, _GPU_DRIVERS)) or torch._C._cuda_getDeviceCount() > 0
 
 
-def insist_on_faithful_import() -> None:
-    """Give up if the script prepares the ground for an import of torch that has already happened.
+def exit_unless_fork_safe() -> None:
+    """Exit, to be started cold, if the script prepares for an import of torch that has already happened.
 
     Or if a parent has started CUDA after all, as it does where NVML cannot answer for it: no fork can then use it.
     """
     if _has_lost_its_gpu(sys.modules["torch"]):
         os._exit(NOT_FAITHFUL)
-    expected, original = _import_conditions(), builtins.__import__
+    expected = _import_conditions()
+    original = builtins.__import__
 
     def watch(name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
         by_script = globals is not None and not str(globals.get("__name__")).startswith(("paceline", "torch"))

@@ -1,46 +1,51 @@
 """Get this process ready to be measured. Its probe is made when the script imports torch."""
 
-import functools
 import os
 import traceback
 from typing import Any
 
-from paceline.core.catalog import classes_in
 from paceline.core.patching import after_import, wrap
 from paceline.core.redaction import redact_traceback
 from paceline.probe import source, start
 from paceline.probe.events import Failure
 from paceline.probe.launch import editing, exit_report, jobs
-from paceline.probe.plugins import Instrument
+from paceline.probe.plugins import all_instruments, all_overrides
 from paceline.probe.spec import Spec
 from paceline.probe.stream import Stream
-from paceline.rules.setting import all_settings
-
-all_instruments = functools.partial(classes_in, "paceline.probe.instruments", Instrument)
 
 
-def arm(spec: Spec) -> None:
+def install_probe(spec: Spec) -> None:
+    """Install what has to be in place before the script's first line."""
     jobs.keep_to_own_job(spec)
     if spec.change.edits:
         editing.install(spec.change.edits)
     source.roots[:] = [spec.cwd]
     start.armed = True
+    after_import("torch", lambda torch: _make_probe(spec, torch))
+    _flush_on_hard_exit(spec)
 
-    def install(torch: Any) -> None:
-        try:
-            from paceline.probe.session import Probe  # heavy: it imports torch
 
-            start.probe = Probe(spec)
-            start.probe.install(all_instruments(), all_settings())
-            if spec.seed_offset:
-                wrap(torch, "manual_seed")(lambda original: lambda seed: original(int(seed) + spec.seed_offset))
-        except Exception:
-            stream = Stream(spec.folder)
-            stream.emit(Failure(traceback=redact_traceback(traceback.format_exc())))
-            stream.flush()
+def _make_probe(spec: Spec, torch: Any) -> None:
+    try:
+        from paceline.probe.session import Probe  # heavy: it imports torch
 
-    after_import("torch", install)
+        probe = start.probe = Probe(spec)
+        probe.install(all_instruments(), all_overrides())
+        if spec.seed_offset:
+            _offset_seeds(torch, spec.seed_offset)
+    except Exception:  # the probe's own bug must not stop the training
+        stream = Stream(spec.folder)
+        stream.emit(Failure(traceback=redact_traceback(traceback.format_exc())))
+        stream.flush()
 
+
+def _offset_seeds(torch: Any, offset: int) -> None:
+    @wrap(torch, "manual_seed")
+    def _(original: Any) -> Any:
+        return lambda seed: original(int(seed) + offset)
+
+
+def _flush_on_hard_exit(spec: Spec) -> None:
     @wrap(os, "_exit")
     def _(original: Any) -> Any:
         def exit_now(status: Any) -> None:
@@ -52,6 +57,6 @@ def arm(spec: Spec) -> None:
                     exit_report.send_now(spec, exit_report.EXITS + bytes([status & 0xFF]))
                 finally:
                     original(status)
-            original(status)
+            original(status)  # it raises the usual TypeError
 
         return exit_now

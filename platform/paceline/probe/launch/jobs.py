@@ -1,5 +1,6 @@
 """Start the ranks of a distributed trial, inside the one sandbox that their launcher has entered."""
 
+import functools
 import glob
 import logging
 import os
@@ -19,11 +20,14 @@ from paceline.probe.launch import forks
 from paceline.probe.spec import Spec
 from paceline.probe.start import STOPPED_FILE, Enough
 
-_RENDEZVOUS_SECONDS, _LAST_RANK_SECONDS = 600, 10
+_RENDEZVOUS_SECONDS = 600  # another node may still be starting
+_LAST_RANK_SECONDS = 10  # for the other ranks to write their recordings out
+_POLL_SECONDS = 0.02
+_SIGNAL_EXIT_BASE = 128  # as a shell reports a death by a signal
 
 
 def accelerate_arguments(spec: Spec, launch: Launch, rendezvous: Rendezvous) -> tuple[str, ...]:
-    """The user's own options hold, but for where the ranks meet, and how many there are."""
+    """The arguments of `accelerate launch`: the user's own, but for where the ranks meet and how many there are."""
     ours = {
         "num_machines": rendezvous.nodes,
         "machine_rank": rendezvous.node,
@@ -31,15 +35,17 @@ def accelerate_arguments(spec: Spec, launch: Launch, rendezvous: Rendezvous) -> 
         "main_process_port": rendezvous.port,
         "rdzv_backend": "static",
         "max_restarts": 0,
-        **({"num_processes": rendezvous.ranks * rendezvous.nodes} if rendezvous.ranks else {}),
     }
-    # It refuses --multi_gpu for one process.
-    own = [word for word in launch.options if ours.get("num_processes") != 1 or word[2:7] != "multi"]
+    if rendezvous.ranks:
+        ours["num_processes"] = rendezvous.ranks * rendezvous.nodes
+    own = list(launch.options)
+    if ours.get("num_processes") == 1:  # it refuses --multi_gpu for one process
+        own = [option for option in own if not option[len("--") :].startswith("multi")]
     return (*own, *(f"--{name}={value}" for name, value in ours.items()), spec.target, *spec.args)
 
 
 def run_ranks(spec: Spec, rendezvous: Rendezvous, in_fork: Callable[[], object] | None) -> None:
-    """As torchrun would. `in_fork` is the life of a rank; without it each is a fresh Python."""
+    """Run the ranks as torchrun would. Each is a fork that calls `in_fork`, or without that a fresh Python."""
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
@@ -65,7 +71,8 @@ def run_ranks(spec: Spec, rendezvous: Rendezvous, in_fork: Callable[[], object] 
         logging.disable(logging.NOTSET)
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        if code := forks.exit_code_of(in_fork):
+        code = forks.exit_code_of(in_fork)
+        if code:
             os._exit(code)
 
     logging.disable(logging.CRITICAL)  # the launcher's report on a failure would bury the rank's own traceback
@@ -73,14 +80,18 @@ def run_ranks(spec: Spec, rendezvous: Rendezvous, in_fork: Callable[[], object] 
         if in_fork is not None:
             elastic_launch(config, rank)()
         else:
-            elastic_launch(config, sys.executable)(
-                "-u", *["-m"] * (spec.kind == ProgramKind.MODULE), spec.target, *spec.args
-            )
+            options = ["-u", "-m"] if spec.kind == ProgramKind.MODULE else ["-u"]
+            elastic_launch(config, sys.executable)(*options, spec.target, *spec.args)
     except ChildFailedError as error:
-        codes = [one.exitcode for one in error.failures.values() if one.exitcode != -signal.SIGTERM] or [1]
-        if -signal.SIGKILL in codes:
-            os.kill(os.getpid(), signal.SIGKILL)
-        sys.exit(codes[0] if codes[0] > 0 else 128 - codes[0])
+        _exit_like_failed_rank([failure.exitcode for failure in error.failures.values()])
+
+
+def _exit_like_failed_rank(exit_codes: list[int]) -> None:
+    if -signal.SIGKILL in exit_codes:
+        os.kill(os.getpid(), signal.SIGKILL)
+    # The launcher itself ends the remaining ranks by SIGTERM.
+    code = next((code for code in exit_codes if code != -signal.SIGTERM), 1)
+    sys.exit(code if code > 0 else _SIGNAL_EXIT_BASE - code)
 
 
 def rank_here() -> int:
@@ -89,44 +100,53 @@ def rank_here() -> int:
 
 
 def keep_to_own_job(spec: Spec) -> None:
-    """For a script that starts its ranks itself, as by mp.spawn."""
-
-    def meet_elsewhere(rendezvous: Any) -> None:
-        @wrap(rendezvous, "_create_c10d_store")
-        def _(original: Any) -> Any:
-            def create(hostname: str, port: int, *args: Any, **kwargs: Any) -> Any:
-                # At the script's own port, the user's real job may be listening.
-                if spec.rendezvous is not None and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
-                    hostname, port = spec.rendezvous.address, spec.rendezvous.port
-                return original(hostname, port, *args, **kwargs)
-
-            return create
-
-    def end_with_the_ranks(spawn: Any) -> None:
-        @wrap(spawn.ProcessContext, "join")
-        def _(original: Any) -> Any:
-            def join(*args: Any, **kwargs: Any) -> Any:
-                # What follows would look for the results of a training that was cut short.
-                if (done := original(*args, **kwargs)) and os.path.exists(os.path.join(spec.folder, STOPPED_FILE)):
-                    os.unlink(os.path.join(spec.folder, STOPPED_FILE))
-                    raise Enough(Limit.STEPS)
-                return done
-
-            return join
-
+    """Keep a script that starts its ranks itself, as by mp.spawn, to the run's own rendezvous and limits."""
     if spec.trial:
-        after_import("torch.distributed.rendezvous", meet_elsewhere)
+        after_import("torch.distributed.rendezvous", functools.partial(_redirect_rendezvous, spec))
     if spec.steps or spec.seconds:
-        after_import("torch.multiprocessing.spawn", end_with_the_ranks)
+        after_import("torch.multiprocessing.spawn", functools.partial(_stop_with_the_ranks, spec))
+
+
+def _redirect_rendezvous(spec: Spec, module: Any) -> None:
+    @wrap(module, "_create_c10d_store")
+    def _(original: Any) -> Any:
+        def create(hostname: str, port: int, *args: Any, **kwargs: Any) -> Any:
+            # At the script's own port, the user's real job may be listening.
+            if spec.rendezvous is not None and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+                hostname, port = spec.rendezvous.address, spec.rendezvous.port
+            return original(hostname, port, *args, **kwargs)
+
+        return create
+
+
+def _stop_with_the_ranks(spec: Spec, module: Any) -> None:
+    stopped_file = os.path.join(spec.folder, STOPPED_FILE)
+
+    @wrap(module.ProcessContext, "join")
+    def _(original: Any) -> Any:
+        def join(*args: Any, **kwargs: Any) -> Any:
+            have_ended = original(*args, **kwargs)
+            # What follows would look for the results of a training that was cut short.
+            if have_ended and os.path.exists(stopped_file):
+                os.unlink(stopped_file)
+                raise Enough(Limit.STEPS)
+            return have_ended
+
+        return join
 
 
 def await_ranks(spec: Spec) -> None:
-    """Under Lightning the first process is a rank too, and its end would cut the others' recordings short."""
+    """Wait for the ranks that this one has started, as under Lightning. Its end would cut their recordings short."""
     deadline = time.monotonic() + _LAST_RANK_SECONDS
     for folder in glob.glob(os.path.join(glob.escape(spec.folder), "process-*")):
         pid = os.path.basename(folder).split("-")[1]
-        while time.monotonic() < deadline:
-            state, parent = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[:2] or ("Z", "")
-            if state == "Z" or parent != str(os.getpid()):
-                break
-            time.sleep(0.02)
+        while time.monotonic() < deadline and _is_live_child(pid):
+            time.sleep(_POLL_SECONDS)
+
+
+def _is_live_child(pid: str) -> bool:
+    fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    if not fields:
+        return False
+    state, parent = fields[:2]
+    return state != "Z" and parent == str(os.getpid())

@@ -23,7 +23,7 @@ from paceline.core.workload.program import ProgramKind
 from paceline.probe import frames, start
 from paceline.probe.events import Limit
 from paceline.probe.launch import exit_report, forks, jobs
-from paceline.probe.launch.install import arm
+from paceline.probe.launch.install import install_probe
 from paceline.probe.spec import ENVIRONMENT_KEY, STACK_SIGNAL, Spec, consume
 from paceline.sandbox.enter import enter
 
@@ -35,7 +35,8 @@ def _inherited_spec() -> Spec:
     return serial.decode(Spec, json.loads(os.environ[ENVIRONMENT_KEY]))
 
 
-def arm_from_environment() -> None:
+def install_from_environment() -> None:
+    """In any Python that starts within a run: enter the run's sandbox, if it has one, and install the probe."""
     if not os.environ.get(ENVIRONMENT_KEY):
         return
     spec = _inherited_spec()
@@ -44,26 +45,37 @@ def arm_from_environment() -> None:
             _start_like_the_first(spec)
         enter(spec.sandbox, first=False)
         _offer_stacks(spec)
-    # A process that the script left behind, such as a tmux server, can outlive the run.
-    if spec.trial or (os.path.exists(f"/proc/{spec.pid}") if spec.pid else os.path.isdir(spec.folder)):
+    if spec.trial or _run_is_alive(spec):
         exit_report.arrange(spec)
-        arm(spec)
+        install_probe(spec)
+
+
+def _run_is_alive(spec: Spec) -> bool:
+    """A process that the script left behind, such as a tmux server, can outlive the run."""
+    return os.path.exists(f"/proc/{spec.pid}") if spec.pid else os.path.isdir(spec.folder)
 
 
 def _start_like_the_first(spec: Spec) -> None:
-    """Python itself would read a rank's script past the sandbox's interception, and without a change's edits."""
-    words, count = sys.orig_argv, len(sys.argv)
+    """If this process is a rank that runs the workload, start it again through `again`.
+
+    Python itself would read a rank's script past the sandbox's interception, and without a change's edits.
+    """
+    options = sys.orig_argv[: -len(sys.argv)]  # the interpreter and its own options
+    workload = sys.orig_argv[-len(sys.argv) :]
     by_path = spec.kind == ProgramKind.SCRIPT and os.path.realpath(sys.argv[0]) == os.path.realpath(spec.source or "")
-    by_name = spec.kind == ProgramKind.MODULE and words[-count - 1 :][:2] == ["-m", spec.target]
+    by_name = spec.kind == ProgramKind.MODULE and options[-1:] == ["-m"] and workload[0] == spec.target
     if by_path or by_name:
         # A launcher gives each rank a session of its own, in which it would outlive the run.
-        if os.getsid(0) == os.getpid() and (follow_parent := dying_with_parent()):
+        follow_parent = dying_with_parent() if os.getsid(0) == os.getpid() else None
+        if follow_parent:
             follow_parent()
-        os.execv(sys.executable, [*words[: -count - by_name], "-c", _AGAIN, *words[-count:]])
+        if by_name:
+            options.pop()
+        os.execv(sys.executable, [*options, "-c", _AGAIN, *workload])
 
 
 def again() -> None:
-    """Run the workload in a further process of a trial, which is armed already."""
+    """Run the workload in a further process of a trial, whose probe is installed already."""
     _run(replace(_inherited_spec(), target=sys.argv[1], args=tuple(sys.argv[2:]), rounds=1))
 
 
@@ -78,8 +90,8 @@ def main(path: str, *, forked: bool = False) -> None:
 
     def train(own: Spec) -> None:
         if forked:
-            forks.insist_on_faithful_import()
-        arm(own)
+            forks.exit_unless_fork_safe()
+        install_probe(own)
         _run(own, pickled)
 
     if spec.launch is None or spec.rendezvous is None:
@@ -88,8 +100,9 @@ def main(path: str, *, forked: bool = False) -> None:
         words = jobs.accelerate_arguments(spec, spec.launch, spec.rendezvous)
         _run(replace(spec, kind=ProgramKind.MODULE, target=spec.launch.tool.module, args=words))
     else:
+        forked_rank = functools.partial(train, replace(spec, rounds=1)) if forked else None
         for _ in range(spec.rounds):
-            jobs.run_ranks(spec, spec.rendezvous, functools.partial(train, replace(spec, rounds=1)) if forked else None)
+            jobs.run_ranks(spec, spec.rendezvous, forked_rank)
 
 
 def _run(spec: Spec, pickled: bytes = b"") -> None:
@@ -106,6 +119,7 @@ def _run(spec: Spec, pickled: bytes = b"") -> None:
                 if request.code:
                     raise
     except Exception as error:
+        # The traceback begins in the script, as it would without Paceline.
         entry = error.__traceback__
         while entry and frames.owner_of(entry.tb_frame.f_code.co_filename) == frames.OURS:
             entry = entry.tb_next
@@ -117,7 +131,7 @@ def _run(spec: Spec, pickled: bytes = b"") -> None:
 
 
 def _offer_stacks(spec: Spec) -> None:
-    """So that a run that crashes, hangs or tries to reach a service can say where."""
+    """Prepare so that a run that crashes, hangs or tries to reach a service can say where."""
     if spec.network_is_closed:
         from paceline.sandbox.network import inside  # here, so that a real training does not load it
 
@@ -140,6 +154,7 @@ def _begin_round(spec: Spec, number: int) -> None:
 
 
 def _prepare(spec: Spec, pickled: bytes) -> Callable[[], Any]:
+    """Set the import path as `python` would, and return a function that runs the workload once."""
     if spec.kind == ProgramKind.FUNCTION:
         sys.path[:1] = [path for path in spec.import_paths if path not in sys.path[1:]]
         sys.argv = [spec.source or "-c"]

@@ -4,8 +4,12 @@ from typing import Any
 
 from paceline.rules.gpu_switch import GpuSwitch
 
+_MATRIX_DIMENSIONS = 2  # a weight with more is a convolution's
+
 
 class CudnnBenchmark(GpuSwitch):
+    """Sets `torch.backends.cudnn.benchmark`."""
+
     name = "cudnn_benchmark"
     code = "torch.backends.cudnn.benchmark = {0}"
     changes_arithmetic = True
@@ -15,5 +19,6 @@ class CudnnBenchmark(GpuSwitch):
         self.hold(lambda: setattr(self.torch.backends.cudnn, "benchmark", value))
 
     def in_effect(self) -> bool | None:
-        convolves = self.probe.gpu is not None and any(one.dim() > 2 for one in self.probe.weights())
-        return bool(self.torch.backends.cudnn.benchmark) if convolves else None
+        if self.probe.gpu is None or not any(weight.dim() > _MATRIX_DIMENSIONS for weight in self.probe.weights()):
+            return None
+        return bool(self.torch.backends.cudnn.benchmark)

@@ -7,6 +7,8 @@ from paceline.rules.setting import ScriptFacts, Setting, whole_number
 
 
 class BatchSize(Setting):
+    """Resizes the batch sampler of the training's loader."""
+
     name = "batch_size"
     code = "DataLoader(..., batch_size={0})"
     aliases = ("batchsize",)
@@ -18,8 +20,8 @@ class BatchSize(Setting):
         return whole_number(text, 1, 10**9)
 
     @classmethod
-    def choices(cls, look: ScriptFacts) -> list[int]:
-        own = int(cls.own_value(look) or 1)
+    def choices(cls, facts: ScriptFacts) -> list[int]:
+        own = int(cls.own_value(facts) or 1)
         return sorted({max(1, own // 2), own, 2 * own, 4 * own})
 
     def apply(self, value: int) -> None:
@@ -34,4 +36,4 @@ class BatchSize(Setting):
         on_training_loader(self, resize)
 
     def in_effect(self) -> int | None:
-        return self.probe.tracker.training_feed.batch_size
+        return self.probe.training_loader.batch_size

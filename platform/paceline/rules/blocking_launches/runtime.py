@@ -12,6 +12,8 @@ from paceline.rules.setting import Setting
 
 
 class AsyncLaunches(Setting):
+    """Sets the variables that make launches block to 0, and keeps them there."""
+
     name = "async_launches"
     code = "unset CUDA_LAUNCH_BLOCKING"
     needs = OnGpu, "it trained on no GPU"
@@ -23,6 +25,10 @@ class AsyncLaunches(Setting):
     def apply(self, value: Any) -> None:
         # CUDA reads it when it starts, which is after torch's import.
         os.environ.update(self.environment(value, os.environ))
-        wrap(type(os.environ), "__setitem__")(
-            lambda put: lambda variables, name, text: put(variables, name, "0" if name in BLOCKING_VARIABLES else text)
-        )
+
+        @wrap(type(os.environ), "__setitem__")
+        def _(original: Any) -> Any:
+            def set_variable(variables: Any, name: str, text: str) -> None:
+                original(variables, name, "0" if name in BLOCKING_VARIABLES else text)
+
+            return set_variable

@@ -8,6 +8,8 @@ from paceline.rules.setting import Setting
 
 
 class KeepGpuCache(Setting):
+    """Lets the caching allocator keep its blocks."""
+
     name = "keep_gpu_cache"
     code = "remove torch.cuda.empty_cache() from the loop"
     needs = OnGpu, "it trained on no GPU"

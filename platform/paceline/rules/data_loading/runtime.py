@@ -2,31 +2,35 @@
 
 from typing import Any
 
-from paceline.core.patching import wrap
+from paceline.probe import hook_points
 from paceline.probe.instruments.loaders import TrainingLoader, tensors_behind
 from paceline.rules.setting import ScriptFacts, Setting
 
 
 class BatchedFetch(Setting):
+    """Replaces the fetch and the default collate by one indexing of each tensor."""
+
     name = "batched_fetch"
     code = "batches = ((x[rows], y[rows]) for rows in torch.randperm(len(x)).split(batch_size))"
 
     @classmethod
-    def why_idle(cls, look: ScriptFacts) -> str | None:
-        plain = any(loader.tensors for loader in look.events(TrainingLoader))
+    def why_idle(cls, facts: ScriptFacts) -> str | None:
+        plain = any(loader.tensors for loader in facts.events(TrainingLoader))
         return None if plain else "it needs a DataLoader over a TensorDataset"
 
     def apply(self, value: Any) -> None:
         data = self.torch.utils.data
 
-        @wrap(data._utils.fetch._MapDatasetFetcher, "fetch")
+        @hook_points.MAP_FETCH.around
         def _(original: Any) -> Any:
             def fetch(fetcher: Any, indices: Any) -> Any:
-                if not fetcher.auto_collation or (found := tensors_behind(data, fetcher)) is None:
+                found = tensors_behind(data, fetcher) if fetcher.auto_collation else None
+                if found is None:
                     return original(fetcher, indices)
-                for subset in found[1]:
+                tensors, subsets = found
+                for subset in subsets:
                     indices = [subset[index] for index in indices]
                 rows = self.torch.as_tensor(indices)
-                return [tensor[rows] for tensor in found[0]]
+                return [tensor[rows] for tensor in tensors]
 
             return fetch

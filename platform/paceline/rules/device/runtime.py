@@ -7,6 +7,7 @@ from typing import Any
 from paceline.core.change import Value
 from paceline.core.patching import wrap
 from paceline.core.variables import NO_GPUS
+from paceline.probe import hook_points
 from paceline.probe.operators import around_models, map_tensors, rewrite_requests, wrap_method
 from paceline.rules.setting import ScriptFacts, Setting
 
@@ -14,6 +15,8 @@ _ACCELERATORS = ("cuda", "mps", "xpu")
 
 
 class DeviceSetting(Setting):
+    """Rewrites each request for an accelerator, and moves the model of a script that makes none."""
+
     name = "device"
     code = 'model.to("{0}"), and each batch too'
     changes_arithmetic = True
@@ -21,7 +24,8 @@ class DeviceSetting(Setting):
 
     @classmethod
     def parse(cls, text: str) -> str:
-        if not re.fullmatch(r"cpu|mps|cuda(:\d{1,3})?", name := re.sub("^gpu", "cuda", text)):
+        name = re.sub("^gpu", "cuda", text)
+        if not re.fullmatch(r"cpu|mps|cuda(:\d{1,3})?", name):
             raise ValueError("cpu, cuda, cuda:N or mps")
         return name
 
@@ -30,12 +34,12 @@ class DeviceSetting(Setting):
         return NO_GPUS if value == "cpu" else {}
 
     @classmethod
-    def own_value(cls, look: ScriptFacts) -> str:
-        return str(look.effect.get("device", "cpu")).partition(":")[0]
+    def own_value(cls, facts: ScriptFacts) -> str:
+        return str(facts.effect.get("device", "cpu")).partition(":")[0]
 
     @classmethod
-    def lacking(cls, value: Value, look: ScriptFacts) -> str | None:
-        return None if str(value).partition(":")[0] in ("cpu", *look.backends) else "the cluster has no device for {}"
+    def lacking(cls, value: Value, facts: ScriptFacts) -> str | None:
+        return None if str(value).partition(":")[0] in ("cpu", *facts.backends) else "the cluster has no device for {}"
 
     def apply(self, name: str) -> None:
         torch, target = self.torch, self.torch.device(name)
@@ -55,11 +59,16 @@ class DeviceSetting(Setting):
         if target.type != "cpu":
             around_models(lambda call, module, args, kwargs: _call_on(target, call, module, args, kwargs))
             return
-        for function in ("synchronize", "set_device", "reset_peak_memory_stats"):
-            wrap(torch.cuda, function)(lambda original: lambda *args, **kwargs: None)
+        hook_points.CUDA_SYNCHRONIZE.around(_doing_nothing)
+        for function in ("set_device", "reset_peak_memory_stats"):
+            wrap(torch.cuda, function)(_doing_nothing)
 
     def in_effect(self) -> str | None:
         return next((str(weight.device) for weight in self.probe.weights()), None)
+
+
+def _doing_nothing(original: Any) -> Any:
+    return lambda *args, **kwargs: None
 
 
 def _call_on(target: Any, call: Any, module: Any, args: Any, kwargs: Any) -> Any:

@@ -9,18 +9,26 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from paceline.core.patching import before, uncompiled, wrap
+from paceline.core.patching import uncompiled
 from paceline.core.saying import say
+from paceline.probe import hook_points
+from paceline.probe.plugins import ProbeApi
 
 # Lower than GradScaler's first scale, which typically costs the first few updates: too many of a short trial's.
 _FIRST_SCALE = 2.0**12
-_GROWTH, _BACKOFF, _STEPS_BEFORE_GROWTH = 2.0, 0.5, 2000
+# These three are GradScaler's defaults.
+_GROWTH = 2.0
+_BACKOFF = 0.5
+_STEPS_BEFORE_GROWTH = 2000
 _LEAST_SCALE = 2.0**-24  # under which float16 has no numbers. If it gets there, the forward pass overflows
 _STEPS_BETWEEN_CHECKS = 50  # for that, since each makes the host wait
 
 
 def _leaves(losses: Iterable[Any]) -> set[Any]:
-    seen, queue, leaves = set(), [loss.grad_fn for loss in losses], set()
+    """The tensors whose gradients a backward pass would fill. Unlike the probe's walk, this has no bound."""
+    seen = set()
+    leaves = set()
+    queue = [loss.grad_fn for loss in losses]
     while queue:
         node = queue.pop()
         if node is not None and node not in seen:
@@ -36,8 +44,11 @@ def _weights_of(optimizer: Any) -> set[Any]:
 
 
 class LossScaling:
-    def __init__(self, torch: Any, probe: Any) -> None:
-        self._torch, self._probe = torch, probe
+    """Scales each backward pass under float16 autocast, unless the script has a GradScaler of its own."""
+
+    def __init__(self, torch: Any, probe: ProbeApi) -> None:
+        self._torch = torch
+        self._probe = probe
         self._script_scales = False
         # The state stays on the device, as a GradScaler's does.
         self._scale = torch.tensor(_FIRST_SCALE)
@@ -51,15 +62,13 @@ class LossScaling:
         self._last_counted: Any = None
 
     def install(self) -> None:
-        from torch.optim import optimizer
-
         for method in (LossScaling._backward, LossScaling._before_update, LossScaling._after_update):
             uncompiled(method)
-        before(self._torch.amp.GradScaler, "scale", self._note_scaler)
-        optimizer.register_optimizer_step_pre_hook(self._before_update)
-        optimizer.register_optimizer_step_post_hook(self._after_update)
+        hook_points.SCALER_SCALE.before(self._note_scaler)
+        hook_points.before_update(self._before_update)
+        hook_points.after_update(self._after_update)
 
-        @wrap(self._torch.autograd, "_engine_run_backward")
+        @hook_points.BACKWARD.around
         def _(original: Any) -> Any:
             return lambda *args, **kwargs: self._backward(original, *args, **kwargs)
 
@@ -89,7 +98,7 @@ class LossScaling:
             self._scaled = None
 
     def _scale_gradients(self, leaves: Iterable[Any]) -> None:
-        """Those of earlier passes, to which this one adds. The scale is a power of two, so nothing is rounded."""
+        """Scale the gradients of earlier passes, to which this one adds. A power of two rounds nothing."""
         assert self._scaled is not None
         new = set(leaves) - self._scaled
         self._scaled |= new
@@ -98,7 +107,7 @@ class LossScaling:
                 self._torch._foreach_mul_(gradients, self._scale.to(gradients[0].device))
 
     def _gradients(self, leaves: Iterable[Any]) -> list[list[Any]]:
-        """As dense real tensors, grouped by device and type."""
+        """Their gradients as dense real tensors, grouped by device and type."""
         groups: dict[Any, list[Any]] = defaultdict(list)
         for gradient in (leaf.grad for leaf in leaves if leaf.grad is not None):
             values = gradient._values() if gradient.is_sparse else gradient
@@ -107,7 +116,7 @@ class LossScaling:
         return list(groups.values())
 
     def _unscale(self, leaves: Iterable[Any], scale: Any) -> Any:
-        """Returns 1 if a gradient is not finite, and else 0, as a tensor."""
+        """Divide the gradients by the scale. Return 1 if a gradient is not finite, and else 0, as a tensor."""
         overflowed = self._torch.zeros_like(scale)
         for gradients in self._gradients(leaves):
             found = self._torch.zeros_like(scale, device=gradients[0].device)
@@ -116,12 +125,15 @@ class LossScaling:
         return overflowed
 
     def _end_pass(self, leaves: set[Any]) -> None:
-        overflowed, by_hand = self._unscale(leaves, self._scale), set(leaves)
-        for optimizer in list(self._probe.tracker.born):
-            if (weights := _weights_of(optimizer)) & leaves:
+        overflowed = self._unscale(leaves, self._scale)
+        by_hand = set(leaves)  # those that no optimizer has
+        for optimizer in self._probe.optimizers():
+            weights = _weights_of(optimizer)
+            if weights & leaves:
                 by_hand -= weights
                 self._overflowed[optimizer] = overflowed
-                if others := weights - leaves:  # an earlier pass of this step may have overflowed in them
+                others = weights - leaves
+                if others:  # an earlier pass of this step may have overflowed in them
                     earlier = self._unscale(others, self._torch.ones_like(self._scale))
                     self._overflowed[optimizer] = overflowed.maximum(earlier)
         # An update that the script writes by hand cannot be skipped, but it can be given nothing to do.
@@ -160,7 +172,8 @@ class LossScaling:
         return (args[0], checked_closure, *args[2:]), kwargs
 
     def _skip_if_overflowed(self, optimizer: Any, *, clear: bool) -> None:
-        if (overflowed := self._overflowed.pop(optimizer, None)) is None:
+        overflowed = self._overflowed.pop(optimizer, None)
+        if overflowed is None:
             return
         self._update_scale(overflowed)
         if getattr(optimizer, "_step_supports_amp_scaling", False):  # fused: it skips with no wait for the device

@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from paceline.core.change import Change, Value
-from paceline.core.patching import wrap
+from paceline.probe import hook_points
 from paceline.probe.operators import around_models, map_tensors, rewrite_requests, wrap_method, wrap_operator
 from paceline.rules.dtype.loss_scaling import LossScaling
 from paceline.rules.setting import ScriptFacts, Setting
@@ -17,6 +17,8 @@ _DTYPES = {
 
 
 class Dtype(Setting):
+    """Runs each top-level module under autocast. float32 undoes the script's own autocast and casts."""
+
     name = "dtype"
     code = "model.float(), with no torch.autocast"
     changes_arithmetic = True
@@ -24,39 +26,47 @@ class Dtype(Setting):
 
     @classmethod
     def parse(cls, text: str) -> str:
-        if (name := _DTYPES.get(text.removeprefix("torch."))) is None:
+        name = _DTYPES.get(text.removeprefix("torch."))
+        if name is None:
             raise ValueError("float32, bfloat16 or float16")
         return name
 
     @classmethod
-    def choices(cls, look: ScriptFacts) -> list[str]:
+    def choices(cls, facts: ScriptFacts) -> list[str]:
         return ["float32", "bfloat16", "float16"]
 
     @classmethod
-    def why_idle(cls, look: ScriptFacts) -> str | None:
-        return cls.no_effect if look.effect.get("dtype", "float32") == "float32" and not look.has_module else None
+    def why_idle(cls, facts: ScriptFacts) -> str | None:
+        return cls.no_effect if facts.effect.get("dtype", "float32") == "float32" and not facts.has_module else None
 
     @classmethod
-    def lacking(cls, value: Value, look: ScriptFacts) -> str | None:
-        native = value in ("float32", *(["bfloat16"] if look.cpu_types is None else look.cpu_types))
-        return None if native or look.effect.get("device", "cpu") != "cpu" else "this CPU has no instructions for {}"
+    def lacking(cls, value: Value, facts: ScriptFacts) -> str | None:
+        if value == "float32" or facts.effect.get("device", "cpu") != "cpu":
+            return None
+        native_types = ["bfloat16"] if facts.cpu_types is None else facts.cpu_types
+        return None if value in native_types else "this CPU has no instructions for {}"
 
     @classmethod
     def as_code(cls, value: Value, effect: Change) -> str:
+        if value == "float32":
+            return cls.code
         device = str(effect.get("device", "cpu")).partition(":")[0]
         autocast = f'with torch.autocast("{device}", dtype=torch.{value}): output = model(batch)'
-        return cls.code if value == "float32" else autocast + "  # with a GradScaler" * (value == "float16")
+        return f"{autocast}  # with a GradScaler" if value == "float16" else autocast
 
     def in_effect(self) -> str | None:
-        for weight in self.probe.weights():
-            lowered = self.probe.autocast if weight.dtype != self.torch.float64 else None
-            return str(lowered or weight.dtype).removeprefix("torch.")
-        return None
+        weights = self.probe.weights()
+        if not weights:
+            return None
+        dtype = weights[0].dtype
+        if self.probe.autocast is not None and dtype != self.torch.float64:  # autocast leaves float64 alone
+            dtype = self.probe.autocast
+        return str(dtype).removeprefix("torch.")
 
     def apply_under_hooks(self, name: str) -> None:
         torch, dtype = self.torch, getattr(self.torch, name)
 
-        @wrap(torch.autocast, "__init__")
+        @hook_points.AUTOCAST_INIT.around
         def _(original: Any) -> Any:
             signature = inspect.signature(original)
 
@@ -83,14 +93,18 @@ class Dtype(Setting):
             # The script's loss and metrics expect what its weights would have given.
             return map_tensors(lambda tensor: tensor.float() if tensor.dtype == dtype else tensor, output)
 
-        _keep_to_float32(torch) if name == "float32" else around_models(autocast)
+        if name == "float32":
+            _keep_to_float32(torch)
+        else:
+            around_models(autocast)
 
 
 def _keep_to_float32(torch: Any) -> None:
+    """Turn each request for another floating type into one for float32."""
+    other_types = (torch.float16, torch.bfloat16, torch.float64)
+
     def change(value: Any) -> Any:
-        return (
-            torch.float32 if any(value is other for other in (torch.float16, torch.bfloat16, torch.float64)) else value
-        )
+        return torch.float32 if any(value is dtype for dtype in other_types) else value
 
     def narrowed(original: Any) -> Any:
         def make(*args: Any, **kwargs: Any) -> Any:
@@ -105,4 +119,4 @@ def _keep_to_float32(torch: Any) -> None:
         wrap_operator(name, narrowed)
     for method in ("half", "bfloat16", "double"):
         wrap_method(method, lambda original: lambda self, **kwargs: self.float(**kwargs))
-    wrap(torch, "set_default_dtype")(lambda original: lambda dtype: original(change(dtype)))
+    hook_points.SET_DEFAULT_DTYPE.around(lambda original: lambda dtype: original(change(dtype)))

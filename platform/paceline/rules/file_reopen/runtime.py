@@ -7,6 +7,7 @@ from typing import Any
 from paceline.core.patching import after_import, wrap
 from paceline.rules.setting import Setting
 
+_MOST_KEPT = 256  # each may hold a descriptor, of which a process often has only 1024
 # Functions that read or open a whole file, whose result one process can keep.
 _READERS = (
     ("numpy", "load"),
@@ -31,6 +32,8 @@ def _identity(path: Any, *details: Any) -> Any:
 
 
 class KeepFilesOpen(Setting):
+    """Memoizes the usual readers and file classes by path, once the training has begun."""
+
     name = "keep_files_open"
     code = "open the file once in each process, and keep the handle"
     only_measures = True
@@ -49,7 +52,7 @@ class KeepFilesOpen(Setting):
                 key = _identity(name, kind, args, kwargs) if mode == "r" and self.probe.training else None
                 if key not in self._kept:
                     original(file, name, mode, *args, **kwargs)
-                    if key is None or len(self._kept) >= 256:
+                    if key is None or len(self._kept) >= _MOST_KEPT:
                         return
                     self._kept[key] = file
                 vars(file).update(vars(self._kept[key]), close=lambda: None)
@@ -65,7 +68,7 @@ class KeepFilesOpen(Setting):
                 key = _identity(args[0], name, args[1:], kwargs) if reads else None
                 if key not in self._kept:
                     result = original(*args, **kwargs)
-                    if key is None or len(self._kept) >= 256:
+                    if key is None or len(self._kept) >= _MOST_KEPT:
                         return result
                     if hasattr(type(result), "close") and hasattr(result, "__dict__"):
                         result.close = lambda: None

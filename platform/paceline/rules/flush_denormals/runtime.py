@@ -7,6 +7,8 @@ from paceline.rules.setting import Setting
 
 
 class FlushDenormals(Setting):
+    """Turns on torch's flushing before any work."""
+
     name = "flush_denormals"
     code = "torch.set_flush_denormal(True)  # before any work"
     changes_arithmetic = True

@@ -12,14 +12,16 @@ FUSABLE = ("Adam", "AdamW", "SGD", "Adagrad")
 
 
 class Fused(GpuSwitch):
+    """Passes `fused` to each of torch's optimizers that takes it."""
+
     name = "fused"
     code = "torch.optim.AdamW(..., fused={0})"
     changes_arithmetic = True
     no_effect = "it needs torch's Adam, AdamW, SGD or Adagrad"
 
     @classmethod
-    def why_idle(cls, look: ScriptFacts) -> str | None:
-        return None if any(one.optimizer in FUSABLE for one in look.events(Trained)) else cls.no_effect
+    def why_idle(cls, facts: ScriptFacts) -> str | None:
+        return None if any(trained.optimizer in FUSABLE for trained in facts.events(Trained)) else cls.no_effect
 
     def apply(self, value: Any) -> None:
         # fused=False would also give up torch's default on a GPU, foreach.
@@ -27,13 +29,17 @@ class Fused(GpuSwitch):
 
         def fusing(original: Any) -> Any:
             def init(*args: Any, **kwargs: Any) -> None:
-                original(*args, **kwargs | ({} if kwargs.get("differentiable") else chosen))
+                if not kwargs.get("differentiable"):
+                    kwargs |= chosen
+                original(*args, **kwargs)
 
             return init
 
-        for kind in (getattr(self.torch.optim, name) for name in FUSABLE):
+        for name in FUSABLE:
+            kind = getattr(self.torch.optim, name)
             if "fused" in inspect.signature(kind.__init__).parameters:
                 wrap(kind, "__init__")(fusing)
 
     def in_effect(self) -> bool | None:
-        return any(group.get("fused") for group in getattr(self.probe.tracker.optimizer(), "param_groups", ())) or None
+        groups = getattr(self.probe.optimizer(), "param_groups", ())
+        return True if any(group.get("fused") for group in groups) else None

@@ -8,10 +8,12 @@ from paceline.core.patching import wrap
 from paceline.probe.instruments.weights import Trained
 from paceline.rules.setting import Setting
 
-FEW_ROWS = 0.1
+FEW_ROWS = 0.1  # of a table; with more lookups than that, a dense gradient is as fast
 
 
 class EmbeddingGradients(Setting):
+    """Overrides the `sparse` argument of each lookup."""
+
     name = "embedding_gradients"
     code = "nn.Embedding(..., sparse=True)"
     changes_arithmetic = True
@@ -29,12 +31,12 @@ class EmbeddingGradients(Setting):
 
     def apply(self, value: str) -> None:
         def choosing(original: Any) -> Any:
-            at = list(inspect.signature(original).parameters).index("sparse")
+            position = list(inspect.signature(original).parameters)[2:].index("sparse")  # after input and weight
 
             def look_up(input: Any, weight: Any, *args: Any, **kwargs: Any) -> Any:
                 sparse = value == "sparse" and input.numel() < FEW_ROWS * len(weight)
-                if len(args) > at - 2:
-                    return original(input, weight, *args[: at - 2], sparse, *args[at - 1 :], **kwargs)
+                if len(args) > position:
+                    return original(input, weight, *args[:position], sparse, *args[position + 1 :], **kwargs)
                 return original(input, weight, *args, **kwargs | {"sparse": sparse})
 
             return look_up

@@ -7,6 +7,8 @@ from paceline.rules.setting import Setting
 
 
 class DedupeHooks(Setting):
+    """Has the hooks' instrument remove the duplicates. A/B switching only shelves them."""
+
     name = "dedupe_hooks"
     code = "handle.remove()  # before registering the hook again"
     needs = HookPiles, "no hook is registered twice"
@@ -16,7 +18,8 @@ class DedupeHooks(Setting):
 
     def toggle(self, value: Any) -> None:
         for pile in self.probe.instrument(Hooks).piles.values():
-            if (hooks := pile.hooks()) is None:
+            hooks = pile.hooks()
+            if hooks is None:
                 continue
             if value:
                 pile.shelved = [(number, hooks.pop(number)) for number in pile.ids[:-1] if number in hooks]

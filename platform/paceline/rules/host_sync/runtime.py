@@ -3,7 +3,7 @@
 from typing import Any
 
 from paceline.core.patching import wrap
-from paceline.probe import frames
+from paceline.probe import frames, hook_points
 from paceline.probe.instruments.read_backs import ReadBacks
 from paceline.rules.setting import Setting
 
@@ -13,6 +13,8 @@ _SKIPPED_READS = ("item", "__float__")
 
 
 class RareReads(Setting):
+    """Throttles `.item()`, `float()` and `torch.cuda.synchronize()`."""
+
     name = "rare_reads"
     code = "add up tensors on the GPU, and call .item() every 50 steps"
     changes_arithmetic = only_measures = True
@@ -20,7 +22,7 @@ class RareReads(Setting):
 
     def apply(self, value: Any) -> None:
         # By then the script has made its own tables of torch's methods, and has called torch.compile.
-        self.probe.at_first_step.append(self.guarded(lambda: self.toggle(value)))
+        self.probe.on_first_step(self.guarded(lambda: self.toggle(value)))
 
     def worth_toggling(self) -> bool:
         return self.probe.instrument(ReadBacks).seen_any and not self.probe.compiles
@@ -30,7 +32,7 @@ class RareReads(Setting):
         if value and not self._is_on and not self.probe.compiles:
             self._last_values: dict[frames.Place | None, float] = {}
             self._synchronize = self.torch.cuda.synchronize
-            wrap(self.torch.cuda, "synchronize")(self._rare_synchronize)
+            hook_points.CUDA_SYNCHRONIZE.around(self._rare_synchronize)
             self._wrap_reads()
             self._is_on = True
         elif not value and self._is_on:
@@ -47,7 +49,7 @@ class RareReads(Setting):
             delattr(self.torch.Tensor, name)  # torch's own are those of its base class
 
     def _skips(self) -> bool:
-        return self.probe.tracker.steps % _FRESH_EVERY_STEPS != 0 and not self.probe.busy
+        return self.probe.steps % _FRESH_EVERY_STEPS != 0 and not self.probe.busy
 
     def _rare_synchronize(self, original: Any) -> Any:
         def synchronize(*args: Any, **kwargs: Any) -> None:

@@ -11,12 +11,14 @@ _OWN_OPTIONS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinis
 
 
 class KeepActivations(Setting):
+    """Replaces `torch.utils.checkpoint.checkpoint` by a plain call."""
+
     name = "keep_activations"
     code = "gradient_checkpointing=False  # or call the block itself, not checkpoint(block, ...)"
 
     def apply(self, value: Any) -> None:
         def call(function: Any, *args: Any, **kwargs: Any) -> Any:
-            return function(*args, **{name: one for name, one in kwargs.items() if name not in _OWN_OPTIONS})
+            return function(*args, **{name: given for name, given in kwargs.items() if name not in _OWN_OPTIONS})
 
         original = importlib.import_module("torch.utils.checkpoint").checkpoint
         for module in list(sys.modules.values()):  # a framework may have imported it by name already

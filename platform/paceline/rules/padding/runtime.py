@@ -6,9 +6,12 @@ from paceline.probe.operators import around_models
 from paceline.rules.setting import Setting
 
 _SHORTER = "batches are only as long as their longest sequence"
+_MASK_DIMENSIONS = 2  # batch and position
 
 
 class TrimPadding(Setting):
+    """Trims each argument that has the mask's shape."""
+
     name = "trim_padding"
     code = "DataCollatorWithPadding(tokenizer)  # and tokenize with no padding"
     changes_arithmetic = only_measures = True
@@ -16,14 +19,16 @@ class TrimPadding(Setting):
     def apply(self, value: Any) -> None:
         def trim(call: Any, module: Any, args: Any, kwargs: Any) -> Any:
             mask = kwargs.get("attention_mask")
-            if isinstance(mask, self.torch.Tensor) and mask.dim() == 2 and mask.any():
+            if isinstance(mask, self.torch.Tensor) and mask.dim() == _MASK_DIMENSIONS and mask.any():
                 used = mask.any(dim=0).nonzero()
                 kept = slice(int(used[0]), int(used[-1]) + 1)
 
-                def cut(one: Any) -> Any:
-                    return one[:, kept].contiguous() if tuple(getattr(one, "shape", ()))[:2] == mask.shape else one
+                def cut(argument: Any) -> Any:
+                    has_positions = tuple(getattr(argument, "shape", ()))[:_MASK_DIMENSIONS] == mask.shape
+                    return argument[:, kept].contiguous() if has_positions else argument
 
-                args, kwargs = tuple(map(cut, args)), {name: cut(one) for name, one in kwargs.items()}
+                args = tuple(map(cut, args))
+                kwargs = {name: cut(argument) for name, argument in kwargs.items()}
             return call(module, *args, **kwargs)
 
         around_models(trim)

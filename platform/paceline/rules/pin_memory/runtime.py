@@ -9,22 +9,29 @@ from paceline.rules.setting import ScriptFacts
 
 
 class PinMemory(GpuSwitch):
+    """Sets `pin_memory` on the training's loader."""
+
     name = "pin_memory"
     code = "DataLoader(..., pin_memory={0})"
     no_effect = "it needs a training DataLoader and a GPU"
 
     @classmethod
-    def why_idle(cls, look: ScriptFacts) -> str | None:
-        return DATA_IS_ON_GPU if look.loads_on_gpu else super().why_idle(look)
+    def why_idle(cls, facts: ScriptFacts) -> str | None:
+        return DATA_IS_ON_GPU if facts.loads_on_gpu else super().why_idle(facts)
 
     def apply(self, value: Any) -> None:
         def pin(loader: Any) -> Any:
             own, loader.pin_memory = loader.pin_memory, value
             return lambda: setattr(loader, "pin_memory", own)
 
+        def unless_on_gpu(original: Any) -> Any:
+            def pin_memory(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+                return original(tensor, *args, **kwargs) if tensor.is_cpu else tensor
+
+            return pin_memory
+
         on_training_loader(self, pin)
-        # A dataset that lies on the GPU already would make the loader fail.
-        wrap_method("pin_memory", lambda pin: lambda tensor, *a, **k: pin(tensor, *a, **k) if tensor.is_cpu else tensor)
+        wrap_method("pin_memory", unless_on_gpu)  # a dataset that lies there already would make the loader fail
 
     def in_effect(self) -> bool | None:
-        return None if self.probe.gpu is None else self.probe.tracker.training_feed.pinned
+        return None if self.probe.gpu is None else self.probe.training_loader.pinned

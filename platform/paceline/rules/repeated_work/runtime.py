@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from paceline.core.patching import wrap
+from paceline.probe import hook_points
 from paceline.rules.setting import Setting
 
 
 class KeepIterators(Setting):
+    """Keeps one iterator for each loader's line and dataset, until it is used up."""
+
     name = "keep_iterators"
     code = "batches = iter(loader)  # once, before the loop; then next(batches)"
     changes_arithmetic = only_measures = True
@@ -14,12 +16,12 @@ class KeepIterators(Setting):
     def apply(self, value: Any) -> None:
         kept: dict[Any, Any] = {}
 
-        @wrap(self.torch.utils.data.DataLoader, "__iter__")
+        @hook_points.LOADER_ITER.around
         def _(original: Any) -> Any:
             def iterate(loader: Any) -> Any:
                 if not self.torch.is_grad_enabled():
                     return original(loader)
-                key = self.probe.loader_sites.get(loader), id(loader.dataset)
+                key = self.probe.loader_site(loader), id(loader.dataset)
                 if key not in kept or kept[key]._num_yielded >= len(kept[key]):
                     kept[key] = original(loader)
                 return kept[key]

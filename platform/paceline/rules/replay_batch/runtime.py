@@ -3,11 +3,13 @@
 import itertools
 from typing import Any
 
-from paceline.core.patching import wrap
+from paceline.probe import hook_points
 from paceline.rules.setting import Setting
 
 
 class ReplayBatch(Setting):
+    """Repeats each training loader's first batch for the length of an epoch."""
+
     name = "replay_batch"
     code = "train on one batch, over and over"
     changes_arithmetic = only_measures = True
@@ -15,16 +17,17 @@ class ReplayBatch(Setting):
     def apply(self, value: Any) -> None:
         batches: dict[Any, Any] = {}
 
-        @wrap(self.torch.utils.data.DataLoader, "__iter__")
+        @hook_points.LOADER_ITER.around
         def _(original: Any) -> Any:
             def iterate(loader: Any) -> Any:
                 if not self.torch.is_grad_enabled():
                     return original(loader)
-                if (site := (self.probe.loader_sites.get(loader), type(loader.dataset))) not in batches:
-                    batches[site] = next(original(loader))
+                key = self.probe.loader_site(loader), type(loader.dataset)
+                if key not in batches:
+                    batches[key] = next(original(loader))
                 try:
-                    return itertools.repeat(batches[site], len(loader))
+                    return itertools.repeat(batches[key], len(loader))
                 except TypeError:  # a stream of unknown length: the run's step limit ends it
-                    return itertools.repeat(batches[site])
+                    return itertools.repeat(batches[key])
 
             return iterate

@@ -4,6 +4,8 @@ from paceline.rules.setting import ScriptFacts, Setting, whole_number
 
 
 class RestartEvery(Setting):
+    """The number of retrainings that share a process."""
+
     name = "restart_every"
     code = "start a fresh process after every {0} trainings"
 
@@ -12,16 +14,17 @@ class RestartEvery(Setting):
         return whole_number(text, 1, 10**9)
 
     @classmethod
-    def choices(cls, look: ScriptFacts) -> list[int]:
-        retrains = look.times or look.trainings > 1
-        return sorted({max(1, (look.times or 1) // part) for part in (1, 2, 4, 8, 16) if retrains})
+    def choices(cls, facts: ScriptFacts) -> list[int]:
+        if not facts.times and facts.trainings <= 1:
+            return []
+        return sorted({max(1, (facts.times or 1) // processes) for processes in (1, 2, 4, 8, 16)})
 
     @classmethod
-    def own_value(cls, look: ScriptFacts) -> int:
-        return look.times or 1
+    def own_value(cls, facts: ScriptFacts) -> int:
+        return facts.times or 1
 
     @classmethod
-    def why_idle(cls, look: ScriptFacts) -> str | None:
+    def why_idle(cls, facts: ScriptFacts) -> str | None:
         way_out = "move its body into a script that trains once, and run that from a shell loop"
         why = f"it applies where Paceline drives the retraining (--times N). For a loop inside the script, {way_out}"
-        return None if look.times else why
+        return None if facts.times else why

@@ -9,6 +9,8 @@ from paceline.rules.setting import Setting
 
 
 class BulkTensors(Setting):
+    """Intercepts `torch.tensor` and `torch.as_tensor`."""
+
     name = "bulk_tensors"
     code = "torch.tensor(np.array(rows))  # in place of torch.tensor(rows)"
     needs = FromList, "no tensor is made from a long list"
@@ -16,7 +18,8 @@ class BulkTensors(Setting):
     def apply(self, value: Any) -> None:
         def joining(original: Any) -> Any:
             def make(*args: Any, **kwargs: Any) -> Any:
-                numpy, rows = sys.modules.get("numpy"), args[0] if args else None
+                numpy = sys.modules.get("numpy")
+                rows = args[0] if args else None
                 if numpy and type(rows) in (list, tuple) and rows and all(type(row) is numpy.ndarray for row in rows):
                     args = numpy.array(rows), *args[1:]
                 return original(*args, **kwargs)

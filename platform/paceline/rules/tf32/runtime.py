@@ -5,7 +5,7 @@ from typing import Any
 from paceline.core.change import Change, Value
 from paceline.rules.gpu_switch import GpuSwitch
 
-FIRST_GENERATION = 8
+FIRST_GENERATION = 8  # Ampere's compute capability
 
 
 def _precision(value: object) -> str:
@@ -13,6 +13,8 @@ def _precision(value: object) -> str:
 
 
 class Tf32(GpuSwitch):
+    """Sets the precision of float32 matrix products."""
+
     name = "tf32"
     code = 'torch.set_float32_matmul_precision("{0}")'
     aliases = ("allow_tf32",)

@@ -7,6 +7,8 @@ from paceline.rules.setting import Setting, whole_number
 
 
 class BlasThreads(Setting):
+    """Limits OpenBLAS's pools after the first step."""
+
     name = "blas_threads"
     code = "in the environment: OPENBLAS_NUM_THREADS={0}"
 
@@ -19,4 +21,4 @@ class BlasThreads(Setting):
             pools = borrow("threadpoolctl", self.probe.spec.libraries).ThreadpoolController()
             pools.select(internal_api="openblas").limit(limits=value)
 
-        self.probe.at_first_step.append(self.guarded(limit))  # by when the script has loaded them
+        self.probe.on_first_step(self.guarded(limit))  # by when the script has loaded them

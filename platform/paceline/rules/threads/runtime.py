@@ -10,17 +10,20 @@ from typing import Any
 
 from paceline.core.cgroups import CpuGroup, usable_cpus
 from paceline.core.change import Value
-from paceline.core.patching import borrow, wrap
+from paceline.core.patching import borrow
+from paceline.probe import hook_points
 from paceline.probe.spec import THREAD_VARIABLES
 from paceline.rules.setting import ScriptFacts, Setting, whole_number
 
 
 def fewer(threads: int, cores: float) -> int:
-    """As many as there are cores; or half, if that many already have to wait."""
+    """Fewer threads to try: as many as there are cores; or half, if that many already have to wait."""
     return max(1, math.floor(cores) if cores < threads else threads // 2)
 
 
 class ThreadsSetting(Setting):
+    """Sets the pools' sizes, and overrides the script's own `torch.set_num_threads`."""
+
     name = "threads"
     code = "torch.set_num_threads({0})  # before any work; and OMP_NUM_THREADS={0}"
     aliases = ("num_threads",)
@@ -34,23 +37,24 @@ class ThreadsSetting(Setting):
         return dict.fromkeys(THREAD_VARIABLES, str(value))
 
     @classmethod
-    def choices(cls, look: ScriptFacts) -> list[int]:
-        return sorted({look.cpus, *(2**power for power in range(look.cpus.bit_length()))})
+    def choices(cls, facts: ScriptFacts) -> list[int]:
+        return sorted({facts.cpus, *(2**power for power in range(facts.cpus.bit_length()))})
 
     def apply(self, value: int) -> None:
         self.toggle(value)
-        self.probe.at_first_step.append(lambda: self.toggle(value))  # libraries loaded since have pools of their own
+        self.probe.on_first_step(lambda: self.toggle(value))  # libraries loaded since have pools of their own
 
     def apply_under_hooks(self, value: int) -> None:
-        pid, worker = os.getpid(), vars(self.torch.utils.data._utils.worker)
+        pid = os.getpid()
+        worker_globals = vars(self.torch.utils.data._utils.worker)
 
         def allowed(count: int) -> int:
             # Helpers ask for one thread with reason: OpenMP deadlocks in a fork of a process that has used it.
             # A loader worker is known by its stack, since it asks before `get_worker_info` knows of it.
-            in_worker = any(frame.f_globals is worker for frame, _ in traceback.walk_stack(sys._getframe()))
+            in_worker = any(frame.f_globals is worker_globals for frame, _ in traceback.walk_stack(sys._getframe()))
             return min(count, value) if os.getpid() != pid or in_worker else value
 
-        wrap(self.torch, "set_num_threads")(lambda original: lambda count: original(allowed(count)))
+        hook_points.SET_NUM_THREADS.around(lambda original: lambda count: original(allowed(count)))
 
     def toggle(self, value: Any) -> None:
         if value:

@@ -6,10 +6,13 @@ from paceline.core.patching import wrap
 from paceline.probe.events import OnGpu
 from paceline.rules.setting import Setting
 
-_MULTIPLE = 8
+_MULTIPLE = 8  # what tensor cores want of each size, in half precision
+_MATRIX_DIMENSIONS = 2
 
 
 class AlignedProducts(Setting):
+    """Intercepts `torch.nn.functional.linear`."""
+
     name = "aligned_products"
     code = "round the layers' widths and the vocabulary up to multiples of 8"
     changes_arithmetic = only_measures = True
@@ -21,7 +24,7 @@ class AlignedProducts(Setting):
         @wrap(functions, "linear")
         def _(original: Any) -> Any:
             def linear(input: Any, weight: Any, bias: Any = None) -> Any:
-                if weight.dim() != 2 or not any(size % _MULTIPLE for size in weight.shape):
+                if weight.dim() != _MATRIX_DIMENSIONS or not any(size % _MULTIPLE for size in weight.shape):
                     return original(input, weight, bias)
                 rows, columns = (-size % _MULTIPLE for size in weight.shape)
                 padded = (

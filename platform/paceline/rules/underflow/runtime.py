@@ -6,10 +6,12 @@ from paceline.probe.instruments.tiny_numbers import SOFTMAXES, TinyShares
 from paceline.probe.operators import wrap_method, wrap_operator
 from paceline.rules.setting import Setting
 
-EXP_FLOOR = -60.0
+EXP_FLOOR = -60.0  # its exp, 1e-26, is as good as zero, and far above the subnormal numbers
 
 
 class GuardExp(Setting):
+    """Intercepts those operators and methods, for float32 tensors on the CPU."""
+
     name = "guard_exp"
     code = f"torch.exp(x.clamp(min={EXP_FLOOR:.0f}))"
     changes_arithmetic = True
@@ -35,6 +37,7 @@ class GuardExp(Setting):
 
             return call
 
-        for name, make in (("exp", exp), ("exp_", exp_in_place), *((name, softmax) for name in SOFTMAXES)):
+        factories = {"exp": exp, "exp_": exp_in_place} | dict.fromkeys(SOFTMAXES, softmax)
+        for name, make in factories.items():
             wrap_operator(name, make)
             wrap_method(name, make)

@@ -2,20 +2,23 @@
 
 from typing import Any
 
-from paceline.core.patching import wrap
+from paceline.probe import hook_points
 from paceline.probe.instruments.collectives import Replicated
 from paceline.rules.setting import Setting
 
 
 class AllParametersUsed(Setting):
+    """Drops the script's `find_unused_parameters` argument."""
+
     name = "all_parameters_used"
     code = "DistributedDataParallel(..., find_unused_parameters=False)"
     needs = Replicated, "it has no DistributedDataParallel"
 
     def apply(self, value: Any) -> None:
-        @wrap(self.torch.nn.parallel.DistributedDataParallel, "__init__")
+        @hook_points.DDP_INIT.around
         def _(original: Any) -> Any:
             def init(replica: Any, *args: Any, **kwargs: Any) -> None:
-                original(replica, *args, **{key: one for key, one in kwargs.items() if key != "find_unused_parameters"})
+                kwargs.pop("find_unused_parameters", None)
+                original(replica, *args, **kwargs)
 
             return init

@@ -18,13 +18,14 @@ def _start():  # type: ignore[no-untyped-def]
         # By path: the script's environment need not have Paceline, and must not gain its neighbours.
         package = os.path.dirname(os.path.dirname(os.path.dirname(here)))
         spec = util.spec_from_file_location("paceline", os.path.join(package, "__init__.py"))
-        assert spec is not None and spec.loader is not None
+        assert spec is not None
+        assert spec.loader is not None
         sys.modules["paceline"] = module = util.module_from_spec(spec)
         spec.loader.exec_module(module)
 
         from paceline.probe.launch import main as launch
 
-        launch.arm_from_environment()
+        launch.install_from_environment()
 
     # Hand over to the sitecustomize that this one hides, if there is one.
     ours = sys.modules.pop("sitecustomize")

@@ -45,19 +45,27 @@ def mixed(tmp_path_factory):
     write_script(folder, "import random; random.seed(0)\n", PRELUDE, SGD, MIXED)
     plain = subprocess.run([sys.executable, "train.py"], cwd=folder, capture_output=True, text=True)
     done = paceline("run", "--quiet", "--set", "threads=1", "train.py", cwd=folder)
-    assert done.returncode == 0 and done.stdout == plain.stdout, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == plain.stdout, done.stderr
     return done, api.load(home=folder / ".paceline")
 
 
 @pytest.mark.trains
 def test_every_step_is_counted_and_the_hooks_are_off_in_most(mixed):
     done, result = mixed
-    steps, on = result.timeline, next(int(line) for line in done.stderr.splitlines() if line.isdecimal())
-    assert (result.steps, result.trainings) == (6000, 2) and not Recording(result.folder / "runs" / "0001").events(
-        Failure
-    )
-    assert (~steps["detailed"]).sum() > 500 and on == pytest.approx(steps["detailed"][:5600].sum(), abs=60)
-    assert steps["loss"][~steps["detailed"]].isna().mean() > 0.95 and set(steps["samples"][:5500]) == {8}
+    steps_with_hooks = next(int(line) for line in done.stderr.splitlines() if line.isdecimal())
+    detailed = result.timeline["detailed"]
+    assert (result.steps, result.trainings) == (6000, 2)
+    assert not Recording(result.folder / "runs" / "0001").events(Failure)
+    assert (~detailed).sum() > 500
+    assert steps_with_hooks == pytest.approx(detailed[:5600].sum(), abs=60)
+
+
+@pytest.mark.trains
+def test_a_timestamped_step_has_its_samples_and_phases_but_no_loss(mixed):
+    steps = mixed[1].timeline
+    assert steps["loss"][~steps["detailed"]].isna().mean() > 0.95
+    assert set(steps["samples"][:5500]) == {8}
     assert np.allclose(steps[[f"{phase}_ms" for phase in PHASES]].sum(axis=1), steps["step_ms"], rtol=1e-4)
 
 
@@ -68,10 +76,10 @@ def test_no_stall_and_no_evaluation_goes_unseen(mixed):
     assert steps.index[steps["evaluation_ms"] > 0].tolist() == list(range(777, 5600, 1000))
 
 
-SHORT_RESTS = """
+SHORT_STRETCHES = """
     import random
-    from paceline.probe import resting
-    resting._FIRST_STEPS = resting._OVERDUE_SECONDS = resting._HOLD_SECONDS = 0
+    from paceline.probe import sampling_mode
+    sampling_mode._FIRST_STEPS = sampling_mode._OVERDUE_SECONDS = sampling_mode._HOLD_SECONDS = 0
     random.Random.expovariate = lambda *_: 0
     for step, (a, b) in enumerate(DataLoader(TensorDataset(x.repeat(40, 1), y.repeat(40, 1)), batch_size=8)):
         with torch.no_grad():
@@ -83,18 +91,21 @@ SHORT_RESTS = """
 
 
 @pytest.mark.trains
-def test_a_step_whose_batch_came_during_a_rest_does_not_pass_for_a_detailed_one(tmp_path):
-    write_script(tmp_path, PRELUDE, SGD, SHORT_RESTS)
+def test_a_step_whose_batch_came_in_sampling_mode_does_not_pass_for_a_detailed_one(tmp_path):
+    write_script(tmp_path, PRELUDE, SGD, SHORT_STRETCHES)
     paceline("run", "--set", "threads=1", "train.py", cwd=tmp_path)
     steps = api.load(home=tmp_path / ".paceline").timeline
-    assert len(steps) == 320 and (~steps["detailed"]).sum() > 50 and set(steps["samples"]) == {8}
+    assert len(steps) == 320
+    assert (~steps["detailed"]).sum() > 50
+    assert set(steps["samples"]) == {8}
     assert (steps["data_ms"] > 0).all()
 
 
 LATE_CLIFF = """
     import time
-    from paceline.probe import gauges, session
-    gauges._RUN, session._CHORE_SECONDS = (1e-9, 3600), 15  # as seldom as in a long training
+    from paceline.probe import metrics, start
+    metrics._SHORTEST_INTERVAL_SECONDS = 15  # as seldom as in a long training
+    start.probe._between_steps.collection._budget = metrics._Budget(1e-9, 3600)
     for _ in range(4000): update(optimizer)
     for _ in range(100):
         torch.set_anomaly_enabled(True)
@@ -105,7 +116,7 @@ LATE_CLIFF = """
 
 
 @pytest.mark.trains
-def test_the_gauges_are_read_when_the_pace_changes(tmp_path):
+def test_the_metrics_are_read_when_the_step_time_changes(tmp_path):
     write_script(tmp_path, PRELUDE, SGD, LATE_CLIFF)
     paceline("run", "--set", "threads=1", "train.py", cwd=tmp_path)
     readings = Recording(api.load(home=tmp_path / ".paceline").folder / "runs" / "0001").events(AnomalyOn)
@@ -113,20 +124,24 @@ def test_the_gauges_are_read_when_the_pace_changes(tmp_path):
 
 
 @pytest.mark.slow
-def test_idioms_give_the_same_with_a_rest_after_every_step(tmp_path):
+def test_idioms_give_the_same_with_sampling_mode_after_every_step(tmp_path):
     script = ROOT / "tests" / "probe" / "idioms.py"
-    eager = (
-        "import runpy, torch\nfrom paceline.probe import resting\nresting._FIRST_STEPS = resting._SHORTEST_REST = 0\n"
-    )
-    eager += "resting._OVERDUE_SECONDS = resting._HOLD_SECONDS = 0\n"
+    eager = """
+        import runpy, torch
+        from paceline.probe import sampling_mode
+        sampling_mode._FIRST_STEPS = sampling_mode._SHORTEST_STRETCH_STEPS = 0
+        sampling_mode._OVERDUE_SECONDS = sampling_mode._HOLD_SECONDS = 0
+    """
     write_script(tmp_path, eager, f"runpy.run_path({str(script)!r}, run_name='__main__')")
     plain = subprocess.run([sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True).stdout
-    assert paceline("run", "train.py", cwd=tmp_path).stdout == plain and len(plain.splitlines()) >= 60
+    assert paceline("run", "train.py", cwd=tmp_path).stdout == plain
+    assert len(plain.splitlines()) >= 60
     result = api.load(home=tmp_path / ".paceline")
-    assert not result.timeline["detailed"].all() and not [one for one in result.notes if "probe failed" in one]
+    assert not result.timeline["detailed"].all()
+    assert not [note for note in result.notes if "probe failed" in note]
 
 
-def test_stamped_steps_get_the_phases_of_their_neighbours_and_a_stall_those_of_its_kind(tmp_path):
+def test_timestamped_steps_get_the_phases_of_their_neighbours_and_a_stall_those_of_its_kind(tmp_path):
     count, rng = 6000, np.random.default_rng(0)
     phases = {name: np.full(count, ms / 1000) for name, ms in (("data", 0.2), ("forward", 0.3), ("backward", 0.5))}
     phases["backward"] += np.linspace(0, 0.002, count)
@@ -137,7 +152,9 @@ def test_stamped_steps_get_the_phases_of_their_neighbours_and_a_stall_those_of_i
     stored["other"] = np.where(stamped, sum(phases.values()), 0)
     unknown = {"samples": np.where(stamped, np.nan, 32), "loss": np.where(stamped, np.nan, 1)}
     steps = synthetic_recording(tmp_path, stored, loader=np.where(stamped, STAMPED, 1), **unknown).steps
-    assert list(steps["detailed"]) == list(~stamped) and list(steps["loss"].isna()) == list(stamped)
-    assert set(steps["samples"]) == {32} and steps["optimizer"].isna().all()
+    assert list(steps["detailed"]) == list(~stamped)
+    assert list(steps["loss"].isna()) == list(stamped)
+    assert set(steps["samples"]) == {32}
+    assert steps["optimizer"].isna().all()
     for name, values in phases.items():
         assert steps[name].to_numpy() == pytest.approx(values, rel=0.2)
