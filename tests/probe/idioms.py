@@ -233,6 +233,8 @@ def a_failed_backward(model):
 @idiom
 def a_stream(model):
     class Rows(IterableDataset):
+        """A stream of unknown length."""
+
         def __iter__(self):
             return ((a + random.random() + np.random.rand(), b) for a, b in zip(x, y, strict=True))
 
@@ -244,6 +246,8 @@ def dispatch_mode_counts(model):
     seen = []
 
     class Counting(torch.utils._python_dispatch.TorchDispatchMode):
+        """Counts what is dispatched, which must not include the probe's work."""
+
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
             seen.append(str(function))
             return function(*args, **(kwargs or {}))
@@ -258,6 +262,8 @@ def function_mode_counts(model):
     seen = []
 
     class Counting(torch.overrides.TorchFunctionMode):
+        """Counts torch's functions, which must not include the probe's."""
+
         def __torch_function__(self, function, types, args=(), kwargs=None):
             seen.append(getattr(function, "__name__", ""))
             return function(*args, **(kwargs or {}))

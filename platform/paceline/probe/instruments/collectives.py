@@ -35,7 +35,7 @@ class Collective(Event):
     lines: tuple[Location, ...]  # the user's calls that lead to it
     call: str | None  # the library function that the last of them called
     between_steps: bool  # no gradient is waiting for its update
-    phase: int | None = None  # in which it first ran; format version 2 has none
+    phase: int | None = None  # in which it first ran; None only in an older format (see storage/migrate.py)
 
 
 @dataclass(frozen=True, kw_only=True)
