@@ -271,7 +271,9 @@ class FixPlanner:
     def _confirm(self, number: int) -> Iterator[Batch]:
         progress = self._progress
         while True:
-            tests = [*progress.each_change(number), progress.all_changes(number)]
+            tests = progress.each_change(number)
+            if len(tests) > 1:  # a single change is the whole patch
+                tests.append(progress.all_changes(number))
             yield from self._complete_checks(number, dict(enumerate(tests)))
             arms = progress.arms_to_confirm(number)
             if not arms or not self._has_time(len(arms), number):
