@@ -1,12 +1,21 @@
-"""Run every benchmark that needs no files from elsewhere. It takes about five hours on two cores."""
+"""Run every benchmark, for at most ten minutes each."""
 
-import subprocess
-import sys
-from pathlib import Path
+import attach
+import diagnoses
+import distortion
+import gate
+import overhead
+import patches
+import scale
+import stragglers
+import traces
+import trial_cost
+import waiting
 
-failed = False
-costs = ("startup", "overhead", "hook_cost", "trial_cost")
-for name in (*costs, "shapes", "diagnoses", "attach", "accounts", "patches", "jobs", "fidelity", "gate", "scale"):
-    print(f"\n== {name}", flush=True)
-    failed |= subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")]).returncode != 0
-sys.exit(failed)
+MODULES = (overhead, waiting, trial_cost, distortion, diagnoses, patches, attach, stragglers, gate, traces, scale)
+BENCHMARKS = [module.BENCHMARK for module in MODULES]
+
+if __name__ == "__main__":
+    for benchmark in BENCHMARKS:
+        print(f"\n== {benchmark.name}", flush=True)
+        benchmark.run()

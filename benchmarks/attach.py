@@ -1,21 +1,12 @@
-"""Does `paceline attach` name the guilty line of a running script, how soon, and at what cost to it?
+"""Does `paceline attach` name the guilty line of a running script, how soon, and at what cost to it?"""
 
-    python benchmarks/attach.py [NAME ...] [--cases FOLDER] [--rounds 3]
-
-Each script in cases/reported/ has its last loop lengthened, and is started with plain `python`. The first finding must
-be an accepted line; a healthy script must get none, and a finding with a wrong line counts against it.
-Its cost is the CPU time of `attach` and py-spy, as a share of one core; and what the training loses, over `--rounds`
-looks with a pause before and after each.
-"""
-
-import json
+import functools
 import re
-import resource
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import DEVNULL
 
 import numpy as np
 import psutil
@@ -23,7 +14,7 @@ import psutil
 import common
 import corpus
 from diagnoses import is_accepted
-from paceline.analysis.statistics import mean_interval
+from harness import Benchmark, count_of
 
 # Counts the updates in a file that is mapped into memory.
 COUNT = """
@@ -37,77 +28,72 @@ register_optimizer_step_post_hook(add)
 """
 
 
-def lengthened(text):
+ALONE_SECONDS = 4  # before `attach`, and again after it
+TRAINING_LOOP = re.compile(r"\s*for (step|epoch) in range|\s*for .* in loader:")
+
+
+def made_endless(source):
     """The outermost loop around the backward pass goes on for ever; a loader's, by more epochs."""
-    lines = text.splitlines()
-    at = next(n for n, line in enumerate(lines) if ".backward(" in line)
-    loops = [n for n, line in enumerate(lines) if re.match(r"\s*for (step|epoch) in range|\s*for .* in loader:", line)]
-    first = next((n for n in loops if n < at), loops[-1])
-    endless = re.sub(r"range\(.*\):", "range(10**9):", lines[first])
-    lines[first] = endless.replace(" in loader:", " in (one for _ in range(10**9) for one in loader):")
+    lines = source.splitlines()
+    backward = next(number for number, line in enumerate(lines) if ".backward(" in line)
+    loops = [number for number, line in enumerate(lines) if TRAINING_LOOP.match(line)]
+    outermost = next((number for number in loops if number < backward), loops[-1])
+    endless = re.sub(r"range\(.*\):", "range(10**9):", lines[outermost])
+    lines[outermost] = endless.replace(" in loader:", " in (batch for _ in range(10**9) for batch in loader):")
     return "\n".join([*lines, ""])
 
 
-def look(pid, folder):
-    def used():
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    started, before = time.perf_counter(), used()
-    subprocess.run([*common.PACELINE, "attach", "--json", "result.json", str(pid)], cwd=folder, capture_output=True)
-    return json.loads((folder / "result.json").read_text()), time.perf_counter() - started, used() - before
-
-
-def one_case(case, folder, rounds):
+def start_training(case, folder):
     (folder / "count").write_bytes(bytes(8))
     (folder / "site-packages").mkdir()
     (folder / "site-packages" / "counting.py").write_text(COUNT)
-    script = folder / case.script.name
-    script.write_text(
-        "import sys; sys.path.append('site-packages'); import counting\n" + lengthened(case.script.read_text())
-    )
-    training = psutil.Popen([sys.executable, script.name], cwd=folder, stderr=subprocess.DEVNULL)
-
-    def rate(action):
-        before, started = np.fromfile(folder / "count", np.int64)[0], time.perf_counter()
-        answer = action()
-        return (np.fromfile(folder / "count", np.int64)[0] - before) / (time.perf_counter() - started), answer
-
-    try:
-        while not rate(lambda: time.sleep(2))[0]:
-            if training.poll() is not None:
-                sys.exit(f"{case.name} has ended")
-        alone, looks = [rate(lambda: time.sleep(4))[0]], []
-        for _ in range(rounds):
-            looks.append(rate(lambda: look(training.pid, folder)))
-            alone.append(rate(lambda: time.sleep(4))[0])
-    finally:
-        common.tell([*training.children(recursive=True), training], "kill")
-        training.wait()
-    losses = [np.log(alone[at] * alone[at + 1]) / 2 - np.log(one[0]) for at, one in enumerate(looks)]
-    return [one[1] for one in looks], losses
+    prelude = "import sys; sys.path.append('site-packages'); import counting\n"
+    (folder / case.script.name).write_text(prelude + made_endless(case.script.read_text()))
+    return psutil.Popen([sys.executable, case.script.name], cwd=folder, stderr=DEVNULL)
 
 
-def main():
-    parser = common.parser(__doc__)
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--cases", type=Path, default=corpus.CASES / "reported")
-    parser.add_argument("--rounds", type=int, default=3)
-    options, marks, losses, seconds, cores = parser.parse_args(), [], [], [], []
-    for case in corpus.load([options.cases], options.names):
-        with tempfile.TemporaryDirectory() as folder:
-            looks, lost = one_case(case, Path(folder), options.rounds)
-            own = []
-            for result, took, used in looks:
-                where = next((one["where"] for one in result["findings"] if one["where"]), None)
-                own.append("silent" if where is None else "right" if is_accepted(case, where) else "WRONG")
-                seconds, cores = [*seconds, took], [*cores, used / took]
-        marks, losses = [*marks, own], losses + lost
-        print(f"{case.name:18}{' '.join(own):22}{np.mean(lost):+5.0%}  {looks[0][0]['verdict']}", flush=True)
-    named, wrong = sum(set(one) == {"right"} for one in marks), sum("WRONG" in one for one in marks)
-    print(f"{named} named in every look, {wrong} wrong in any; at most {max(seconds):.1f} s")
-    print(f"It uses {np.mean(cores):.1%} of a core, and the training loses {common.percent(mean_interval(losses))}")
-    sys.exit(any("WRONG" in one for one in marks))
+def rate_during(action, folder):
+    """The training's updates a second while `action` runs, and what that returns."""
+    before, started = np.fromfile(folder / "count", np.int64)[0], time.perf_counter()
+    answer = action()
+    return (np.fromfile(folder / "count", np.int64)[0] - before) / (time.perf_counter() - started), answer
 
+
+def measure(case):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        training = start_training(case, folder)
+        try:
+            while not rate_during(lambda: time.sleep(1), folder)[0]:
+                if training.poll() is not None:
+                    sys.exit(f"{case.name} has ended")
+            rate_before, _ = rate_during(lambda: time.sleep(ALONE_SECONDS), folder)
+            attach = functools.partial(common.ask_paceline, "attach", str(training.pid), folder=folder)
+            rate, (result, seconds) = rate_during(attach, folder)
+            rate_after, _ = rate_during(lambda: time.sleep(ALONE_SECONDS), folder)
+        finally:
+            common.tell([*training.children(recursive=True), training], "kill")
+            training.wait()
+        where = next((finding["where"] for finding in result["findings"] if finding["where"]), None)
+        named = is_accepted(case, where)
+    loss = np.log(rate_before * rate_after) / 2 - np.log(rate)
+    wrong = where is not None and not named
+    return {"faulty": case.is_faulty, "named": named, "wrong": wrong, "seconds": seconds, "loss": loss}
+
+
+def table(results):
+    cases = results.values()
+    return [
+        ["", "Result"],
+        ["Faulty scripts whose line is named", count_of(case["named"] for case in cases if case["faulty"])],
+        ["Scripts with a wrong line named", count_of(case["wrong"] for case in cases)],
+        ["Longest wait for the answer", f"{max(case['seconds'] for case in cases):.1f} s"],
+        ["What the training loses meanwhile", common.mean_percent([case["loss"] for case in cases])],
+    ]
+
+
+PIECES = {case.name: functools.partial(measure, case) for case in corpus.load([corpus.CASES / "reported"])}
+BENCHMARK = Benchmark("attach", PIECES, table)
 
 if __name__ == "__main__":
-    main()
+    BENCHMARK.main(__doc__)

@@ -1,15 +1,18 @@
-"""What the benchmarks share."""
+"""The scripts, commands and process accounting that several benchmarks share."""
 
-import argparse
 import contextlib
 import importlib.util
+import json
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import psutil
 
+from harness import NotInstalled
+from paceline.analysis.statistics import mean_interval
 from paceline.report.tracking.stores import OFFLINE
 
 BIN = Path(sys.executable).parent
@@ -48,49 +51,53 @@ def step(batch, target, plain=step):
 """
 
 
-def parser(description):
-    return argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-
-
-def installed(module):
+def require_peer(module):
     if importlib.util.find_spec(module) is None:
-        print(f"{module} is not installed, so it is not measured: pip install -e '.[peers]'", flush=True)
-        return False
-    return True
+        raise NotInstalled(f"{module}: pip install -e '.[peers]'")
 
 
 def traceml(number=0):
-    """Each copy needs ports of its own."""
+    """TraceML's command. Each copy needs ports of its own."""
     ports = ["--aggregator-port", str(29700 + 2 * number), "--master-port", str(29701 + 2 * number)]
     return [str(BIN / "traceml"), "run", "--mode", "summary", *ports]
 
 
+def timed(command, folder):
+    """Run a command that has to succeed. Return its output and its seconds."""
+    started = time.perf_counter()
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{command} exited with {done.returncode}:\n{done.stderr}")
+    return done.stdout, time.perf_counter() - started
+
+
+def ask_paceline(command, *words, folder):
+    """Run a Paceline command as a user would. Return its JSON result and its seconds."""
+    _, seconds = timed([*PACELINE, command, "--json", "result.json", *words], folder)
+    return json.loads(Path(folder, "result.json").read_text()), seconds
+
+
 def tell(processes, order):
-    """Suspend, resume or kill those that are still there."""
+    """Suspend, resume or kill those of the processes that are still there."""
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             getattr(process, order)()
 
 
-def environment(mark):
-    """By its mark, the processes of one command are known, whoever their parents are."""
+def marked_environment(mark):
+    """An environment by which the processes of one command are known, whoever their parents are."""
     # Freed memory is kept, or each process would settle on its own rate of page faults.
     allocator = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
     return os.environ | OFFLINE | allocator | {"BENCHMARK_MARK": str(mark)}
 
 
-def marked(mark):
-    return [
-        one for one in psutil.process_iter(["environ"]) if (one.info["environ"] or {}).get("BENCHMARK_MARK") == mark
-    ]
-
-
-def beside(process):
-    return [one for one in marked(process.environ()["BENCHMARK_MARK"]) if one != process]
+def marked_processes(mark):
+    processes = psutil.process_iter(["environ"])
+    return [process for process in processes if (process.info["environ"] or {}).get("BENCHMARK_MARK") == str(mark)]
 
 
 def cpu_seconds(processes):
-    """To the nanosecond, by the kernel's clock for each: psutil's counts whole ticks."""
+    """To the nanosecond, by the kernel's clock for each process: psutil counts whole ticks."""
     total = 0.0
     for process in processes:
         with contextlib.suppress(OSError):
@@ -98,5 +105,9 @@ def cpu_seconds(processes):
     return total
 
 
-def percent(interval):
-    return f"{interval.value:+.2%} (95%: {interval.low:+.2%} to {interval.high:+.2%})"
+def mean_percent(shares):
+    """The mean of the shares, with its 95% interval where there are several."""
+    if len(shares) == 1:
+        return f"{shares[0]:.1%}"
+    interval = mean_interval(shares)
+    return f"{interval.value:.1%} ({100 * interval.low:.1f} to {100 * interval.high:.1f})"

@@ -1,23 +1,22 @@
-"""How often `compare --fail-if-slower 10` lets an unchanged script pass.
+"""How often does `compare --fail-if-slower 10` let an unchanged script pass?"""
 
-Each script is compared with itself. Each exit code is printed as it comes, so a benchmark that is stopped still tells.
-"""
-
+import functools
+import statistics
 import subprocess
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
-from common import MLP, PACELINE, parser
+import common
+from harness import Benchmark, count_of
 
 SCRIPTS = {
-    "a whole script of 1,500 steps": """
+    "whole": """
 rows, labels = torch.randn(256, 64), torch.randint(10, (256,))
 for _ in range(1500):
     step(rows, labels)
 """,
-    "endless epochs with a validation": """
+    "endless": """
 data = torch.utils.data.TensorDataset(torch.randn(20_000, 64), torch.randint(10, (20_000,)))
 for epoch in range(10**6):
     for batch in torch.utils.data.DataLoader(data, batch_size=128, shuffle=True):
@@ -27,21 +26,35 @@ for epoch in range(10**6):
 """,
 }
 
-options = parser(__doc__)
-options.add_argument("--repeats", type=int, default=20)
-options.add_argument("--budget", default="600")
-options.add_argument("--only", default="", help="the scripts with this in their name")
-given = options.parse_args()
-for name, loop in SCRIPTS.items():
-    codes = Counter()
-    for _ in range(given.repeats if given.only in name else 0):
-        with tempfile.TemporaryDirectory() as folder:
-            for side in ("old.py", "new.py"):
-                Path(folder, side).write_text(MLP + loop)
-            words = [*PACELINE, "compare", "--budget", given.budget, "--fail-if-slower", "10", "old.py", "new.py"]
-            started = time.monotonic()
-            code = subprocess.run(words, cwd=folder, capture_output=True).returncode
-        codes[code] += 1
-        print(f"{name}: exit code {code} after {time.monotonic() - started:.0f} s", flush=True)
-    if codes:
-        print(f"{name}: passed {codes[0]} of {codes.total()}, undecided {codes[3]}, failed {codes[1]}", flush=True)
+TITLES = {"whole": "1,500 steps, run whole", "endless": "Endless epochs, cut at an epoch's end"}
+REPEATS = 5
+BUDGET_SECONDS = 100
+
+
+def measure(script):
+    options = ["--budget", str(BUDGET_SECONDS), "--fail-if-slower", "10"]
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("old.py", "new.py"):
+            Path(folder, name).write_text(common.MLP + SCRIPTS[script])
+        started = time.monotonic()
+        command = [*common.PACELINE, "compare", *options, "old.py", "new.py"]
+        done = subprocess.run(command, cwd=folder, capture_output=True)
+    return {"script": script, "exit_code": done.returncode, "seconds": time.monotonic() - started}
+
+
+def table(results):
+    rows = [["Script", "Passed", "Failed", "Median time"]]
+    for script, title in TITLES.items():
+        tries = [result for result in results.values() if result["script"] == script]
+        if tries:
+            passed = count_of(result["exit_code"] == 0 for result in tries)
+            failed = count_of(result["exit_code"] == 1 for result in tries)
+            rows.append([title, passed, failed, f"{statistics.median(result['seconds'] for result in tries):.0f} s"])
+    return rows
+
+
+PIECES = {f"{name} {number + 1}": functools.partial(measure, name) for number in range(REPEATS) for name in SCRIPTS}
+BENCHMARK = Benchmark("gate", PIECES, table)
+
+if __name__ == "__main__":
+    BENCHMARK.main(__doc__)

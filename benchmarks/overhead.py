@@ -1,14 +1,11 @@
-"""What `paceline run` and its peers cost a step, all included, against plain `python`.
-
-    python benchmarks/overhead.py [--pairs 12] [--peer-pairs 4]
+"""What `paceline run` and its peers cost a step, against plain `python`.
 
 The machine's noise is larger than the effect, so a tool and plain Python are two live processes on one core, which
-take turns step by step. The figure is how much more CPU time the tool's training thread needs for the same steps,
-plus the share of a core that its other threads and processes use. Processes differ too (memory layout), so the interval
-is over several pairs of them. One-off start-up work is over before timing. hook_cost.py has a narrower interval.
+take turns step by step. Processes differ too, by their memory layout, so the interval is over several pairs of them.
 """
 
 import contextlib
+import functools
 import json
 import os
 import subprocess
@@ -16,14 +13,16 @@ import sys
 import tempfile
 import time
 import timeit
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import psutil
 
 import common
-from paceline.analysis.statistics import mean_interval
+from harness import NOT_MEASURED, Benchmark
 
 # The plain one leads: with each turn it says how many rows to take, and whether to note the CPU time so far.
 LOOP = """
@@ -67,83 +66,133 @@ mlflow.log_metric("loss", 0)
 def step(batch, target, plain=step):
     mlflow.log_metric("loss", plain(batch, target).item())
 """
-# The command, what is added to the script, the module that it needs, and the seconds that it takes to settle.
-TOOLS = {
-    "paceline run": (lambda _: [*common.PACELINE, "run"], PLAIN, "paceline", 33),
-    "train-doctor": (lambda _: common.TRAIN_DOCTOR, PLAIN, "train_doctor", 3),
-    "TraceML": (common.traceml, PLAIN + common.TRACED, "traceml_ai", 3),
-    "torch.profiler": (lambda _: [sys.executable], "from torch.profiler import profile as around\n", "torch", 3),
-    "mlflow.log_metric": (lambda _: [sys.executable], PLAIN + LOGGED, "mlflow", 1),
-}
+STEP_MS = (10, 1)
 TIMED_SECONDS = 6
+# A tool has started once its processes use less CPU time than this in a second.
+IDLE_CPU_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Tool:
+    """How a training is put under one tool."""
+
+    command: Callable[[int], list[str]]  # given the core, which tells copies apart
+    added_source: str
+    module: str
+    settling_seconds: int  # of training, before its start-up work is over
+    rounds: int = 2  # each has one pair on each of two cores
+
+
+TOOLS = {
+    "paceline run": Tool(lambda _: [*common.PACELINE, "run"], PLAIN, "paceline", 33, rounds=3),
+    "train-doctor": Tool(lambda _: common.TRAIN_DOCTOR, PLAIN, "train_doctor", 3),
+    "TraceML": Tool(common.traceml, PLAIN + common.TRACED, "traceml_ai", 3),
+    "torch.profiler": Tool(lambda _: [sys.executable], "from torch.profiler import profile as around\n", "torch", 3),
+}
 
 
 def start(command, source, folder, turns, stack):
     folder.mkdir()
     (folder / "loop.py").write_text(common.MLP + source + LOOP)
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    environment = common.marked_environment(folder) | {"TURNS": json.dumps(turns)}
     process = subprocess.Popen(
-        [*command, "loop.py"], cwd=folder, env=common.environment(folder) | {"TURNS": turns}, **quiet
+        [*command, "loop.py"], cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     stack.callback(process.wait)
-    stack.callback(lambda: common.tell(common.marked(str(folder)), "kill"))
+    stack.callback(lambda: common.tell(common.marked_processes(folder), "kill"))
     return process
 
 
-def one_pair(tool, core, sizes):
-    """For each size: the plain step's seconds, and the tool's cost as a share of that."""
-    command, source, _, settling = TOOLS[tool]
-    plan = [[rows, seconds] for at, rows in enumerate(sizes) for seconds in (1 if at else settling, TIMED_SECONDS)]
+def wait_until_idle(plain_folder, tool_folder):
+    """Return the tool's processes, once both trainings wait for their first turn."""
+    while True:
+        family = common.marked_processes(tool_folder)
+        used = common.cpu_seconds(family)
+        time.sleep(1)
+        ready = (plain_folder / "ready").exists() and (tool_folder / "ready").exists()
+        if ready and common.cpu_seconds(family) - used < IDLE_CPU_SECONDS:
+            return common.marked_processes(tool_folder)
+
+
+def follow_side_processes(process, family, notes_file, count):
+    """The CPU time of the tool's other processes, at each of the training's notes."""
+    seconds = []
+    while len(seconds) < count:
+        if process.poll() is not None:
+            sys.exit(f"{process.args} has failed")
+        notes = notes_file.read_text().splitlines() if notes_file.exists() else []
+        if len(notes) > len(seconds):
+            training_pid = int(notes[-1].split()[-1])
+            seconds.append(common.cpu_seconds(member for member in family if member.pid != training_pid))
+        time.sleep(0.05)
+    return seconds
+
+
+def timed_windows(folder):
+    """Wall time, the thread's and the process's CPU time, and the steps, of every second window of the plan."""
+    wall, thread, process, steps, _ = np.diff(np.loadtxt(folder / "notes"), axis=0)[1::2].T
+    return wall, thread, process, steps
+
+
+def measure_pair(tool, sizes, core):
+    """For each size, the plain step's time and the tool's cost as a share of it."""
+    plan = []
+    for rows in sizes:
+        plan += [[rows, 1 if plan else tool.settling_seconds], [rows, TIMED_SECONDS]]
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
-        plain, own = Path(scratch, "plain"), Path(scratch, "tool")
+        plain_folder, tool_folder = Path(scratch, "plain"), Path(scratch, "tool")
         for name in ("go", "back"):
             os.mkfifo(Path(scratch, name))
-        start([sys.executable], PLAIN, plain, json.dumps([True, scratch, core, plan]), stack)
-        process = start(command(core), source, own, json.dumps([False, scratch, core, []]), stack)
-        used, family = -1, []
-        while not ((plain / "ready").exists() and (own / "ready").exists()) or used < common.cpu_seconds(family) - 0.3:
-            used = common.cpu_seconds(family := common.marked(str(own)))
-            time.sleep(1)
+        start([sys.executable], PLAIN, plain_folder, [True, scratch, core, plan], stack)
+        process = start(tool.command(core), tool.added_source, tool_folder, [False, scratch, core, []], stack)
+        family = wait_until_idle(plain_folder, tool_folder)
         Path(scratch, "back").write_text(".")
-        helpers = []
-        while len(helpers) <= len(plan):
-            if process.poll() is not None:
-                sys.exit(f"{tool} has failed")
-            notes = (own / "notes").read_text().splitlines() if (own / "notes").exists() else []
-            if len(notes) > len(helpers):
-                helpers.append(common.cpu_seconds(one for one in family if one.pid != int(notes[-1].split()[-1])))
-            time.sleep(0.05)
-        before, after = (np.diff(np.loadtxt(one / "notes"), axis=0)[1::2].T for one in (plain, own))
-    beside = (after[2] - after[1] + np.diff(helpers)[1::2]) / after[0]
-    return before[1] / before[3], after[1] / before[1] - 1 + beside
+        side_seconds = follow_side_processes(process, family, tool_folder / "notes", len(plan) + 1)
+        _, plain_thread, _, steps = timed_windows(plain_folder)
+        wall, thread, whole_process, _ = timed_windows(tool_folder)
+    beside = (whole_process - thread + np.diff(side_seconds)[1::2]) / wall
+    return {"step_ms": list(1000 * plain_thread / steps), "cost": list(thread / plain_thread - 1 + beside)}
 
 
+@functools.cache
 def rows_for(step_ms):
-    names, rows = {}, 256
-    exec(common.MLP, names)
-    (torch := names["torch"]).set_num_threads(1)
+    """The batch size at which a step takes so long on this machine."""
+    script = {}
+    exec(common.MLP, script)
+    torch = script["torch"]
+    torch.set_num_threads(1)
+    rows = 256
     for _ in range(6):
-        data = torch.randn(rows, 64), torch.randint(10, (rows,))
-        seconds = np.median(timeit.repeat(lambda data=data: names["step"](*data), number=1, repeat=15))
+        step = functools.partial(script["step"], torch.randn(rows, 64), torch.randint(10, (rows,)))
+        seconds = np.median(timeit.repeat(step, number=1, repeat=15))
         rows = int(np.clip(rows * step_ms / 1000 / seconds, 1, 65536))
     return rows
 
 
-def main():
-    parser = common.parser(__doc__)
-    parser.add_argument("--step-ms", type=float, nargs="+", default=[10.0, 1.0])
-    parser.add_argument("--pairs", type=int, default=12, help="of processes")
-    parser.add_argument("--peer-pairs", type=int, default=4)
-    options = parser.parse_args()
-    sizes, cores = [rows_for(ms) for ms in sorted(options.step_ms, reverse=True)], psutil.Process().cpu_affinity()[:4]
-    for tool, (_, _, module, _) in TOOLS.items():
-        pairs, found = options.pairs if module == "paceline" else options.peer_pairs, []
-        while len(found) < pairs and common.installed(module):
-            with ThreadPoolExecutor() as pool:
-                found += pool.map(lambda core, tool=tool: one_pair(tool, core, sizes), cores[: pairs - len(found)])
-        for plain, costs in np.transpose(found, (2, 1, 0)) if found else ():
-            print(f"{tool:18}{1000 * plain.mean():5.2f} ms step: {common.percent(mean_interval(costs))}", flush=True)
+def measure(name):
+    tool = TOOLS[name]
+    common.require_peer(tool.module)
+    sizes = [rows_for(step_ms) for step_ms in STEP_MS]
+    cores = psutil.Process().cpu_affinity()[:2]
+    with ThreadPoolExecutor() as pool:
+        return {"tool": name, "pairs": list(pool.map(functools.partial(measure_pair, tool, sizes), cores))}
 
+
+def table(results):
+    rows = [["", *(f"Step of about {step_ms} ms" for step_ms in STEP_MS), "Pairs"]]
+    for name in TOOLS:
+        costs = [pair["cost"] for result in results.values() if result["tool"] == name for pair in result["pairs"]]
+        cells = [common.mean_percent(column) for column in zip(*costs, strict=True)]
+        rows.append([name, *(cells or [NOT_MEASURED] * len(STEP_MS)), str(len(costs))])
+    return rows
+
+
+PIECES = {
+    f"{name} {number + 1}": functools.partial(measure, name)
+    for name, tool in TOOLS.items()
+    for number in range(tool.rounds)
+}
+BENCHMARK = Benchmark("overhead", PIECES, table)
 
 if __name__ == "__main__":
-    main()
+    BENCHMARK.main(__doc__)

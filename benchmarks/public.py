@@ -1,8 +1,8 @@
-"""What do `paceline fix` and `train-doctor fix` gain on a program that someone else wrote?
+"""What do `paceline fix` and `train-doctor fix` gain on a program of your choice?
 
     python benchmarks/public.py [--repeats 3] [--budget SECONDS] FOLDER SCRIPT [ARGUMENT ...]
 
-Each works on its own copy of the folder. Their patches are applied and timed under plain Python, as in patches.py.
+Each works on its own copy of the folder. Their patches are applied, and timed under plain Python. Nothing is saved.
 """
 
 import argparse
@@ -11,40 +11,44 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import patches
+import common
+import plain_python
 
 
-def ask_peer(folder, words):
-    started = time.perf_counter()
-    command = [shutil.which("train-doctor") or Path(sys.executable).with_name("train-doctor"), "fix", "--no-card"]
-    done = subprocess.run([*command, "--", sys.executable, *words], cwd=folder, capture_output=True, text=True)
+def patch_from_paceline(folder, options):
+    result, _ = common.ask_paceline("fix", "--budget", options.budget, *options.words, folder=folder)
+    return result["patch_file"]
+
+
+def patch_from_train_doctor(folder, options):
+    command = [common.BIN / "train-doctor", "fix", "--no-card", "--", sys.executable, *options.words]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     patch = re.search(r"^patch: (\S+\.patch)", done.stdout, re.M)
-    return patch and folder / patch[1], done.stdout or done.stderr, time.perf_counter() - started
+    return folder / patch[1] if patch else None
+
+
+def gain_of(find_patch, options):
+    with tempfile.TemporaryDirectory() as scratch:
+        plain = shutil.copytree(options.folder, Path(scratch, "plain"))
+        patch_file = find_patch(shutil.copytree(options.folder, Path(scratch, "tool")), options)
+        if patch_file is None:
+            return "no patch"
+        arms = [(folder, *options.words) for folder in (plain, plain_python.patched_copy(plain, patch_file))]
+        before, after = plain_python.take_turns(arms, options.repeats)
+    return f"{plain_python.gain(before, after):.2f}x" if all(after) else "its patch breaks the program"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--budget", default="600")
+    parser.add_argument("--budget", default="300")
     parser.add_argument("folder", type=Path)
     parser.add_argument("words", nargs=argparse.REMAINDER)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        plain, ours, theirs = (shutil.copytree(options.folder, Path(scratch, name)) for name in ("plain", "a", "b"))
-        result, *rest = patches.fix(ours, "--budget", options.budget, *options.words)
-        answers = {"Paceline": (result["patch_file"], *rest), "train-doctor": ask_peer(theirs, options.words)}
-        copies = {name: patches.patched_copy(plain, one[0], name) for name, one in answers.items() if one[0]}
-        arms = [(folder, *options.words) for folder in (plain, *copies.values())]
-        before, *others = patches.take_turns(arms, options.repeats) if copies else [()]
-        runs = dict(zip(copies, others, strict=True))
-    for name, (_, text, seconds) in answers.items():
-        found = "no patch"
-        if after := runs.get(name):
-            found = f"{patches.gain(before, after):.2f}x" if all(after) else "its patch breaks the program"
-        print(f"{text}\n== {name}, in {seconds:.0f} s: {found}\n", flush=True)
+    print("Paceline:", gain_of(patch_from_paceline, options), flush=True)
+    print("train-doctor:", gain_of(patch_from_train_doctor, options))
 
 
 if __name__ == "__main__":

@@ -1,21 +1,16 @@
-"""How long does `paceline report` take on a trace, against HolisticTraceAnalysis, and at ten times the size?
+"""How long does `paceline report` take on a real GPU trace, against HolisticTraceAnalysis?
 
-    python benchmarks/traces.py FOLDER [--repeats 3]
-
-Each tool runs in a fresh process, and its clock starts after its imports. Paceline does all that `report` does.
-HolisticTraceAnalysis loads the trace, and gives its temporal, kernel and idle-time breakdowns and the overlap of
-communication. A trace that it fails on is left out of the totals. The larger trace repeats the largest one's events.
+PACELINE_TEST_TRACES names the folder of the traces, which are too large to keep here.
 """
 
-import argparse
-import gzip
-import json
+import os
 import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import common
+from harness import Benchmark, NotInstalled
 
 TIMED = """
 import sys, time
@@ -27,8 +22,8 @@ started, before = time.perf_counter(), peak()
 print(time.perf_counter() - started, peak() - before)
 """
 OURS = TIMED.format(
-    "from paceline.rules.cause import all_causes; from paceline.commands import traces; all_causes()",
-    "traces.report(sys.argv[1:2], sys.argv[2], None).to_dict()",
+    "from paceline.rules.cause import all_causes; from paceline.commands.traces.command import report; all_causes()",
+    "report(sys.argv[1:2], sys.argv[2], None).to_dict()",
 )
 THEIRS = TIMED.format(
     "from hta.trace_analysis import TraceAnalysis",
@@ -42,54 +37,36 @@ found.get_comm_comp_overlap(visualize=False)
 )
 
 
-def measure(code, trace, repeats):
-    """Seconds and megabytes; None if it fails."""
-    found = []
-    for _ in range(repeats):
+def seconds_and_megabytes(code, *words):
+    output, _ = common.timed([sys.executable, "-c", code, *words], None)
+    return [float(word) for word in output.splitlines()[-1].split()]
+
+
+def measure():
+    common.require_peer("hta")
+    if "PACELINE_TEST_TRACES" not in os.environ:
+        raise NotInstalled("a folder of traces in PACELINE_TEST_TRACES")
+    figures = {}
+    for trace in sorted(Path(os.environ["PACELINE_TEST_TRACES"]).glob("*.json.gz")):
         with tempfile.TemporaryDirectory() as folder:
             copy = shutil.copy(trace, folder)
-            words = [folder] if code is THEIRS else [copy, folder]
-            done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
-        if done.returncode:
-            return None
-        found.append([float(word) for word in done.stdout.splitlines()[-1].split()])
-    return [statistics.median(column) for column in zip(*found, strict=True)]
+            theirs = seconds_and_megabytes(THEIRS, folder)
+            figures[trace.name] = {"ours": seconds_and_megabytes(OURS, copy, folder), "theirs": theirs}
+    return figures
 
 
-def repeated(trace, times, path):
-    whole = json.loads(gzip.decompress(trace.read_bytes()))
-    events = [one for one in whole["traceEvents"] if "ts" in one]
-    length = max(one["ts"] + one.get("dur", 0) for one in events) - min(one["ts"] for one in events)
-
-    def later(event, turn):
-        numbers = {name: event.get("args", {}).get(name) for name in ("correlation", "Sequence number")}
-        moved = {name: number + turn * 10**8 for name, number in numbers.items() if number}
-        return event | {"ts": event["ts"] + turn * length, "args": event.get("args", {}) | moved}
-
-    path.write_text(json.dumps(whole | {"traceEvents": [later(one, n) for n in range(times) for one in events]}))
-    return path
+def table(results):
+    traces = results["all"].values()
+    pairs = sorted((trace["theirs"][0], trace["ours"][0]) for trace in traces)
+    groups = {f"All {len(pairs)}": pairs, "The slowest for it": pairs[-1:], "The quickest for it": pairs[:1]}
+    rows = [["Traces", "HolisticTraceAnalysis", "`paceline report`", "Ratio"]]
+    for name, group in groups.items():
+        theirs, ours = map(sum, zip(*group, strict=True))
+        rows.append([name, f"{theirs:.2f} s", f"{ours:.2f} s", f"{theirs / ours:.1f}x"])
+    return rows
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    traces, both = sorted(options.folder.glob("*.json.gz"), key=lambda one: one.stat().st_size), []
-    for trace in traces:
-        ours, theirs = (measure(code, trace, options.repeats) for code in (OURS, THEIRS))
-        both += [(ours[0], theirs[0])] if theirs else []
-        peer = f"{theirs[0]:.2f} s, {theirs[0] / ours[0]:.1f}x" if theirs else "fails"
-        print(f"{trace.name:32}{ours[0]:.2f} s; HolisticTraceAnalysis {peer}", flush=True)
-    if both:
-        ours, theirs = map(sum, zip(*both, strict=True))
-        print(f"together {ours:.2f} s against {theirs:.2f} s: {theirs / ours:.1f}x")
-    with tempfile.TemporaryDirectory() as folder:
-        for times in (1, 10):
-            path = repeated(traces[-1], times, Path(folder, "larger.json"))
-            seconds, megabytes = measure(OURS, path, options.repeats)
-            print(f"{path.stat().st_size / 2**20:.0f} MB: {seconds:.2f} s, {megabytes:.0f} MB more memory")
-
+BENCHMARK = Benchmark("traces", {"all": measure}, table)
 
 if __name__ == "__main__":
-    main()
+    BENCHMARK.main(__doc__)

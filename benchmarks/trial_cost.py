@@ -1,20 +1,16 @@
-"""What one more trial of 100 steps costs beyond its training, logging to MLflow included.
-
-    python benchmarks/trial_cost.py
-
-Each tool runs a small and a large search, and the figure is the difference for each further trial.
-"""
+"""What one more trial of 100 steps costs beyond its training, logging to MLflow included."""
 
 import contextlib
+import importlib
 import io
 import os
 import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
 import common
 import paceline
+from harness import Benchmark
 from paceline.cluster.connection import private_ray
 from paceline.report.tracking.stores import OFFLINE
 
@@ -33,7 +29,7 @@ def train(lr=0.01):
 
 
 def with_paceline(trials, folder):
-    """Returns the number of runs, and their training time."""
+    """Return the number of runs, and their training time."""
     space = {"lr": {"low": 0.01, "high": 0.02}}
     result = paceline.tune(train, trials=trials, space=space, home=folder, quiet=True)
     steps = result.timeline
@@ -54,35 +50,44 @@ def with_ray_tune(trials, folder, reuse):
             tune_config=tune.TuneConfig(num_samples=trials, reuse_actors=reuse, **search),
             run_config=tune.RunConfig(storage_path=folder, callbacks=[logger], verbose=0),
         ).fit()
-    return len(results), sum(one.metrics["seconds"] for one in results)
+    return len(results), sum(trial.metrics["seconds"] for trial in results)
 
 
-def cost(search, small, large):
-    figures = []
-    for trials in (small, large):
-        with tempfile.TemporaryDirectory() as folder:
-            os.chdir(folder)
-            started = time.perf_counter()
-            runs, training = search(trials, folder)
-            figures.append((runs, time.perf_counter() - started - training))
-            os.chdir(Path(folder).parent)
-    return (figures[1][1] - figures[0][1]) / (figures[1][0] - figures[0][0])
+def runs_and_overhead(search, trials):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        started = time.perf_counter()
+        runs, training_seconds = search(trials, folder)
+        return runs, time.perf_counter() - started - training_seconds
 
 
-def main():
-    common.parser(__doc__).parse_args()
+def cost_of_a_further_trial(search, few_trials, many_trials):
+    few_runs, few_seconds = runs_and_overhead(search, few_trials)
+    many_runs, many_seconds = runs_and_overhead(search, many_trials)
+    return (many_seconds - few_seconds) / (many_runs - few_runs)
+
+
+def measure():
+    common.require_peer("tensorboardX")  # which ray[tune] brings
     os.environ.update(OFFLINE)
-    import optuna  # noqa: F401  so that no timed search pays for it
+    importlib.import_module("optuna")  # so that no timed search pays for an import
+    ours = cost_of_a_further_trial(with_paceline, 10, 150)
+    for module in ("ray.tune.search.optuna", "mlflow"):
+        importlib.import_module(module)
+    return {
+        "Paceline, fresh processes": ours,
+        "Ray Tune, fresh processes": cost_of_a_further_trial(partial(with_ray_tune, reuse=False), 2, 8),
+        "Ray Tune, `reuse_actors`": cost_of_a_further_trial(partial(with_ray_tune, reuse=True), 2, 100),
+    }
 
-    ours = cost(with_paceline, 10, 150)
-    print(f"paceline tune, fresh processes  {ours:.3f} s", flush=True)
-    if common.installed("tensorboardX"):  # which ray[tune] brings
-        import ray.tune.search.optuna  # noqa: F401
 
-        for name, reuse, large in (("fresh processes", False, 10), ("reuse_actors", True, 40)):
-            theirs = cost(partial(with_ray_tune, reuse=reuse), 2, large)
-            print(f"Ray Tune, {name:22}{theirs:.3f} s, {theirs / ours:.1f} times Paceline's", flush=True)
+def table(results):
+    costs = results["all"]
+    ours = costs["Paceline, fresh processes"]
+    rows = [[name, f"{seconds:.3f} s", f"{seconds / ours:.1f}x"] for name, seconds in costs.items()]
+    return [["", "A further trial", "Against Paceline"], *rows]
 
+
+BENCHMARK = Benchmark("trial_cost", {"all": measure}, table)
 
 if __name__ == "__main__":
-    main()
+    BENCHMARK.main(__doc__)
