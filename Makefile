@@ -4,19 +4,19 @@ BIN := .venv/bin
 CUDA_BIN := .venv/cuda/bin
 SITE_PACKAGES := import sysconfig; print(sysconfig.get_path('purelib'))
 
-.PHONY: demo check test test-slow lint bench install simulated-gpu
+.PHONY: demo check test test-slow lint bench install bytecode slow-environments simulated-gpu
 
 demo: .venv/.installed
 	$(BIN)/ray submit cluster.yaml experiments/retrain_decay.py
 
-check: lint
+check: lint bytecode
 	$(BIN)/python -m pytest --quiet --numprocesses auto -m 'not trains'
 
 # One at a time: these measure time.
 test: check
 	$(BIN)/python -m pytest -m 'trains and not slow'
 
-test-slow: .venv/.installed-test .venv/oldest/.installed simulated-gpu
+test-slow: bytecode slow-environments
 	$(BIN)/python -m pytest -m slow
 
 lint: .venv/.installed-test
@@ -30,6 +30,12 @@ bench: .venv/.installed
 	$(BIN)/python benchmarks/all.py
 
 install: .venv/.installed
+
+slow-environments: .venv/oldest/.installed simulated-gpu
+
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE each would compile Paceline anew.
+bytecode: .venv/.installed-test
+	$(BIN)/python -m compileall -q -x /examples/ platform
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

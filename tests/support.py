@@ -69,6 +69,15 @@ def paceline(*words, cwd, env=None, **options):
     )
 
 
+def smaller_experiment(name, replacements):
+    """The text of a script in experiments/, with its sizes replaced."""
+    code = (ROOT / "experiments" / name).read_text()
+    for usual, smaller in replacements.items():
+        assert usual in code, f"{name} no longer holds {usual!r}"
+        code = code.replace(usual, smaller)
+    return code
+
+
 def git(folder, *words):
     author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     return subprocess.run(["git", *author, *words], cwd=folder, check=True, capture_output=True, text=True).stdout

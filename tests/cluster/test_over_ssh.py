@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support import BIN, PRELUDE, ROOT, SGD, read
+from support import BIN, PRELUDE, ROOT, SGD, read, smaller_experiment
 
 HOSTS = {"host10", "host11", "host12"}
 NAMESPACES = ["unshare", "--net", "--pid", "--mount", "--fork", "--mount-proc", "--kill-child"]
@@ -65,11 +65,8 @@ def lay_out(folder):
     for key in ("head_start_ray_commands", "worker_start_ray_commands"):
         config[key] = [f"{config[key][-1]} --object-store-memory=200000000"]  # these hosts are new: nothing to stop
     (folder / "cluster.yaml").write_text(yaml.safe_dump(config))
-    small = (ROOT / "experiments" / "retrain_decay.py").read_text()
-    for usual, less in (("(30, 20)", "(6, 3)"), ("else 90", "else 300"), ("budget=None if full else 150", "trials=2")):
-        assert usual in small
-        small = small.replace(usual, less)
-    (folder / "retrain_decay.py").write_text(small)
+    smaller = {"(30, 20)": "(6, 3)", "else 90": "else 300", "budget=None if full else 150": "trials=2"}
+    (folder / "retrain_decay.py").write_text(smaller_experiment("retrain_decay.py", smaller))
     for number, seconds in ((10, 0.004), (11, 0.004), (12, 0.1)):
         home = folder / f"home{number}"
         (home / "job").mkdir(parents=True)

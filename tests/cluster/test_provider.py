@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support import BIN, ROOT, read, write_script
+from support import ROOT, write_script
 
 RAY_WITH_A_STUB = """
 import json, os, subprocess, sys
@@ -77,25 +77,3 @@ def test_up_and_down_do_nothing_and_say_why(ray_cli, verb):
 def test_what_cannot_work_is_refused(ray_cli, words):
     done, calls = ray_cli(*words)
     assert (done.returncode, calls) == (2, [])
-
-
-@pytest.mark.slow
-def test_the_demo_finds_the_imposed_leak(tmp_path):
-    (tmp_path / "user").mkdir()
-    ours = ["--home", tmp_path / "a home", "--json", tmp_path / "out.json"]
-    smaller = (ROOT / "experiments" / "retrain_decay.py").read_text().replace("(30, 20)", "(20, 8)")
-    (tmp_path / "demo.py").write_text(smaller.replace("else 75", "else 25"))
-    done = subprocess.run(
-        [BIN / "ray", "submit", "cluster.yaml", tmp_path / "demo.py", "--", *ours],
-        cwd=ROOT,
-        env=os.environ | {"HOME": str(tmp_path / "user"), "OMP_NUM_THREADS": "1"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    arms = {arm["name"]: arm for arm in read(tmp_path / "out.json")["arms"]}
-    assert arms["imposed leak, one process"]["shape"] == "decay"
-    assert arms["imposed leak, fresh processes"]["verdict"] == "A fresh process resets it."
-    assert {"clean, one process", "clean, fresh processes"} <= set(arms)
-    assert next(tmp_path.glob("a home/studies/*/rate.png")).read_bytes().startswith(b"\x89PNG")
-    assert not list((tmp_path / "user").iterdir())

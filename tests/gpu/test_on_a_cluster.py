@@ -9,7 +9,7 @@ import pytest
 
 import simulated_gpu
 from simulated_gpu import CUDA_BIN
-from support import PRELUDE, ROOT, mlflow_runs, read, write_script
+from support import PRELUDE, ROOT, mlflow_runs, read, smaller_experiment, write_script
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -31,12 +31,8 @@ def submit(cluster, tmp_path):
     """An experiment, made smaller by replacing texts in it."""
 
     def run(name, smaller):
-        code = (ROOT / "experiments" / name).read_text()
-        for old, new in smaller.items():
-            assert old in code
-            code = code.replace(old, new)
         (tmp_path / "user").mkdir()
-        script = write_script(tmp_path, code, name=name)
+        script = write_script(tmp_path, smaller_experiment(name, smaller), name=name)
         words = [CUDA_BIN / "ray", "submit", ROOT / "cluster.yaml", script, "--", "--json", "out.json"]
         environment = cluster | {"HOME": str(tmp_path / "user")}
         done = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True)
