@@ -18,7 +18,7 @@ from paceline.core import files
 from paceline.core.change import Change
 from paceline.core.workload.program import Program, ProgramKind
 from paceline.probe.stream import UPDATE
-from paceline.rules.setting import ScriptFacts, all_settings
+from paceline.rules.setting import TuningFacts, all_settings
 from paceline.storage.recording.recording import Recording
 from paceline.storage.recording.steps import ROW_TYPE
 from paceline.storage.study import Study
@@ -148,12 +148,12 @@ def made_study(home, command, *options, program=MADE):
 def offered_by_tune(**effect):
     """Of the settings that are meant for GPUs."""
     known = {"has_module": True, "trainings": 1, "times": None, "cpus": 2, "cpu_types": (), "backends": ()}
-    look = ScriptFacts(effect=Change(effect), events=lambda kind: [], **known)
+    look = TuningFacts(effect=Change(effect), events=lambda kind: [], **known)
     settings = {
         name: all_settings()[name]
         for name in ("tf32", "compile", "pin_memory", "fused", "channels_last", "cudnn_benchmark")
     }
-    return {name for name, setting in settings.items() if setting.choices(look) and not setting.why_idle(look)}
+    return {name for name, setting in settings.items() if setting.choices(look) and not setting.why_no_effect(look)}
 
 
 def fields(value, path=""):

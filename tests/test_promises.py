@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 import paceline
-from paceline.commands.options import Shared
+from paceline.commands.options import SharedOptions
 from paceline.rules import parsing
 from support import ROOT, fields, read
 
@@ -87,4 +87,4 @@ def test_a_public_function_keeps_its_keywords(name, keywords):
 
 
 def test_the_shared_options_stay():
-    assert Shared.__annotations__.keys() >= SHARED
+    assert SharedOptions.__annotations__.keys() >= SHARED

@@ -9,10 +9,10 @@ import textwrap
 import numpy as np
 import pytest
 
-from paceline.commands.attach.findings import sighted
-from paceline.commands.attach.processes import Started
+from paceline.commands.attach.findings import analyse_snapshot
+from paceline.commands.attach.processes import StartCommand
 from paceline.commands.attach.sections import Attached
-from paceline.storage.recording.snapshot import Seen, Snapshot, Thread
+from paceline.storage.recording.snapshot import SampledProcess, SampledThread, Snapshot
 
 TORCH = "/env/lib/python3.12/site-packages/torch/"
 LIBRARY_FRAMES = {
@@ -71,15 +71,18 @@ def attach_to(tmp_path):
             np.random.default_rng(0).shuffle(main)
             np.random.default_rng(0).shuffle(second)
         running = running or busy
-        threads = [Thread(second, busy[1], running[1]), Thread(main, busy[0], running[0])]
-        process = Seen(pid=1, parent=0, threads=threads, **facts)
-        return sighted(Snapshot(pid=1, seconds=7, processes=[process], hardware=hardware or {}, own_gpus=gpus))
+        threads = [SampledThread(second, busy[1], running[1]), SampledThread(main, busy[0], running[0])]
+        process = SampledProcess(pid=1, parent=0, threads=threads, **facts)
+        return analyse_snapshot(Snapshot(pid=1, seconds=7, processes=[process], hardware=hardware or {}, own_gpus=gpus))
 
     return run
 
 
 def findings_of(result):
-    return [(finding.cause, finding.where.line if finding.where else None, finding.located) for finding in result.leads]
+    return [
+        (finding.cause, finding.where.line if finding.where else None, finding.is_measured)
+        for finding in result.findings
+    ]
 
 
 @pytest.mark.parametrize(
@@ -162,9 +165,11 @@ def test_a_share_that_is_a_whole_helpers_is_not_given_as_one_lines(tmp_path, sec
     path = tmp_path / "t.py"
     path.write_text("a = sorted(b)\nc = sorted(d)\nloss.backward()\nrank()\n")
     helper = [((str(path), 4, "<module>"), (str(path), line, "rank")) for line in (1, 1, 1, second)]
-    thread = Thread([*helper, ((str(path), 3, "<module>"), *LIBRARY_FRAMES["backward("])] * 10)
-    found = sighted(Snapshot(pid=1, seconds=7, processes=[Seen(pid=1, parent=0, threads=[thread])]))
-    assert wording in Attached(found, Started(python=None, folder=None, words=None, variables={}, name="t")).verdict
+    thread = SampledThread([*helper, ((str(path), 3, "<module>"), *LIBRARY_FRAMES["backward("])] * 10)
+    found = analyse_snapshot(Snapshot(pid=1, seconds=7, processes=[SampledProcess(pid=1, parent=0, threads=[thread])]))
+    assert (
+        wording in Attached(found, StartCommand(python=None, folder=None, words=None, variables={}, name="t")).verdict
+    )
 
 
 def test_one_long_save_may_be_a_passing_phase(attach_to):

@@ -10,7 +10,8 @@ from paceline.analysis.measurement import Basis, basis_for, measure, seconds_for
 from paceline.analysis.scaling import scaling_of
 from paceline.core.values import Interval
 from paceline.report import jobs
-from paceline.rules.finding import other_causes, ranked, suspects_in
+from paceline.rules.detection import other_causes, suspects_in
+from paceline.rules.ranking import ranked
 from paceline.storage.recording.recording import Recording
 from support import machine_noise
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paceline.analysis.verdict import judge, telling_lines
+from paceline.analysis.verdict import judge, ranked_lines
 from paceline.storage.recording import rows as stored_rows
 from paceline.storage.recording.recording import Recording
 from support import synthetic_recording
@@ -53,7 +53,7 @@ def test_the_line_that_grew_stands_above_the_line_that_is_merely_large(tmp_path)
             samples += [end - 0.002, extra, 1]
     events = [{"kind": "stacks", "new": stacks, "samples": samples}]
     recording = synthetic_recording(tmp_path, {"forward": 10 * FLAT, "other": other}, events)
-    sure = [line for line in telling_lines(recording, judge(recording)) if line.sure]
+    sure = [line for line in ranked_lines(recording, judge(recording)) if line.sure]
     assert [(line.where.text, round(line.slow_ms)) for line in sure] == [("growing()", 30)]
 
 
@@ -91,7 +91,7 @@ def test_lasting_steal_stays_in_the_shape(tmp_path):
 
 
 def test_a_very_long_run_is_judged_on_a_sample_that_keeps_its_step_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr(stored_rows, "MOST_ROWS", 100_000)
+    monkeypatch.setattr(stored_rows, "MAX_ROWS", 100_000)
     monkeypatch.setattr(stored_rows, "_PIECE_ROWS", 70_000)
     seconds = np.r_[np.full(300_000, 0.001), np.full(100_000, 0.01)]
     seconds[123_456] = 30

@@ -147,7 +147,7 @@ def test_the_advice_follows_the_kernels_rule(tmp_path, monkeypatch, scope, advic
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     (tmp_path / "proc/sys/kernel/yama").mkdir(parents=True)
     (tmp_path / "proc/sys/kernel/yama/ptrace_scope").write_text(scope + "\n")
-    assert advice in spy.why_blind("Permission Denied: Try running again", 1, "again", tmp_path)
+    assert advice in spy.explain_read_error("Permission Denied: Try running again", 1, "again", tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_the_advice_follows_the_kernels_rule(tmp_path, monkeypatch, scope, advic
     ],
 )
 def test_the_interpreters_own_options_are_left_out(typed, left):
-    assert processes._after_python(typed.split()) == left.split()
+    assert processes.without_python_options(typed.split()) == left.split()
 
 
 @pytest.mark.slow

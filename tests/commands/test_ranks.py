@@ -17,10 +17,10 @@ from paceline.cluster.runner.request import Request, free_port
 from paceline.cluster.runner.trial import run_trial
 from paceline.core.change import Change, TextEdit
 from paceline.core.workload import sources
-from paceline.core.workload import text_edits as splicing
 from paceline.core.workload.prepare import Workload, prepare
 from paceline.probe.events import Failure, Inspected
-from paceline.rules.finding import ranked, suspects_in
+from paceline.rules.detection import suspects_in
+from paceline.rules.ranking import ranked
 from paceline.storage.recording.recording import Recording
 from support import BIN, ROOT, alive, command, git, mlflow_runs, paceline, read, wait_for, write_script
 
@@ -53,7 +53,7 @@ def trial(template, tmp_path, monkeypatch):
 
     def run(*words, cold=False, environment=None, text_edits=(), **options):
         program = sources.frozen(prepare(Workload(script=words[0], args=words[1:])))
-        request = Request(program=splicing.patched(program, text_edits), arm="test", timeout=120, **options)
+        request = Request(program=text_edits.patched(program, text_edits), arm="test", timeout=120, **options)
         run_trial(request, tmp_path / "run", os.environ | (environment or {}), None if cold else template)
         recording = Recording(tmp_path / "run")
         assert not recording.events_of_all_ranks(Failure)

@@ -5,8 +5,8 @@ import pytest
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.gpu import gpu_use
 from paceline.rules.cause import all_causes
-from paceline.rules.finding import suspects_in
-from paceline.rules.setting import ScriptFacts, all_settings
+from paceline.rules.detection import suspects_in
+from paceline.rules.setting import TuningFacts, all_settings
 from simulated_gpu import ON_GPU
 from support import offered_by_tune
 
@@ -130,6 +130,6 @@ def test_workers_are_not_tried_on_data_that_lies_on_the_gpu(record):
     loop = "for batch in DataLoader(TensorDataset(x, y), batch_size=4): update(optimizer, *batch)"
     recording = record(ON_GPU, loop)
     known = {"has_module": True, "trainings": 1, "times": None, "cpus": 2, "cpu_types": (), "backends": ()}
-    look = ScriptFacts(effect=recording.effect, events=recording.events, **known)
-    reasons = {all_settings()[name].why_idle(look) for name in ("workers", "persistent_workers", "pin_memory")}
+    look = TuningFacts(effect=recording.effect, events=recording.events, **known)
+    reasons = {all_settings()[name].why_no_effect(look) for name in ("workers", "persistent_workers", "pin_memory")}
     assert reasons == {"the loader's data is on the GPU already"}

@@ -6,7 +6,8 @@ import paceline as api
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.gpu import gpu_use
 from paceline.analysis.shape import Shape
-from paceline.rules.finding import ranked, suspects_in
+from paceline.rules.detection import suspects_in
+from paceline.rules.ranking import ranked
 from simulated_gpu import ON_GPU
 from support import write_script
 

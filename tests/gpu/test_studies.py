@@ -157,7 +157,7 @@ def test_a_reading_that_the_driver_lacks_is_missing_and_the_others_are_there(she
 def test_gpu_check_passes_its_checks_of_a_loaders_workers_and_of_a_job(shell):
     code = """
 from pathlib import Path
-from paceline.commands.gpu_check.command import Checker
+from paceline.commands.gpu_check.checks import Checker
 checker = Checker(Path.cwd())
 print(*(check.mark for stage in (checker.loader_workers, checker.job) for check in stage()))
 """

@@ -26,7 +26,7 @@ def calls_with(edit, script):
 
 
 def test_a_statement_is_throttled_together_with_the_loop_around_it():
-    edit = Edit(Experiment.THIN, "train.py", line=4, training_lines=(2,))
+    edit = Edit(Experiment.THROTTLE, "train.py", line=4, training_lines=(2,))
     assert calls_with(edit, EVALUATING) == [0, 0, ONCE_IN, ONCE_IN]
 
 
@@ -35,7 +35,7 @@ def test_the_control_skips_nothing():
     assert len(calls_with(edit, EVALUATING)) == 2 * STEPS
 
 
-@pytest.mark.parametrize(("experiment", "line"), [(Experiment.KEEP, 6), (Experiment.KEEP_CALLS, 3)])
+@pytest.mark.parametrize(("experiment", "line"), [(Experiment.MEMOIZE, 6), (Experiment.MEMOIZE_CALLS, 3)])
 def test_a_memoized_value_is_computed_for_each_input_and_checked_at_the_first_hits(experiment, line):
     script = """\
 def square(number):
@@ -51,7 +51,7 @@ for step in range(30):
 
 def test_a_function_is_throttled_by_wrapping_it():
     calls = []
-    log = reuse_for(Edit(Experiment.THIN, "trainer", function="Trainer.log")).around(calls.append)
+    log = reuse_for(Edit(Experiment.THROTTLE, "trainer", function="Trainer.log")).around(calls.append)
     for step in range(STEPS):
         log(step)
     assert calls == [0, ONCE_IN]

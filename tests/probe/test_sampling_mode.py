@@ -8,8 +8,8 @@ import pytest
 
 import paceline as api
 from paceline.probe.events import Failure
-from paceline.probe.instruments.anomaly import AnomalyOn
-from paceline.probe.stream import PHASES, STAMPED
+from paceline.probe.stream import PHASES, TIMESTAMPED
+from paceline.rules.anomaly_mode.instrument import AnomalyOn
 from paceline.storage.recording.recording import Recording
 from support import PRELUDE, ROOT, SGD, paceline, synthetic_recording, write_script
 
@@ -151,7 +151,7 @@ def test_timestamped_steps_get_the_phases_of_their_neighbours_and_a_stall_those_
     stored = {name: np.where(stamped, 0, values) for name, values in phases.items()}
     stored["other"] = np.where(stamped, sum(phases.values()), 0)
     unknown = {"samples": np.where(stamped, np.nan, 32), "loss": np.where(stamped, np.nan, 1)}
-    steps = synthetic_recording(tmp_path, stored, loader=np.where(stamped, STAMPED, 1), **unknown).steps
+    steps = synthetic_recording(tmp_path, stored, loader=np.where(stamped, TIMESTAMPED, 1), **unknown).steps
     assert list(steps["detailed"]) == list(~stamped)
     assert list(steps["loss"].isna()) == list(stamped)
     assert set(steps["samples"]) == {32}

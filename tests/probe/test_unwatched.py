@@ -8,7 +8,7 @@ import pytest
 
 from paceline.probe.events import Failure
 from paceline.probe.instruments.compiler import Compiled
-from paceline.probe.instruments.compute_threads import PoolSize
+from paceline.rules.thread_oversubscription.instrument import PoolSize
 from support import PRELUDE, SGD, paceline, read, write_script
 
 

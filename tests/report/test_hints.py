@@ -2,11 +2,12 @@
 
 import shlex
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from paceline import Conditions, Workload
-from paceline.cli import arguments
+from paceline.cli import parse
 from paceline.core.workload.prepare import prepare
 from paceline.report import hints
 from support import made_study, write_script
@@ -24,7 +25,7 @@ def test_it_keeps_the_folder_the_home_the_interpreter_the_conditions_and_the_arg
     study = made_study("a home", "run", program=program)
     monkeypatch.chdir("/")
     cd, folder, _, _, *words = shlex.split(hints.on_workload("diagnose", study, "--from", study.name))
-    given = arguments.parse(words)
+    given = SimpleNamespace(**parse(words).params)
     assert (cd, folder, given.home, given.from_run) == ("cd", str(tmp_path), "a home", study.name)
     assert (given.script, given.module, given.script_args) == (*target.values(), "module" in target, ARGS)
     assert (given.python, given.impose) == (str(tmp_path / "python"), ["cores=1"])
@@ -41,5 +42,5 @@ def test_another_name_for_this_interpreter_is_left_out(tmp_path, monkeypatch):
 
 def test_resuming_keeps_the_home_and_the_cluster(tmp_path):
     study = made_study(tmp_path, "tune", {"address": "10.0.0.1:6379"})
-    given = arguments.parse(shlex.split(hints.on_study("resume", study))[1:])
+    given = SimpleNamespace(**parse(shlex.split(hints.on_study("resume", study))[1:]).params)
     assert (given.home, given.address, given.study) == (str(tmp_path), "10.0.0.1:6379", study.name)

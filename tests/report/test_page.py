@@ -13,8 +13,8 @@ from paceline.core.values import Interval, Location
 from paceline.report import markdown
 from paceline.report import page as report
 from paceline.report.outcome import Outcome
-from paceline.rules.cause import Hypothesis, Intervention
 from paceline.rules.finding import Finding
+from paceline.rules.hypothesis import Hypothesis, Intervention
 from paceline.rules.proof import Proof
 from paceline.storage.study import RunCounts
 from support import synthetic_recording

@@ -33,14 +33,14 @@ TEXT_SECTIONS = [
     model.Bullets([HOSTILE], "left out"),
     model.Table([Column(HOSTILE, style) for style in ColumnStyle], [[HOSTILE] * 5], row_notes=[[HOSTILE]]),
     model.Code([HOSTILE]),
-    model.Patch(f"+{HOSTILE}", HOSTILE),
+    model.PatchSection(f"+{HOSTILE}", HOSTILE),
     LISTING,
     model.FindingBlock("proven", HOSTILE, status="proven", statement=HOSTILE, source=LISTING, fix=HOSTILE),
     model.Intervals([(HOSTILE, Interval(2, 1.5, 2.5)), ("one pair", Interval(2, math.nan, math.nan))]),
     model.Shares([(HOSTILE, 0.4)]),
     model.Footer(HOSTILE),
 ]
-TIMELINE = model.Timeline([(HOSTILE, [model.TimelineBar(0, 5, HOSTILE, 0.5)])], 900)
+TIMELINE = model.TimelineSection([(HOSTILE, [model.TimelineBar(0, 5, HOSTILE, 0.5)])], 900)
 APPENDIX = model.Appendix(HOSTILE, "**inner**")
 
 
@@ -126,7 +126,7 @@ def test_a_finding_hangs_beside_its_label():
 
 
 def test_a_long_patch_is_cut_in_the_terminal():
-    lines = terminal_lines(model.Patch("+x\n" * 100, "git apply fix.patch"))
+    lines = terminal_lines(model.PatchSection("+x\n" * 100, "git apply fix.patch"))
     assert lines[79:] == ["  +x", "  ... and 20 more lines", "", "Apply it:  git apply fix.patch"]
 
 

@@ -53,8 +53,8 @@ from paceline.core.workload import sources, text_edits
 from paceline.core.workload.prepare import Workload, prepare
 from paceline.probe.events import Via
 from paceline.rewriting.project import Project
-from paceline.rules.cause import Hypothesis, Intervention
 from paceline.rules.fix import fix_for
+from paceline.rules.hypothesis import Hypothesis, Intervention
 from support import synthetic_recording
 
 EXAMPLES = sorted(RULES_FOLDER.glob("*/examples/*.py"))

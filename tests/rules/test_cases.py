@@ -7,7 +7,7 @@ import pytest
 
 from paceline.analysis.evidence import Evidence
 from paceline.probe.events import Toggled
-from paceline.probe.spec import TogglePlan
+from paceline.probe.spec import SwitchingPlan
 from paceline.rules.cause import all_causes
 from paceline.rules.detection import account_with, suspects_in
 from paceline.rules.ranking import ranked
@@ -141,7 +141,7 @@ def test_memory_that_keeps_growing_is_projected_to_its_end(record):
 def test_a_reversible_intervention_is_tested_inside_the_process_and_undone(record):
     source = "import time\nfor step in range(10**6):\n    if step < 30:\n"
     source += "        model.register_forward_hook(lambda *_: time.sleep(0.001))\n    update(optimizer)\n"
-    recording = record(PRELUDE, SGD, source, inspect=True, toggles=TogglePlan(seconds=2, step=60))
+    recording = record(PRELUDE, SGD, source, inspect=True, toggles=SwitchingPlan(seconds=2, step=60))
     seconds = recording.steps.set_index("end")["seconds"]
     medians = {False: [], True: []}
     for block in recording.events(Toggled):

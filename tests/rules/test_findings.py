@@ -88,7 +88,9 @@ def test_a_wandering_machine_is_not_taken_for_stalls_that_stay(tmp_path, stall_s
     off, on = run("off", 0.005, 0.2), run("on", 0.001, stall_seconds)
     evidence = Evidence(off)
     window = window_for(evidence, Hypothesis("summary", "fix", LINE))
-    result = proof.from_runs([(window.pace(off), window.pace(on))] * 3, SAME_LOSS, evidence.verdict, window, 1)
+    result = proof.from_runs(
+        [(window.step_times(off), window.step_times(on))] * 3, SAME_LOSS, evidence.verdict, window, 1
+    )
     assert evidence.verdict.shape == "spikes"
     assert result.gains
     assert result.proves == proves
@@ -136,7 +138,7 @@ def test_a_rerun_is_cut_soon_after_a_cliff_and_measured_beyond_it(tmp_path):
     recording = synthetic_recording(tmp_path, {"forward": np.r_[np.full(300, 0.002), np.full(5000, 0.2)]})
     window = window_for(Evidence(recording), Hypothesis("summary", "fix"))
     assert 310 < window.steps < 330
-    assert window.pace(recording).slow == pytest.approx(0.2, rel=0.01)
+    assert window.step_times(recording).slow == pytest.approx(0.2, rel=0.01)
 
 
 def with_trend(folder, seed, growth, events):

@@ -15,7 +15,7 @@ from paceline.rules.cause import all_causes
 from paceline.rules.detection import suspects_in
 from paceline.rules.fix import fix_for
 from paceline.rules.ranking import ranked
-from paceline.study.proof import same_weights
+from paceline.study.equivalence import same_weights
 from support import PRELUDE, ROOT, SGD
 
 REPORTED = ROOT / "benchmarks" / "cases" / "reported"
@@ -25,7 +25,7 @@ ONE_THREAD = Change({"threads": 1})
 @pytest.fixture(autouse=True)
 def no_rise(monkeypatch):
     """These scripts are steady. The machine's speed can halve in mid-run, and the line would then be called growing."""
-    monkeypatch.setattr("paceline.analysis.shape._rise", lambda *_: None)
+    monkeypatch.setattr("paceline.analysis.shape.lasting_rise", lambda *_: None)
 
 
 def diagnosed(record, *parts, steps=40):
@@ -162,7 +162,7 @@ def experiment(record, how, before="pass", after="pass"):
     line_after_update = script.count("\n")
     line = line_after_update if before == "pass" else line_after_update - 2
     where = replace(evidence.owners.trained.site, line=line)
-    control_edits = (evidence.edit(Experiment.CONTROL, where),) if how == Experiment.THIN else ()
+    control_edits = (evidence.edit(Experiment.CONTROL, where),) if how == Experiment.THROTTLE else ()
     control = record(script, change=Change({}, control_edits), steps=70, seed=0)
     treated = record(script, change=Change({}, (evidence.edit(how, where),)), steps=70, seed=0)
     pair = [control, treated]
@@ -180,7 +180,7 @@ def experiment(record, how, before="pass", after="pass"):
     ],
 )
 def test_throttling_keeps_the_weights_only_if_the_update_does_not_need_it(record, statement, same):
-    assert experiment(record, Experiment.THIN, **statement) == (same, [False])
+    assert experiment(record, Experiment.THROTTLE, **statement) == (same, [False])
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_throttling_keeps_the_weights_only_if_the_update_does_not_need_it(record
     [("noise = table(8)", False), ("noise = torch.randn(8)", True), ("optimizer.zero_grad()", True)],
 )
 def test_a_value_is_kept_only_if_it_comes_out_the_same(record, before, differs):
-    assert experiment(record, Experiment.KEEP, before) == (True, [differs])
+    assert experiment(record, Experiment.MEMOIZE, before) == (True, [differs])
 
 
 def test_short_stretches_of_python_are_not_charged_to_the_torch_calls_after_them(record):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from paceline.commands.fix.command import Fix
+from paceline.commands.fix.command import FixCommand
 from paceline.commands.fix.plan import FixPlan
 from paceline.core.change import TextEdit
 from paceline.rewriting import Patch, Tier
@@ -52,7 +52,7 @@ def plan(folder, *names, **options):
 
 
 def fixed(folder, *names, noise=0.01, **options):
-    return simulate(Fix, folder / "home", plan(folder, *names, **options), MadeUp(model, noise))
+    return simulate(FixCommand, folder / "home", plan(folder, *names, **options), MadeUp(model, noise))
 
 
 def test_gains_are_stacked_and_each_is_measured_against_the_rest(tmp_path):
@@ -91,7 +91,7 @@ def test_the_tier_is_measured_and_same_result_admits_only_exact(tmp_path, name, 
 def test_noise_alone_proves_no_patch(tmp_path):
     for number in range(6):
         executor = MadeUp(model, 0.15, seed=number)
-        assert simulate(Fix, tmp_path / "home", plan(tmp_path, "idle"), executor).patch_file is None
+        assert simulate(FixCommand, tmp_path / "home", plan(tmp_path, "idle"), executor).patch_file is None
 
 
 @pytest.mark.parametrize("blocks", [1, 2, 5, 9])
@@ -99,7 +99,7 @@ def test_an_interrupted_study_resumes_to_the_same_patch_and_repeats_no_run(tmp_p
     whole = fixed(tmp_path, "second", "big")
     study = made_study(tmp_path / "other", "fix", Options(budget=600), plan(tmp_path, "second", "big"))
     with pytest.raises(KeyboardInterrupt):
-        run_study(Fix, study, MadeUp(model, 0.01, most_blocks=blocks))
-    resumed = run_study(Fix, study, MadeUp(model, 0.01))
+        run_study(FixCommand, study, MadeUp(model, 0.01, most_blocks=blocks))
+    resumed = run_study(FixCommand, study, MadeUp(model, 0.01))
     assert (resumed.patch, resumed.runs) == (whole.patch, whole.runs)
     assert Path(resumed.patch_file).name == "fix.patch"

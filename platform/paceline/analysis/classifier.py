@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from paceline.analysis import names
-from paceline.analysis.kinds import Doing, Kind, Purpose
+from paceline.analysis.kinds import Kind, Purpose, StackActivity
 from paceline.core.values import Location
 from paceline.probe.frameworks import FrameworkPart
 from paceline.probe.stream import BACKWARD, DATA, EVALUATION, FORWARD, OPTIMIZER
@@ -58,9 +58,9 @@ _KIND_OF_OPERATION = {
     Operation.WAIT: Kind.WAITING,
 }
 _DOING_OF_OPERATION = {
-    Operation.BACKWARD: Doing.BACKWARD,
-    Operation.UPDATE: Doing.UPDATE,
-    Operation.COLLECTIVE: Doing.COLLECTIVE,
+    Operation.BACKWARD: StackActivity.BACKWARD,
+    Operation.UPDATE: StackActivity.UPDATE,
+    Operation.COLLECTIVE: StackActivity.COLLECTIVE,
 }
 
 
@@ -161,7 +161,7 @@ def classify_stack(stack: StackFacts) -> Purpose:
             return purpose
     purpose = _as_waiting(stack) or _by_name(stack) or Purpose(_kind_by_position(stack), stack.path)
     if purpose.kind == Kind.MODEL and _is_in_python_loops(stack):
-        return Purpose(Kind.DISPATCH, stack.path, doing=Doing.LOOPS)
+        return Purpose(Kind.DISPATCH, stack.path, doing=StackActivity.LOOPS)
     return purpose
 
 
@@ -184,7 +184,7 @@ def _by_framework(stack: StackFacts) -> Purpose | None:
     if stack.phase == DATA:
         return _as_loading(stack)
     kind = Kind.MODEL if stack.phase == FORWARD else Kind.DISPATCH
-    return Purpose(kind, stack.path, plain=True, doing=Doing.FRAMEWORK)
+    return Purpose(kind, stack.path, plain=True, doing=StackActivity.FRAMEWORK)
 
 
 def _as_inference(stack: StackFacts) -> Purpose | None:
@@ -203,7 +203,7 @@ def _as_evaluation(stack: StackFacts) -> Purpose | None:
 
 
 def _evaluation(path: Statements) -> Purpose:
-    return Purpose(Kind.UPKEEP, path, evaluates=True, plain=True, doing=Doing.EVALUATION)
+    return Purpose(Kind.UPKEEP, path, evaluates=True, plain=True, doing=StackActivity.EVALUATION)
 
 
 def _runs_evaluation(stack: StackFacts) -> bool:
@@ -227,20 +227,20 @@ def _serves_evaluation(stack: StackFacts) -> bool:
 
 def _as_loading(stack: StackFacts) -> Purpose | None:
     if stack.phase == DATA or stack.in_dataset:
-        return Purpose(Kind.INPUT, stack.path, loading=True, doing=Doing.LOADING)
+        return Purpose(Kind.INPUT, stack.path, loading=True, doing=StackActivity.LOADING)
     return None
 
 
 def _without_statement(stack: StackFacts) -> Purpose | None:
     if stack.path:
         return None
-    return Purpose(Kind.MODEL if stack.phase in _MODEL_PHASES else Kind.DISPATCH, (), doing=Doing.FRAMEWORK)
+    return Purpose(Kind.MODEL if stack.phase in _MODEL_PHASES else Kind.DISPATCH, (), doing=StackActivity.FRAMEWORK)
 
 
 def _as_waiting(stack: StackFacts) -> Purpose | None:
     if stack.script.gpu_may_be_busy and names.MAY_WAIT_FOR_GPU.search(stack.path[-1].text):
         # It waits for kernels that other statements launched, so it is not charged for them.
-        return Purpose(Kind.WAITING, (), doing=Doing.AWAITING_GPU)
+        return Purpose(Kind.WAITING, (), doing=StackActivity.AWAITING_GPU)
     if stack.blocked or names.WAITING_WORDS.search(names.called_names(stack.path[-1:], stack.call)):
         return Purpose(Kind.WAITING, stack.path, plain=stack.named_as_upkeep)
     return None

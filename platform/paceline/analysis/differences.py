@@ -21,7 +21,7 @@ _MATCHING_KEYS: tuple[Callable[[Location], object], ...] = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Moved:
+class StatementChange:
     """A statement's time in the baseline and in another arm."""
 
     arm: str
@@ -35,14 +35,16 @@ class Moved:
         return (self.ms or 0.0) - (self.ms_before or 0.0)
 
 
-def moved(arm: str, baseline: Sequence[Account], other: Sequence[Account]) -> list[Moved]:
+def moved(arm: str, baseline: Sequence[Account], other: Sequence[Account]) -> list[StatementChange]:
     """The statements that make a real part of the difference between two arms, the largest first."""
     before, after = _ms_by_statement(baseline), _ms_by_statement(other)
     difference_ms = sum(after.values()) - sum(before.values())
     if not difference_ms:
         return []
     changes = [
-        Moved(arm=arm, where=new, was=old, ms_before=before[old] if old else None, ms=after[new] if new else None)
+        StatementChange(
+            arm=arm, where=new, was=old, ms_before=before[old] if old else None, ms=after[new] if new else None
+        )
         for old, new in _matched(list(before), list(after))
     ]
     large = [change for change in changes if change.extra_ms / difference_ms >= POLICY.culprit_share]

@@ -14,7 +14,7 @@ _PASSES = ("forward", "backward", "optimizer")
 
 
 @dataclass(frozen=True)
-class Holder:
+class GilHolder:
     """The other thread's statements, and what they cost the training."""
 
     lines: dict[Location, float]  # with their shares of the time, most first
@@ -26,7 +26,7 @@ class Holder:
         return entry.phase in _PASSES
 
 
-def holder_in(evidence: Evidence) -> Holder | None:
+def gil_holder_in(evidence: Evidence) -> GilHolder | None:
     """Return the holder if another thread is busy throughout, and the training's mostly sleeps within its passes."""
     running = running_share(evidence.recording)
     if running is None:
@@ -39,4 +39,4 @@ def holder_in(evidence: Evidence) -> Holder | None:
             lines[entry.where] += entry.share
     in_passes = sum(evidence.verdict.phases[name] or 0 for name in _PASSES)
     lost = lost_to_gil(others_busy=sum(lines.values()), runnable=in_passes, running=running)
-    return None if lost is None else Holder(dict(lines), running, lost)
+    return None if lost is None else GilHolder(dict(lines), running, lost)

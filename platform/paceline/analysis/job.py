@@ -24,7 +24,7 @@ _MOST_SLOWDOWN = 100  # beyond this, the punctual ranks' own time is lost in the
 
 
 @dataclass(frozen=True)
-class Extra:
+class ExtraTime:
     """A statement that takes longer where the others wait than where they do not."""
 
     row: Row
@@ -40,7 +40,7 @@ def _ms_by_statement(account: Account) -> dict[Location | None, float]:
     return ms
 
 
-def _extras(late: Account, usual: Account) -> list[Extra]:
+def _extras(late: Account, usual: Account) -> list[ExtraTime]:
     """The statements that stand out, the largest first. On a slower machine all take longer, and none does."""
     late_ms, usual_ms = _ms_by_statement(late), _ms_by_statement(usual)
     growths = sorted((late_ms[where] / ms, ms) for where, ms in usual_ms.items() if ms > 0)
@@ -52,7 +52,7 @@ def _extras(late: Account, usual: Account) -> list[Extra]:
     for where, row in largest_rows.items():
         stands_out = late_ms[where] >= POLICY.beyond_noise * general_growth * usual_ms[where]
         if stands_out and late_ms[where] - usual_ms[where] >= POLICY.culprit_share * late.step_ms:
-            extras.append(Extra(row, late_ms[where], usual_ms[where]))
+            extras.append(ExtraTime(row, late_ms[where], usual_ms[where]))
     return sorted(extras, key=lambda extra: extra.usual_ms - extra.ms)
 
 
@@ -96,7 +96,7 @@ class Job:
         return (late, usual) if late and usual else None
 
     @cached_property
-    def extras(self) -> Sequence[Extra]:
+    def extras(self) -> Sequence[ExtraTime]:
         """The statements that make a rank late, if they account for enough of that."""
         extras = _extras(*self._accounts) if self._accounts else []
         if self.is_uneven:  # larger batches make the model's statements longer, which is no fault of theirs

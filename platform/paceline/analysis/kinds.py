@@ -15,7 +15,7 @@ class Kind(StrEnum):
     WAITING = "waiting"  # for a lock, the network, another rank or a GPU
 
 
-class Doing(StrEnum):
+class StackActivity(StrEnum):
     """What a stack is doing, for when its line is unknown or is not the whole story."""
 
     BACKWARD = "backward"
@@ -42,7 +42,7 @@ class Purpose:
     loading: bool = False  # inside a DataLoader or a dataset
     plain: bool = False  # its names, or a framework, say what it is for
     infers: bool = False  # a network runs without gradients, and the update needs its answer
-    doing: Doing | None = None
+    doing: StackActivity | None = None
 
     @property
     def where(self) -> Location | None:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paceline.analysis.account import Bound, account_of
+from paceline.analysis.arrays import Floats, Mask
 from paceline.analysis.ranks import compare_ranks
-from paceline.analysis.shape import Floats, Mask, Shape
+from paceline.analysis.shape import Shape
 from paceline.analysis.statistics import loss_difference
 from paceline.analysis.verdict import after_warm_up, judge
 from paceline.core.change import Change

@@ -2,7 +2,6 @@
 
 import re
 
-from paceline.analysis.kinds import Kind as Kind
 from paceline.core.values import Location
 
 

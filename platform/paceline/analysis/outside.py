@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from paceline.analysis.concurrency import BUSY_SHARE, hand_over, lost_to_gil, share_waited_for
-from paceline.analysis.kinds import Doing, Kind
-from paceline.analysis.outside_stacks import OutsideStacks, Share, is_blocked, phase_of, worker_frames
+from paceline.analysis.kinds import Kind, StackActivity
+from paceline.analysis.outside_stacks import OutsideRow, OutsideStacks, is_blocked, phase_of, worker_frames
 from paceline.core.policy import POLICY
 from paceline.core.values import Location
 from paceline.probe.stream import BACKWARD, DATA, OPTIMIZER
-from paceline.storage.recording.snapshot import Frames, Seen, Snapshot, Thread
+from paceline.storage.recording.snapshot import Frames, SampledProcess, SampledThread, Snapshot
 
 _FEWEST_SAMPLES = 20  # with fewer, each one moves a share by more than 5%
 _STRAGGLING_SHARE = 0.25  # of the time; equal ranks' shares of backward and collectives differ by less
@@ -24,22 +24,22 @@ _SCRIPT_ROOTS = ("<module>", "_run_module_as_main")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trainer:
+class TrainingProcess:
     """One training process or rank, and where its time goes."""
 
     pid: int
     rank: int | None
     samples: int
-    rows: Sequence[Share]  # most time first
+    rows: Sequence[OutsideRow]  # most time first
     trains: bool  # a backward pass or an update was seen
     workers_busy: float | None
     gil_holder: Location | None  # in another thread, which runs while this one does not
 
-    def share_of(self, *doings: Doing) -> float:
+    def share_of(self, *doings: StackActivity) -> float:
         return sum(row.share for row in self.rows if row.doing in doings)
 
 
-def trainers_in(snapshot: Snapshot, *, on_gpu: bool) -> list[Trainer]:
+def trainers_in(snapshot: Snapshot, *, on_gpu: bool) -> list[TrainingProcess]:
     """Return the ranks in order, or the one process that trains. A launcher is left out."""
     workers = [process for process in snapshot.processes if _is_worker(process)]
     trainers = []
@@ -59,7 +59,7 @@ def trainers_in(snapshot: Snapshot, *, on_gpu: bool) -> list[Trainer]:
     return sorted(numbered, key=lambda trainer: trainer.rank or 0)
 
 
-def straggler_among(ranks: Sequence[Trainer]) -> Trainer | None:
+def straggler_among(ranks: Sequence[TrainingProcess]) -> TrainingProcess | None:
     """The rank that spends clearly least time in backward passes and collectives, where the others wait for it."""
     least, *others = sorted(ranks, key=_synchronised_share)
     if others and _synchronised_share(others[0]) - _synchronised_share(least) >= _STRAGGLING_SHARE:
@@ -67,10 +67,10 @@ def straggler_among(ranks: Sequence[Trainer]) -> Trainer | None:
     return None
 
 
-def costly(trainer: Trainer) -> list[Share]:
+def hotspots_of(trainer: TrainingProcess) -> list[OutsideRow]:
     """The statements outside the model's arithmetic that take as much as `diagnose` would locate."""
     # A helper's lines count together, under the one that takes most.
-    groups: dict[tuple[Location, Kind], list[Share]] = defaultdict(list)
+    groups: dict[tuple[Location, Kind], list[OutsideRow]] = defaultdict(list)
     for row in trainer.rows:
         if row.where and row.kind != Kind.MODEL:
             groups[row.caller or row.where, row.kind].append(row)
@@ -78,37 +78,37 @@ def costly(trainer: Trainer) -> list[Share]:
     return _largest_first([row for row in totals if row.share >= least_share(row)])
 
 
-def least_share(row: Share) -> float:
+def least_share(row: OutsideRow) -> float:
     """The share of the time from which such a row is a finding."""
-    if row.doing == Doing.LOOPS:  # their part of the backward pass is as large again, and is not seen
+    if row.doing == StackActivity.LOOPS:  # their part of the backward pass is as large again, and is not seen
         return POLICY.usual_input_share / 2
-    if row.doing == Doing.EVALUATION:
+    if row.doing == StackActivity.EVALUATION:
         return POLICY.evaluation_share
     return POLICY.usual_input_share if row.kind == Kind.INPUT else POLICY.locating_share
 
 
-def _total(rows: Sequence[Share]) -> float:
+def _total(rows: Sequence[OutsideRow]) -> float:
     return sum(row.share for row in rows)
 
 
-def _largest_first(rows: Sequence[Share]) -> list[Share]:
+def _largest_first(rows: Sequence[OutsideRow]) -> list[OutsideRow]:
     return sorted(rows, key=lambda row: -row.share)
 
 
-def _synchronised_share(rank: Trainer) -> float:
-    return rank.share_of(Doing.BACKWARD, Doing.COLLECTIVE)
+def _synchronised_share(rank: TrainingProcess) -> float:
+    return rank.share_of(StackActivity.BACKWARD, StackActivity.COLLECTIVE)
 
 
-def _is_rank(trainer: Trainer) -> bool:
-    return trainer.trains or trainer.rank is not None or trainer.share_of(Doing.COLLECTIVE) > 0
+def _is_rank(trainer: TrainingProcess) -> bool:
+    return trainer.trains or trainer.rank is not None or trainer.share_of(StackActivity.COLLECTIVE) > 0
 
 
-def _is_worker(process: Seen) -> bool:
+def _is_worker(process: SampledProcess) -> bool:
     first_stacks = [stack for thread in process.threads for stack in thread.samples[:3]]
     return process.is_worker or any(map(worker_frames, first_stacks))
 
 
-def _trainer(process: Seen, workers: Sequence[Seen], root: str, on_gpu: bool) -> Trainer:
+def _trainer(process: SampledProcess, workers: Sequence[SampledProcess], root: str, on_gpu: bool) -> TrainingProcess:
     main, *others = sorted(process.threads, key=_claim_to_train, reverse=True)
     samples = _whole_stacks(main)
     if on_gpu:
@@ -119,26 +119,28 @@ def _trainer(process: Seen, workers: Sequence[Seen], root: str, on_gpu: bool) ->
     # An idle thread's stack looks like a busy one's, so they are told apart by their time on a core.
     busy_threads = [thread for thread in others if (thread.busy or 0) >= BUSY_SHARE / len(others)]
     thread_stacks = [stack for thread in busy_threads for stack in _whole_stacks(thread) if not is_blocked(stack)]
-    thread_rows = _background_rows(thread_stacks, root, Doing.IN_THREAD)
+    thread_rows = _background_rows(thread_stacks, root, StackActivity.IN_THREAD)
     gil_holder = None
     if thread_rows and _waits_for_gil(process, main, busy_threads, rows):
         gil_holder = thread_rows[0].where
 
     worker_rows, workers_busy = _in_workers(workers, root)
-    rows = _handed_over(rows, Doing.AWAITING_WORKERS, worker_rows, workers_busy or 0)
-    rows = _handed_over(rows, Doing.AWAITING_THREAD, thread_rows, sum(thread.busy or 0 for thread in busy_threads))
-    return Trainer(
+    rows = _handed_over(rows, StackActivity.AWAITING_WORKERS, worker_rows, workers_busy or 0)
+    rows = _handed_over(
+        rows, StackActivity.AWAITING_THREAD, thread_rows, sum(thread.busy or 0 for thread in busy_threads)
+    )
+    return TrainingProcess(
         pid=process.pid,
         rank=process.rank,
         samples=len(samples),
         rows=_largest_first([row for row in rows if row.share > _NEGLIGIBLE_SHARE]),
-        trains=any(row.doing in (Doing.BACKWARD, Doing.UPDATE) for row in rows),
+        trains=any(row.doing in (StackActivity.BACKWARD, StackActivity.UPDATE) for row in rows),
         workers_busy=workers_busy,
         gil_holder=gil_holder,
     )
 
 
-def _rows(samples: Sequence[Frames], root: str, on_gpu: bool) -> list[Share]:
+def _rows(samples: Sequence[Frames], root: str, on_gpu: bool) -> list[OutsideRow]:
     stacks = OutsideStacks(samples, root, on_gpu)
     row_of = {stack: stacks.row_of(stack) for stack in set(samples)}
     in_order = [row_of[stack] for stack in samples]
@@ -152,7 +154,7 @@ def _root_function(stack: Frames) -> str:
     return function
 
 
-def _whole_stacks(thread: Thread) -> list[Frames]:
+def _whole_stacks(thread: SampledThread) -> list[Frames]:
     """Leave out the stacks that changed while they were being read: they lack their outer frames."""
     by_root: dict[tuple[str, str], list[Frames]] = defaultdict(list)
     for stack in filter(None, thread.samples):
@@ -161,13 +163,13 @@ def _whole_stacks(thread: Thread) -> list[Frames]:
     return max(by_root.values(), key=len, default=[])
 
 
-def _is_autograd_thread(thread: Thread) -> bool:
+def _is_autograd_thread(thread: SampledThread) -> bool:
     """Python has not started such a thread, and it does not run the script."""
     roots = {_root_function(stack) for stack in thread.samples if stack}
     return roots.isdisjoint({"_bootstrap", *_SCRIPT_ROOTS})
 
 
-def _with_hooks(samples: Sequence[Frames], autograd_threads: Sequence[Thread]) -> list[Frames]:
+def _with_hooks(samples: Sequence[Frames], autograd_threads: Sequence[SampledThread]) -> list[Frames]:
     """On a GPU, backward hooks run in autograd's threads. Put them where a CPU has them: under `backward()`."""
     in_hooks = [stack for thread in autograd_threads for stack in thread.samples if stack]
     in_backward = [index for index, stack in enumerate(samples) if stack[-1][2] == "_engine_run_backward"]
@@ -178,7 +180,7 @@ def _with_hooks(samples: Sequence[Frames], autograd_threads: Sequence[Thread]) -
     return joined
 
 
-def _claim_to_train(thread: Thread) -> tuple[bool, int]:
+def _claim_to_train(thread: SampledThread) -> tuple[bool, int]:
     """A sort key that puts the thread that trains highest, or else the one that runs the script."""
     stacks = [stack for stack in thread.samples if stack]
     trains = any(phase_of(stack) in (BACKWARD, OPTIMIZER) and _root_function(stack) != "apply" for stack in stacks)
@@ -186,27 +188,29 @@ def _claim_to_train(thread: Thread) -> tuple[bool, int]:
     return trains and not _is_autograd_thread(thread), in_script
 
 
-def _background_rows(samples: Sequence[Frames], root: str, doing: Doing) -> list[Share]:
+def _background_rows(samples: Sequence[Frames], root: str, doing: StackActivity) -> list[OutsideRow]:
     """The rows of a worker or a thread. Neither trains, so what it does is input, unless it is a thread's upkeep."""
     rows = []
     for row in _rows(samples, root, on_gpu=False):
         if row.where:
-            is_upkeep = row.kind == Kind.UPKEEP and doing == Doing.IN_THREAD
+            is_upkeep = row.kind == Kind.UPKEEP and doing == StackActivity.IN_THREAD
             rows.append(replace(row, doing=doing, kind=Kind.UPKEEP if is_upkeep else Kind.INPUT))
     return rows
 
 
-def _in_workers(workers: Sequence[Seen], root: str) -> tuple[list[Share], float | None]:
+def _in_workers(workers: Sequence[SampledProcess], root: str) -> tuple[list[OutsideRow], float | None]:
     """The workers' rows, and the share of the time in which they make batches."""
     samples = [stack for worker in workers for thread in worker.threads for stack in thread.samples]
     stacks = list(filter(None, map(worker_frames, samples)))
     if not stacks:
         return [], None
     working = [stack for stack in stacks if phase_of(stack) == DATA]
-    return _background_rows(working, root, Doing.IN_WORKER), len(working) / len(stacks)
+    return _background_rows(working, root, StackActivity.IN_WORKER), len(working) / len(stacks)
 
 
-def _handed_over(rows: list[Share], awaiting: Doing, working: Sequence[Share], busy_share: float) -> list[Share]:
+def _handed_over(
+    rows: list[OutsideRow], awaiting: StackActivity, working: Sequence[OutsideRow], busy_share: float
+) -> list[OutsideRow]:
     """Charge a wait to the lines of the workers or threads that it is for."""
     waiting = [row for row in rows if row.doing == awaiting]
     # The part of their work that has no statement stays with the wait.
@@ -218,16 +222,18 @@ def _handed_over(rows: list[Share], awaiting: Doing, working: Sequence[Share], b
     return kept + moved
 
 
-def _waits_for_gil(process: Seen, main: Thread, rivals: Sequence[Thread], rows: Sequence[Share]) -> bool:
+def _waits_for_gil(
+    process: SampledProcess, main: SampledThread, rivals: Sequence[SampledThread], rows: Sequence[OutsideRow]
+) -> bool:
     rivals_busy = sum(thread.busy or 0 for thread in rivals)
     # Each time that it wakes to ask for the GIL it may queue for a core, so its own queueing tells nothing. Its
     # rivals show what a thread gets that wants a core throughout.
     granted = sum(thread.running or 0 for thread in rivals) / rivals_busy
     if main.running is None or not granted:
         return False
-    waits = [Doing.AWAITING_WORKERS]
+    waits = [StackActivity.AWAITING_WORKERS]
     if process.on_gpu or process.rank is not None:
-        waits.append(Doing.BACKWARD)
+        waits.append(StackActivity.BACKWARD)
     waiting = _total([row for row in rows if row.kind == Kind.WAITING or row.doing in waits])
     runnable = 1 - waiting - _HIDDEN_WAIT_SHARE
     return lost_to_gil(others_busy=rivals_busy, runnable=runnable, running=main.running / granted) is not None

@@ -21,8 +21,7 @@ from paceline.analysis.classifier import (
     classify_stack,
     is_in_dataset,
 )
-from paceline.analysis.kinds import Doing as Doing
-from paceline.analysis.kinds import Kind
+from paceline.analysis.kinds import Kind, StackActivity
 from paceline.core.values import Location
 from paceline.probe import frames, frameworks, source
 from paceline.probe.frameworks import FrameworkPart
@@ -39,12 +38,12 @@ _TORN_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Share:
+class OutsideRow:
     """One row of `attach`'s account. Rows are equal if they have the same statement, kind and activity."""
 
     where: Location | None
     kind: Kind
-    doing: Doing | None = None
+    doing: StackActivity | None = None
     caller: Location | None = field(default=None, compare=False)  # the statement in the training loop
     share: float = field(default=0.0, compare=False)
     visits: int = field(default=0, compare=False)  # the times that the samples came back to it
@@ -129,16 +128,16 @@ class OutsideStacks:
         has_modules = bool(self._forward_lines or self._search_source(r"\bnn\.[A-Z]"))
         self._script = ScriptFacts(has_modules=has_modules, gpu_may_be_busy=on_gpu)
 
-    def row_of(self, stack: Frames) -> Share:
+    def row_of(self, stack: Frames) -> OutsideRow:
         library = _library_frames(stack)
         purpose = classify_stack(self._describe(stack, library))
         doing = purpose.doing
-        if doing == Doing.LOADING and any("_get_data" in function for _, _, function in library):
-            doing = Doing.AWAITING_WORKERS
+        if doing == StackActivity.LOADING and any("_get_data" in function for _, _, function in library):
+            doing = StackActivity.AWAITING_WORKERS
         elif purpose.kind == Kind.WAITING and not doing and is_blocked(stack) and stack[-1][0].endswith("threading.py"):
-            doing = Doing.AWAITING_THREAD
+            doing = StackActivity.AWAITING_THREAD
         caller = purpose.path[0] if len(purpose.path) > 1 else None
-        return Share(purpose.where, purpose.kind, doing, caller)
+        return OutsideRow(purpose.where, purpose.kind, doing, caller)
 
     def _describe(self, stack: Frames, library: Frames) -> StackFacts:
         statements, phase = self._statements(stack), phase_of(stack)

@@ -17,7 +17,8 @@ from paceline.analysis.arrays import Floats
 from paceline.analysis.verdict import judged_steps
 from paceline.core.policy import POLICY
 from paceline.probe.instruments.collectives import GRADIENTS, Collective
-from paceline.probe.stream import BACKWARD, FORWARD, OTHER, PHASES
+from paceline.probe.stream import BACKWARD, PHASES
+from paceline.storage import migrate
 from paceline.storage.recording.recording import Recording
 from paceline.storage.recording.steps import Indices
 
@@ -61,7 +62,7 @@ class Ranks:
     numbers: Indices  # of the steps that are compared
     late: Table  # in seconds
     work: Table  # what went into the model
-    exchanges: Sequence[Exchange]  # empty if an earlier release made the recording
+    exchanges: Sequence[Exchange]  # empty unless `migrate.has_timed_collectives`
 
     @property
     def communication_share(self) -> float | None:
@@ -209,7 +210,7 @@ class _Tables:
 def _stays(rank: Recording) -> dict[object, _Stay]:
     """One rank's stays, under keys that name the same collective on every rank."""
     steps, waits = rank.steps, rank.waits
-    if rank.process.ranks is None:  # no collective was timed; DistributedDataParallel's are in these phases
+    if not migrate.has_timed_collectives(rank.process):  # DistributedDataParallel's are in these phases
         return {phase: _Stay(None, steps[phase].to_numpy()) for phase in ("backward", "forward")}
     step_of_wait = np.searchsorted(steps["end"].to_numpy(), waits["time"])
     stays: dict[object, _Stay] = {}
@@ -225,9 +226,7 @@ def _stays(rank: Recording) -> dict[object, _Stay]:
 def _phase_of(collective: Collective) -> int:
     if collective.operation == GRADIENTS:
         return BACKWARD
-    if collective.phase is not None:
-        return collective.phase
-    return OTHER if collective.between_steps else FORWARD
+    return migrate.phase_of_collective(collective.phase, between_steps=collective.between_steps)
 
 
 def _pooled(first: Table, second: Table) -> Table:

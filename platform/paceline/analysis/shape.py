@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paceline.analysis.arrays import Floats as Floats
-from paceline.analysis.arrays import Mask as Mask
+from paceline.analysis.arrays import Floats, Mask
 from paceline.analysis.slowdown.repeats import repeated_rise, slow_entries
 from paceline.analysis.slowdown.rise import floor_rises, lasting_rise
 from paceline.analysis.slowdown.series import Contrast, StepSeries, end_to_start, lost_share

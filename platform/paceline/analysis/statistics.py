@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paceline.analysis.shape import Floats
+from paceline.analysis.arrays import Floats
 from paceline.core.policy import POLICY
 from paceline.core.values import Interval
 

@@ -199,7 +199,7 @@ def _more_work(slow: pd.DataFrame, fast: pd.DataFrame, slowdown: float) -> MoreW
     return None
 
 
-def telling_lines(recording: Recording, verdict: Verdict) -> list[LineTime]:
+def ranked_lines(recording: Recording, verdict: Verdict) -> list[LineTime]:
     """The lines by how much their time grew; or, if nothing changed, by the time they take."""
     if verdict.slow.any():
         return line_times(recording, verdict.seconds, *contrasted_steps(verdict))
@@ -207,8 +207,8 @@ def telling_lines(recording: Recording, verdict: Verdict) -> list[LineTime]:
 
 
 def main_lines(recording: Recording, verdict: Verdict) -> list[LineTime]:
-    """The few of `telling_lines` that a summary shows."""
-    lines = [line for line in telling_lines(recording, verdict) if line.share >= _MAIN_LINE_SHARE]
+    """The few of `ranked_lines` that a summary shows."""
+    lines = [line for line in ranked_lines(recording, verdict) if line.share >= _MAIN_LINE_SHARE]
     return [line for line in lines if line.sure or not verdict.changes][:_MAIN_LINES]
 
 

@@ -19,7 +19,7 @@ from paceline.cli.parameters import (
     STUDY,
     TRIALS,
     WORKLOAD,
-    Command,
+    ClickCommand,
     option,
     percent,
     repeatable,
@@ -31,7 +31,7 @@ HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 120
 
 
 class _App(click.Group):
-    command_class = Command
+    command_class = ClickCommand
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of this file

@@ -12,7 +12,7 @@ import click
 
 from paceline.cli.app import HELP_SETTINGS
 from paceline.cli.entry import exiting_on_error
-from paceline.cli.parameters import HOME, JSON, Command, switch
+from paceline.cli.parameters import HOME, JSON, ClickCommand, switch
 from paceline.core import files
 from paceline.core.errors import UsageError
 from paceline.core.serial import Json
@@ -23,7 +23,7 @@ _FULL = switch("--full", "the reported size, which can take hours")
 _TUNE_FIELDS = ("best", "speedup", "trials", "settings_file", "importance")
 
 
-class _ExperimentCommand(Command):
+class _ExperimentCommand(ClickCommand):
     def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Show the script's docstring as it is written. click would refill the commands in it."""
         formatter.write(f"\n{(self.help or '').strip()}\n")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 
-class Command(click.Command):
+class ClickCommand(click.Command):
     """A command whose one-line purpose is never cut short in the list of commands."""
 
     def get_short_help_str(self, limit: int = 0) -> str:

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from paceline.cli.parameters import Command
+from paceline.cli.parameters import ClickCommand
 
 _LAUNCHERS = ("torchrun", "accelerate")
 
 
-class ScriptCommand(Command):
+class ScriptCommand(ClickCommand):
     """A command whose own words end at SCRIPT. All after it is the script's, and is passed on untouched."""
 
     allow_interspersed_args = False

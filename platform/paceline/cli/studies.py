@@ -34,7 +34,7 @@ def run_trials(function_name: str, params: dict[str, Any]) -> int:
 
 def run_training(params: dict[str, Any]) -> int:
     """Carry out `paceline run`. Where it can, this process becomes the training, and the call never returns."""
-    from paceline.commands.options import Shared
+    from paceline.commands.options import SharedOptions
     from paceline.commands.run.command import run_in_place
     from paceline.probe.launch import exit_report
 
@@ -46,7 +46,7 @@ def run_training(params: dict[str, Any]) -> int:
         (workload,) = _take_workloads(params)
         if exit_report.is_possible():
             sys.stdout.flush()
-            options = cast(Shared, params | {"settings": settings, "quiet": output.markdown})
+            options = cast(SharedOptions, params | {"settings": settings, "quiet": output.markdown})
             run_in_place(workload, deliver, options, notices=not no_notices)
         result = paceline.run(workload, settings=settings, quiet=output.markdown or no_notices, **params)
     deliver(result)

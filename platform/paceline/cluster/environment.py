@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from paceline.cluster.runner.request import Request
 from paceline.core.redaction import redact
-from paceline.core.variables import NO_GPUS, OF_ONE_MACHINE, SHAPES_SPEED
+from paceline.core.variables import AFFECTS_SPEED, NO_GPUS, OF_ONE_MACHINE
 from paceline.probe.spec import THREAD_VARIABLES
 from paceline.sandbox import choice
 
@@ -14,7 +14,7 @@ _NETWORK_CARDS = ("NCCL_SOCKET_IFNAME", "NCCL_IB_HCA", "GLOO_SOCKET_IFNAME")
 
 
 def _is_portable(name: str, value: str) -> bool:
-    shapes_speed = SHAPES_SPEED.match(name) and not OF_ONE_MACHINE.search(name)
+    shapes_speed = AFFECTS_SPEED.match(name) and not OF_ONE_MACHINE.search(name)
     if not shapes_speed and name != choice.ENVIRONMENT_KEY:
         return False
     is_path = value.startswith(("/", "~"))

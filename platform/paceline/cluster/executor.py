@@ -38,7 +38,7 @@ class Executor:
         return 0.0
 
     @property
-    def timing_here(self) -> bool:
+    def is_timing_on_driver(self) -> bool:
         """Whether a block is under way on the driver's own node."""
         return False
 

@@ -68,7 +68,7 @@ def _ranks_per_node(launch: Launch, asked_gpus: int | None, max_gpus: int, nodes
     return max(1, int(min(node.cpus for node in nodes)))
 
 
-def able(need: Resources, nodes: Sequence[Node]) -> list[Node]:
+def eligible_nodes(need: Resources, nodes: Sequence[Node]) -> list[Node]:
     """Return the nodes that could each be one of a run's."""
     eligible = [node for node in nodes if node.gpus >= (need.gpus or 0) and need.node in (None, node.name)]
     if need.placement:
@@ -79,7 +79,7 @@ def able(need: Resources, nodes: Sequence[Node]) -> list[Node]:
 
 def is_met(need: Resources, nodes: Sequence[Node]) -> bool:
     """Whether there are enough suitable nodes, whatever their names."""
-    return len(able(replace(need, node=None, placement=()), nodes)) >= need.nodes
+    return len(eligible_nodes(replace(need, node=None, placement=()), nodes)) >= need.nodes
 
 
 def _counted(count: float, noun: str) -> str:

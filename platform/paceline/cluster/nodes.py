@@ -111,7 +111,7 @@ def with_one_kind_of_gpu(nodes: Sequence[Node]) -> list[Node]:
     return max(groups.values(), key=lambda group: (group[0].gpus, len(group)), default=[])
 
 
-def lacking_device(name: str, nodes: Sequence[Node]) -> UsageError:
+def missing_device_error(name: str, nodes: Sequence[Node]) -> UsageError:
     return UsageError(f"device={name} was asked for, but the devices here are: {', '.join(devices_of(nodes))}.")
 
 
@@ -126,5 +126,5 @@ def gpus_for(device: Value | None, nodes: Sequence[Node]) -> int | None:
     backend, _, index = str(device).partition(":")
     needed = int(index or 0) + 1
     if backend != "cuda" or not any(node.gpus >= needed and node.backend == "cuda" for node in nodes):
-        raise lacking_device(str(device), nodes)
+        raise missing_device_error(str(device), nodes)
     return needed

@@ -84,5 +84,6 @@ def _update_mlflow(study: Study, writer: Writer, wait_seconds: float) -> None:
     if problem is not None:
         say(
             f"paceline: MLflow was not updated ({redact(problem)}). Nothing is lost: "
-            f"`{hints.on_study('report', study)}` sends the runs later." + redact(stores.way_out(study.home, problem))
+            f"`{hints.on_study('report', study)}` sends the runs later."
+            + redact(stores.advice_for(study.home, problem))
         )

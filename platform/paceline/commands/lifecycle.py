@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from paceline.cluster import connection
 from paceline.cluster.executor import WITHOUT_RAY, Executor, LocalExecutor
-from paceline.cluster.on_ray import NoRoom, RayExecutor
+from paceline.cluster.ray_executor import NoRoom, RayExecutor
 from paceline.commands import conclusion
 from paceline.commands.options import Invocation
 from paceline.core.errors import PacelineError, UsageError
@@ -24,6 +24,7 @@ from paceline.report.tracking.writer import Writer
 from paceline.sandbox import choice
 from paceline.sandbox.network import support
 from paceline.storage import programs as stored_programs
+from paceline.storage.decisions import EngineDecisions
 from paceline.storage.recording.info import Status
 from paceline.storage.study import Study
 from paceline.study.engine.blocks import BlockRunner
@@ -81,9 +82,8 @@ def _runs_on_this_machine(given: Invocation) -> bool:
 
 
 def _describe_sandbox(program: Program, given: Invocation) -> str:
-    sandbox = choice.announce(os.environ, program) if _runs_on_this_machine(given) else choice.ON_A_CLUSTER
-    covered, separator, uncovered = sandbox.partition(" Not covered:")
-    return f"{covered} {support.announce(given.options.allow_hosts)}{separator}{uncovered}"
+    coverage = choice.coverage(os.environ, program) if _runs_on_this_machine(given) else choice.cluster_coverage()
+    return f"{coverage.covered} {support.announce(given.options.allow_hosts)} {coverage.not_covered}"
 
 
 def _open_executor(
@@ -98,7 +98,8 @@ def _note_edited_sources(study: Study, programs: Sequence[Program]) -> None:
     """Store which source files the user edited during the study, so that its report can say so."""
     names = sorted({name for program in programs for name in sources.edited(program)})
     if names:
-        study.decide("edited", names)
+        with study.deciding(EngineDecisions) as decisions:
+            decisions.edited_files = names
 
 
 @contextlib.contextmanager

@@ -8,19 +8,19 @@ from typing import Any, TypedDict
 
 from paceline.core.errors import UsageError, check_count
 from paceline.core.redaction import redact
-from paceline.core.workload.job_size import MOST_RANKS
+from paceline.core.workload.job_size import MAX_RANKS
 from paceline.core.workload.program import Program
 from paceline.rules import parsing
 from paceline.sandbox.network import allowed
 from paceline.storage.study import DEFAULT_HOME, Options
 
 DEFAULT_BUDGET_SECONDS = 600.0
-MOST_TRIALS = 20_000
-MOST_RETRAININGS = 100_000
+MAX_TRIALS = 20_000
+MAX_RETRAININGS = 100_000
 RESTARTS_NEED_RETRAIN = "restart_every applies where Paceline drives the retraining: use `paceline retrain`."
 
 
-class Shared(TypedDict, total=False):
+class SharedOptions(TypedDict, total=False):
     """The keyword arguments that all commands share, as the caller gives them."""
 
     settings: Mapping[str, object] | str | os.PathLike[str] | None
@@ -49,7 +49,7 @@ class Invocation:
         """The options with no passwords, to be written to disk."""
         return replace(self.options, address=_redacted(self.options.address), storage=_redacted(self.options.storage))
 
-    def but(self, **options: Any) -> "Invocation":
+    def with_options(self, **options: Any) -> "Invocation":
         """Return a copy with these options replaced."""
         return replace(self, options=replace(self.options, **options))
 
@@ -63,13 +63,15 @@ def placeholders_of(programs: Iterable[Program]) -> list[str]:
 
 
 def check(
-    given: Shared, programs: Iterable[Program], *, default_budget: float | None = None, restarts: bool = False
+    given: SharedOptions, programs: Iterable[Program], *, default_budget: float | None = None, restarts: bool = False
 ) -> Invocation:
     """Check and parse the shared options, or raise UsageError. `restarts` admits the setting restart_every."""
     programs = list(programs)
-    unknown = set(given) - set(Shared.__annotations__)
+    unknown = set(given) - set(SharedOptions.__annotations__)
     if unknown:
-        raise UsageError(f"Unknown option {min(unknown)!r}. The shared ones are: {', '.join(Shared.__annotations__)}.")
+        raise UsageError(
+            f"Unknown option {min(unknown)!r}. The shared ones are: {', '.join(SharedOptions.__annotations__)}."
+        )
     check_count("steps", given.get("steps"), 1)
     _check_seconds("budget", given.get("budget"))
     _check_seconds("hang_after", given.get("hang_after"))
@@ -97,10 +99,10 @@ def _check_seconds(name: str, seconds: object) -> None:
         raise UsageError(f"{name} must be a number of seconds above 0, not {seconds!r}.")
 
 
-def _check_job_size(given: Shared, programs: Sequence[Program]) -> None:
+def _check_job_size(given: SharedOptions, programs: Sequence[Program]) -> None:
     nodes = given.get("nodes")
-    check_count("gpus", given.get("gpus"), 0, MOST_RANKS)
-    check_count("nodes", nodes, 1, MOST_RANKS)
+    check_count("gpus", given.get("gpus"), 0, MAX_RANKS)
+    check_count("nodes", nodes, 1, MAX_RANKS)
     if nodes is not None and nodes > 1 and not all(program.launch for program in programs):
         raise UsageError(
             "A trial on several nodes needs a launcher: put torchrun or accelerate launch before the script."

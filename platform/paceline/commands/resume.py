@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from paceline.commands.lifecycle import require_closed_network, run_study
 from paceline.commands.load import command_of, report
-from paceline.commands.options import MOST_TRIALS, Invocation, check
+from paceline.commands.options import MAX_TRIALS, Invocation, check
 from paceline.core.errors import UsageError, check_count
 from paceline.report.result import Result
 from paceline.report.tracking.stores import optuna_url
@@ -36,7 +36,7 @@ def resume(
     command = command_of(stored)
     stored.infos()  # refuses a recording from a newer version, before anything is altered
     check({"budget": budget}, [])
-    check_count("trials", trials, 1, MOST_TRIALS)
+    check_count("trials", trials, 1, MAX_TRIALS)
     _require_resumable(stored, has_tune_options=bool(trials or storage))
     new_totals = {name: value for name, value in (("budget", budget), ("trials", trials)) if value is not None}
     if not new_totals and _is_finished(stored):
@@ -46,7 +46,9 @@ def resume(
     if stored.plan.command == "tune":
         optuna_url(stored, storage)  # refuses another storage, or one whose password is missing
     hosts = allowed.parse([*stored.options.allow_hosts, *allowed.parse(allow_hosts)])
-    given = Invocation(stored.options, stored.home, quiet).but(address=address, storage=storage, allow_hosts=hosts)
+    given = Invocation(stored.options, stored.home, quiet).with_options(
+        address=address, storage=storage, allow_hosts=hosts
+    )
     require_closed_network(given)
     with stored.driven():
         if Study(stored.folder).plan.driver != stored.plan.driver:  # another resume got there first

@@ -14,10 +14,10 @@ Value = bool | int | float | str
 class Experiment(StrEnum):
     """What a trial does to a statement, to learn what it costs and whether the training needs it."""
 
-    THIN = "thin"  # throttle it: run it once in a while, and reuse its last result in between
+    THROTTLE = "thin"  # throttle it: run it once in a while, and reuse its last result in between
     CONTROL = "control"  # always run it, but reseed the random generators as throttling does
-    KEEP = "keep"  # memoize its value, by the variables that it reads
-    KEEP_CALLS = "keep calls"  # memoize the function around it, by that function's arguments
+    MEMOIZE = "keep"  # memoize its value, by the variables that it reads
+    MEMOIZE_CALLS = "keep calls"  # memoize the function around it, by that function's arguments
 
 
 @dataclass(frozen=True)

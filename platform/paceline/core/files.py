@@ -16,7 +16,7 @@ _LONG_TEMPORARY_PATH_CHARACTERS = 20  # from this length on, too little is left 
 T = TypeVar("T")
 
 
-class Damaged(PacelineError):
+class DamagedFileError(PacelineError):
     """A stored file does not hold what it should."""
 
     def __init__(self, path: Path) -> None:
@@ -42,7 +42,7 @@ def read_json(path: Path, kind: type[T]) -> T:
     except OSError as error:
         raise PacelineError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError):
-        raise Damaged(path) from None
+        raise DamagedFileError(path) from None
     if version > FORMAT_VERSION:
         raise PacelineError(
             f"{path} has format version {version}, and this Paceline reads up to {FORMAT_VERSION}. "
@@ -56,7 +56,7 @@ def decoded(path: Path, kind: type[T], data: object) -> T:
     try:
         return serial.decode(kind, data)
     except (ValueError, TypeError, UsageError):
-        raise Damaged(path) from None
+        raise DamagedFileError(path) from None
 
 
 def check_writable(path: str | None) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Generator, Sequence
 from paceline.core.change import Change, Value
 from paceline.probe.events import Inspected, Toggled, clock
 from paceline.probe.plugins import Override
-from paceline.probe.spec import TogglePlan
+from paceline.probe.spec import SwitchingPlan
 from paceline.probe.stream import Stream
 
 MOST_PAIRS = 24
@@ -41,10 +41,10 @@ _LEAST_AFTERMATH_SECONDS = 10.0
 _Test = Generator[None, None, bool]
 
 
-class ToggleTests:
+class AbSwitching:
     """Waits until the run has turned slow, or nears its end, and then tests each setting that seems worth it."""
 
-    def __init__(self, stream: Stream, settings: Sequence[Override], plan: TogglePlan) -> None:
+    def __init__(self, stream: Stream, settings: Sequence[Override], plan: SwitchingPlan) -> None:
         self._stream = stream
         self._settings = settings
         self._plan = plan

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 
 from paceline.probe import facts, unseen
-from paceline.probe.ab_switching import ToggleTests
+from paceline.probe.ab_switching import AbSwitching
 from paceline.probe.epochs import EpochSearch
 from paceline.probe.events import Ended, Limit, clock
 from paceline.probe.gpu import GpuFollower
@@ -39,7 +39,7 @@ class BetweenSteps:
 
         # These are set when the first step has ended.
         self._has_started = False
-        self._ab_switching: ToggleTests | None = None
+        self._ab_switching: AbSwitching | None = None
         self._rank_sync: RankSync | None = None
         self._epoch_search: EpochSearch | None = None
         self._profiling: Profiling | None = None
@@ -112,7 +112,7 @@ class BetweenSteps:
                 for override in state.overrides
                 if override.is_reversible() and spec.change.get(override.name) is not True
             ]
-            self._ab_switching = ToggleTests(state.stream, switchable, spec.toggles)
+            self._ab_switching = AbSwitching(state.stream, switchable, spec.toggles)
         if spec.epoch_seconds is not None:
             self._epoch_search = EpochSearch(state.stream, self._tracker, state.instrument(Loaders))
         if spec.trace:

@@ -167,7 +167,7 @@ class Throttle(Reuse):
             self._state_before_first_run = _random_state()
             return False
         self._state_before_first_run = None
-        return self._edit.experiment == Experiment.THIN and self._calls % ONCE_IN != 1
+        return self._edit.experiment == Experiment.THROTTLE and self._calls % ONCE_IN != 1
 
     def take(self) -> Any:
         self._reseed_if_it_draws()
@@ -232,7 +232,7 @@ class Memo(Reuse):
 
 
 def reuse_for(edit: Edit) -> Reuse:
-    if edit.experiment in (Experiment.THIN, Experiment.CONTROL):
+    if edit.experiment in (Experiment.THROTTLE, Experiment.CONTROL):
         return Throttle(edit)
     return Memo(edit)
 

@@ -40,6 +40,10 @@ _PHASE_OF = {
 owners: dict[str, int] = {}
 
 
+def is_user_file(path: str) -> bool:
+    return owner_of(path) == USER
+
+
 def claim(path: str) -> None:
     """Count this file as the user's wherever it lies."""
     owners[path] = USER

@@ -92,7 +92,7 @@ class Sampler:
     def __init__(self, stream: Stream, spec: Spec, target: Callable[[], Target | None]) -> None:
         self._stream = stream
         self._target = target
-        self.rests: SamplingMode | None = None  # once the probe allows that
+        self.sampling_mode: SamplingMode | None = None  # once the probe allows that
         self._rate = _Rate(spec)
         self._duty = _INSPECTED_DUTY if spec.inspect else _DUTY
         self._is_trial = spec.trial  # a real training keeps its own switch interval
@@ -121,8 +121,8 @@ class Sampler:
 
     def flush(self, *, at_least: int = 1) -> None:
         """Write the recording out. Fewer samples than `at_least` wait for the next time."""
-        if self.rests is not None:
-            self.rests.write_timestamps()
+        if self.sampling_mode is not None:
+            self.sampling_mode.write_timestamps()
         if len(self._samples) >= _NUMBERS_PER_SAMPLE * at_least:
             samples, self._samples = self._samples, []
             new_stacks, self._new_stacks = self._new_stacks, []
@@ -177,8 +177,8 @@ class Sampler:
         thread, phase, held_by = target
         walk = _with_autograd_thread(walks.pop(thread, []), walks)
         stack = frames.describe(walk)
-        if self.rests is not None:
-            phase = self._phase(now, phase, stack, walk, self.rests)
+        if self.sampling_mode is not None:
+            phase = self._phase(now, phase, stack, walk, self.sampling_mode)
         has_company = bool(walks) and self._sample_others(now, walks)
         if frames.is_sharding(walk):
             held_by = COLLECTIVE

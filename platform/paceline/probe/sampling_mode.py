@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from paceline.core.patching import uncompiled
 from paceline.core.policy import POLICY
 from paceline.probe.events import clock
-from paceline.probe.stream import EMPTY_ROW, END, FORWARD, KIND, LOADER, OTHER, SOURCE, STAMPED, UPDATE
+from paceline.probe.stream import EMPTY_ROW, END, FORWARD, KIND, LOADER, OTHER, SOURCE, TIMESTAMPED, UPDATE
 from paceline.probe.tracking.tracker import Tracker
 
 # A training is measured in full until it has passed one of these.
@@ -45,7 +45,7 @@ _LOCK_TIMEOUT_SECONDS = 0.1  # the training must never hang on the sampler's thr
 _ROW_WIDTH = len(EMPTY_ROW)
 _TIMESTAMP_ROW = EMPTY_ROW.copy()
 _TIMESTAMP_ROW[KIND] = UPDATE
-_TIMESTAMP_ROW[LOADER] = STAMPED
+_TIMESTAMP_ROW[LOADER] = TIMESTAMPED
 
 
 class Switch(NamedTuple):
@@ -176,7 +176,7 @@ class SamplingMode:
         if self._lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS):
             try:
                 self._write_new_timestamps()
-                if clock() >= self._due and self._tracker.resting:
+                if clock() >= self._due and self._tracker.in_sampling_mode:
                     self._aim(id(self._tracker.optimizer()), 0)
             finally:
                 self._lock.release()
@@ -242,17 +242,17 @@ class SamplingMode:
         self._start_time = tracker.phase_start
         self._start_step = tracker.steps
         _flip(self._switches, to_detail=False)
-        tracker.resting = True
+        tracker.in_sampling_mode = True
 
     def _end(self) -> bool:
         """End the stretch. Return False if there is none, or another thread is ending it."""
         tracker = self._tracker
-        if not tracker.resting or not self._lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS):
+        if not tracker.in_sampling_mode or not self._lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS):
             return False
         try:
-            if not tracker.resting:
+            if not tracker.in_sampling_mode:
                 return False
-            tracker.resting = tracker.skips_calls = False
+            tracker.in_sampling_mode = tracker.skips_calls = False
             _flip(self._switches, to_detail=True)
             self._write_new_timestamps()
         finally:

@@ -119,10 +119,10 @@ class Probe:
         if self._state.busy or self.spec.bare or self.spec.trace:
             return None
         tracker = self.tracker
-        return tracker.thread, None if tracker.resting else tracker.phase, self._state.held_by
+        return tracker.thread, None if tracker.in_sampling_mode else tracker.phase, self._state.held_by
 
     def _allow_sampling_mode(self, sampler: Sampler) -> None:
-        mode = sampler.rests = SamplingMode(self.tracker, self._on_step_time_change, self._list_switches)
+        mode = sampler.sampling_mode = SamplingMode(self.tracker, self._on_step_time_change, self._list_switches)
         between_steps = self._between_steps
 
         def after_step() -> None:

@@ -16,7 +16,7 @@ ENVIRONMENT_KEY = "PACELINE_SPEC"
 SPEC_FILE = "spec.json"
 FUNCTION_FILE = "function.pickle"
 # A run exits with this code when its fork would not behave like a cold start.
-NOT_FAITHFUL = 97
+NOT_FORK_SAFE = 97
 # Makes a trial run write its stack. No script uses a real-time signal this high.
 STACK_SIGNAL = signal.SIGRTMIN + 11 if hasattr(signal, "SIGRTMIN") else getattr(signal, "SIGINFO", None)
 THREAD_VARIABLES = (
@@ -30,7 +30,7 @@ THREAD_VARIABLES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class TogglePlan:
+class SwitchingPlan:
     """The plan for A/B switching, which tests reversible settings inside the process."""
 
     seconds: float
@@ -78,7 +78,7 @@ class Spec:
     report_command: str | None = None
     inspect: bool = False  # sample quickly, and inspect single steps
     bare: bool = False  # only time the steps: no settings, stack samples or periodic readings
-    toggles: TogglePlan | None = None
+    toggles: SwitchingPlan | None = None
     trace: TracePlan | None = None
     # Pure-Python helpers by name and file, since the script's environment may lack them.
     libraries: Mapping[str, str] = field(default_factory=dict)

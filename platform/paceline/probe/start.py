@@ -24,7 +24,7 @@ class RunningProbe(Protocol):
     def flush(self) -> None: ...
 
 
-armed = False  # this process is measured, and gets its probe when it imports torch
+is_installed = False  # this process is measured, and gets its probe when it imports torch
 probe: RunningProbe | None = None
 
 
@@ -45,7 +45,7 @@ def step(samples: int | None = None, loss: Any = None) -> None:
             evolve(population, batch)
             paceline.step(samples=len(batch))
     """
-    if not armed:
+    if not is_installed:
         return
     if "torch" not in sys.modules:
         __import__("torch")

@@ -17,7 +17,7 @@ DATA, FORWARD, BACKWARD, OPTIMIZER, EVALUATION, OTHER = range(6)
 
 # The stored kinds of the settings in effect, and of an instrument's reading.
 EFFECT = "effect"
-GAUGE = "gauge"
+READING_KIND = "gauge"
 # The `call` of a stack sample that came too late to tell its line.
 UNPLACED = "<unplaced>"
 # And of one in a collective, whose time may be another rank's doing.
@@ -26,7 +26,7 @@ COLLECTIVE = "<collective>"
 # What ended a row: a backward pass, an optimizer update, or paceline.step().
 PASS, UPDATE, MANUAL = range(3)
 # The `loader` of a row whose time is known, but not its phases.
-STAMPED = -1
+TIMESTAMPED = -1
 # More backward passes than this before one update are steps of their own, not accumulation.
 LONGEST_ACCUMULATION = 1024
 ROW_FIELDS = (
@@ -140,7 +140,7 @@ def say(text: str) -> None:
 def _stored(event: Event | Change) -> serial.Json:
     if isinstance(event, Change):
         return {"kind": EFFECT, "time": clock(), **event}
-    kind = {"kind": GAUGE, "cause": event.kind} if isinstance(event, Reading) else {"kind": event.kind}
+    kind = {"kind": READING_KIND, "cause": event.kind} if isinstance(event, Reading) else {"kind": event.kind}
     return kind | serial.fields_of(event)
 
 

@@ -13,7 +13,8 @@ from paceline.probe.frameworks import FrameworkPart
 from paceline.probe.stream import COLLECTIVE, UNPLACED
 from paceline.report.plain import aligned
 from paceline.report.words import counted, cut, printable
-from paceline.rules.cause import all_causes, public_name
+from paceline.rules.cause import all_causes
+from paceline.rules.wording import public_name
 from paceline.storage.recording.profile import Place
 
 _MOST_ROWS, _LEAST_SHARE = 8, 0.03

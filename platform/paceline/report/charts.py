@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from paceline.analysis.shape import Floats
+from paceline.analysis.arrays import Floats
 from paceline.core.serial import Json
 from paceline.probe.stream import PHASES
 from paceline.report.outcome import Outcome

@@ -3,7 +3,7 @@
 import numpy as np
 
 from paceline.analysis.account import Account, Row
-from paceline.analysis.differences import Moved
+from paceline.analysis.differences import StatementChange
 from paceline.analysis.gpu import gpu_use
 from paceline.analysis.profile import LineTime
 from paceline.commands.diagnose import sections as diagnosing
@@ -126,7 +126,7 @@ def _change(tested: PatchTest) -> Json:
     }
 
 
-def _moved(moved: Moved) -> Json:
+def _moved(moved: StatementChange) -> Json:
     return {"where": place(moved.where), "was": place(moved.was), **_some(moved, "arm", "ms_before", "ms")}
 
 

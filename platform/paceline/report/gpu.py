@@ -4,7 +4,7 @@ from collections import Counter
 
 from paceline.analysis.account import Account
 from paceline.analysis.gpu import gpu_use
-from paceline.analysis.trace.evidence import TraceRow
+from paceline.analysis.trace.account import TraceRow
 from paceline.analysis.trace.host import HostActivity
 from paceline.core.policy import POLICY
 from paceline.core.units import number

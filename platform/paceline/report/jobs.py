@@ -7,7 +7,7 @@ from paceline.analysis.job import Job
 from paceline.analysis.scaling import RankWork
 from paceline.core.units import ms
 from paceline.report.words import counted, listed, phase_name
-from paceline.rules.cause import Hypothesis
+from paceline.rules.hypothesis import Hypothesis
 from paceline.study.arm import Arm
 
 _MOST_NAMED = 8

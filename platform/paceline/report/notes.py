@@ -104,7 +104,7 @@ def on_study(study: Study) -> list[str]:
     for arm, folders in failed.items():
         first = Recording(folders[0])
         note = f"{counted(len(folders), 'run')} of {arm!r} failed. Run {first.folder.name} {first.info.reason}"
-        notes.append(note + (f": {last}" if (last := first.last_words()) else "."))
+        notes.append(note + (f": {last}" if (last := first.failure_summary()) else "."))
     notes += network.on_runs(infos)
     if lost := sum(info.lost for info in infos.values()):
         notes.append(f"A rank was killed in {counted(lost, 'trial')}, and each such trial was run again, whole.")

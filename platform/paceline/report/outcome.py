@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from paceline.analysis.account import NO_ACCOUNT, Account
-from paceline.analysis.differences import Moved
+from paceline.analysis.differences import StatementChange
 from paceline.analysis.headroom import Headroom
 from paceline.analysis.job import Job
 from paceline.analysis.profile import LineTime
@@ -75,7 +75,7 @@ class Outcome:
     tuning: Tuning | None = None
     fixed: FixResult | None = None
     patch: PatchFile | None = None  # from `fix` or `tune`
-    moved: Sequence[Moved] = ()  # of a comparison: the statements whose time changed
+    moved: Sequence[StatementChange] = ()  # of a comparison: the statements whose time changed
     notes: Sequence[str] = ()
     tune_with: str | None = None  # the command that would tune it
     exit_code: int | None = None

@@ -18,7 +18,7 @@ from paceline.core.values import Interval, Location
 from paceline.report import accounting, charts, jobs, terminal, words
 from paceline.report.markdown import describe_environment
 from paceline.report.outcome import Outcome
-from paceline.rules.cause import context_of
+from paceline.rules.wording import context_of
 
 _AROUND = 3
 _MOST_TRIAL_ROWS = 200

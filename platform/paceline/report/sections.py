@@ -119,7 +119,7 @@ class Code(Section):
 
 
 @dataclass(frozen=True)
-class Patch(Section):
+class PatchSection(Section):
     """A unified diff, and the command that applies it."""
 
     diff: str
@@ -226,7 +226,7 @@ class TimelineBar:
 
 
 @dataclass(frozen=True)
-class Timeline(Section):
+class TimelineSection(Section):
     """One step of a trace, as named tracks: the host above the GPU's streams. Text cannot show it."""
 
     tracks: Sequence[tuple[str, Sequence[TimelineBar]]]

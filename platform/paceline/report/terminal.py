@@ -18,8 +18,8 @@ from paceline.report import accounting, gpu, jobs, plain
 from paceline.report.notes import NO_STEPS
 from paceline.report.outcome import Outcome, PatchFile
 from paceline.report.words import counted, cut, listed, phase_name, printable, span, table
-from paceline.rules.cause import Hypothesis
 from paceline.rules.finding import Finding, FindingStatus
+from paceline.rules.hypothesis import Hypothesis
 from paceline.storage.recording.profile import Place
 
 _INDENT, _DIFF_LINES = 11, 80

@@ -14,9 +14,6 @@ from paceline.probe.events import OnGpu
 from paceline.probe.plugins import Instrument
 from paceline.rules.finding import Finding
 from paceline.rules.hypothesis import Hypothesis, Intervention
-from paceline.rules.wording import context_of, public_name
-
-__all__ = ["Cause", "Hypothesis", "Intervention", "JobCause", "TraceCause", "all_causes", "context_of", "public_name"]
 
 
 class Cause:

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic
 
@@ -17,7 +17,6 @@ from paceline.rules.hypothesis import Hypothesis, Intervention
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
 
-    from paceline.analysis.account import Account
     from paceline.analysis.evidence import Evidence
     from paceline.rules.cause import Cause
     from paceline.rules.proof import Proof
@@ -124,10 +123,6 @@ class Finding(Generic[EvidenceT]):
         return self.status in (FindingStatus.PROVEN, FindingStatus.LOCATED)
 
     @property
-    def located(self) -> bool:
-        return self.status == FindingStatus.LOCATED
-
-    @property
     def fix(self) -> str:
         """The advice: what was tested if that gained, or else the hypothesis's own."""
         if self.intervention is not None and self.intervention.fix and (self.gains or self.small_gain):
@@ -216,27 +211,3 @@ class Finding(Generic[EvidenceT]):
         )
         left = own_share - explained
         return left / own_share if left >= POLICY.locating_share * self.scale else 0.0
-
-
-def suspects_in(evidence: Evidence) -> list[Finding]:
-    from paceline.rules import detection
-
-    return detection.suspects_in(evidence)
-
-
-def other_causes(suspects: Sequence[Finding], evidence: Evidence) -> dict[str, str | None]:
-    from paceline.rules import detection
-
-    return detection.other_causes(suspects, evidence)
-
-
-def account_with(evidence: Evidence, suspects: Sequence[Finding]) -> Account:
-    from paceline.rules import detection
-
-    return detection.account_with(evidence, suspects)
-
-
-def ranked(suspects: Sequence[Finding]) -> list[Finding]:
-    from paceline.rules import ranking
-
-    return ranking.ranked(suspects)

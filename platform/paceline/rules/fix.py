@@ -14,7 +14,7 @@ from paceline.core.change import Value
 from paceline.core.values import Location
 from paceline.rewriting import Patch
 from paceline.rewriting.project import Project
-from paceline.rules.cause import Hypothesis
+from paceline.rules.hypothesis import Hypothesis
 from paceline.rules.setting import all_settings, does_something
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from paceline.rules.setting import ScriptFacts, Setting
+from paceline.rules.setting import Setting, TuningFacts
 
 
 class GpuSwitch(Setting):
@@ -11,7 +11,7 @@ class GpuSwitch(Setting):
     can_be_off = True
 
     @classmethod
-    def choices(cls, facts: ScriptFacts) -> list[bool]:
+    def choices(cls, facts: TuningFacts) -> list[bool]:
         return [False, True] if facts.on_gpu else []
 
     def hold(self, switch: Callable[[], None]) -> None:

@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from paceline.analysis.outside import Trainer
-from paceline.analysis.outside_stacks import Doing, Share
+from paceline.analysis.kinds import StackActivity
+from paceline.analysis.outside import TrainingProcess
+from paceline.analysis.outside_stacks import OutsideRow
 from paceline.core.catalog import classes_in_rules
 from paceline.rules.hypothesis import Hypothesis
 from paceline.storage.recording.snapshot import Snapshot
@@ -22,9 +23,9 @@ class OutsideView:
     """A training as it is seen from outside: stack samples, and the operating system's figures."""
 
     snapshot: Snapshot
-    ranks: Sequence[Trainer]
-    shown: Trainer | None  # the process that the account is of
-    straggler: Trainer | None
+    ranks: Sequence[TrainingProcess]
+    shown: TrainingProcess | None  # the process that the account is of
+    straggler: TrainingProcess | None
 
     def metric(self, name: str) -> float:
         """Return the mean of a hardware metric, or 0 if it was not measured."""
@@ -73,7 +74,7 @@ class OutsideCause:
     # While `suspect` sees it, it stretches whichever lines need a core or the GIL, so no line can be located.
     stretches_lines: ClassVar[bool] = False
 
-    def claims(self, row: Share) -> bool:
+    def claims(self, row: OutsideRow) -> bool:
         """Whether a costly statement is a case of this cause."""
         return False
 
@@ -82,9 +83,9 @@ class OutsideCause:
         return []
 
 
-def is_loading(row: Share) -> bool:
+def is_loading(row: OutsideRow) -> bool:
     """Whether a row's time goes to a DataLoader, in the training process or in its workers."""
-    return row.doing in (Doing.LOADING, Doing.AWAITING_WORKERS, Doing.IN_WORKER)
+    return row.doing in (StackActivity.LOADING, StackActivity.AWAITING_WORKERS, StackActivity.IN_WORKER)
 
 
 def outside_causes() -> Mapping[str, OutsideCause]:

@@ -32,7 +32,7 @@ Space = Mapping[str, Sequence[Value] | Range]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScriptFacts:
+class TuningFacts:
     """What `tune` knows after a first run of the script."""
 
     effect: Change
@@ -83,17 +83,17 @@ class Setting(Override):
         return {}
 
     @classmethod
-    def choices(cls, facts: ScriptFacts) -> Sequence[Value]:
+    def choices(cls, facts: TuningFacts) -> Sequence[Value]:
         """What `tune` searches by default. It adds the values that a cause suggests."""
         return ()
 
     @classmethod
-    def own_value(cls, facts: ScriptFacts) -> Value:
+    def own_value(cls, facts: TuningFacts) -> Value:
         """The value that the script has as it is."""
         return facts.effect.get(cls.name, False)
 
     @classmethod
-    def why_idle(cls, facts: ScriptFacts) -> str | None:
+    def why_no_effect(cls, facts: TuningFacts) -> str | None:
         """Why it could do nothing for this script, if it could not."""
         if cls.needs is not None:
             event_type, reason = cls.needs
@@ -101,7 +101,7 @@ class Setting(Override):
         return cls.no_effect if facts.effect.get(cls.name) is None else None
 
     @classmethod
-    def lacking(cls, value: Value, facts: ScriptFacts) -> str | None:
+    def lacking(cls, value: Value, facts: TuningFacts) -> str | None:
         """What the hardware lacks for a value, with {} for the value."""
         return None
 

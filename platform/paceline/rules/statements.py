@@ -28,10 +28,10 @@ def blame_hotspot(hotspot: Hotspot, summary: str, fix: str, *interventions: Inte
 def run_less_often(evidence: Evidence, row: Row, fix: str | None = None) -> tuple[Intervention, ...]:
     """Return tests that throttle a row's work: first the whole call in the training loop, then the statement alone."""
     if row.via is not None:
-        edits = [Edit(Experiment.THIN, row.via.module, function=row.via.function)]
+        edits = [Edit(Experiment.THROTTLE, row.via.module, function=row.via.function)]
     else:
         outermost_and_innermost = dict.fromkeys([*row.path[:1], *row.path[-1:]])
-        edits = [evidence.edit(Experiment.THIN, where) for where in outermost_and_innermost]
+        edits = [evidence.edit(Experiment.THROTTLE, where) for where in outermost_and_innermost]
     return tuple(
         Intervention({}, f"With the work at {edit.place} done once in {ONCE_IN} times", fix, edits=(edit,))
         for edit in edits

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paceline.analysis.arrays import Floats, Mask
 from paceline.analysis.evidence import Evidence
-from paceline.analysis.shape import Floats, Mask, Shape
+from paceline.analysis.shape import Shape
 from paceline.analysis.verdict import Verdict, judged_steps, phase_seconds
 from paceline.core.policy import POLICY
-from paceline.rules.cause import Hypothesis
+from paceline.rules.hypothesis import Hypothesis
 from paceline.storage.recording.recording import Recording
 
 # A window shorter than any of these gives too noisy a mean.
@@ -41,7 +42,7 @@ class StepWindow:
     early: bool = False  # it ends before the slowdown, with which the suspect has nothing to do
     wall: bool = False  # by the wall clock, so that occasional evaluation counts too
 
-    def pace(self, recording: Recording) -> StepTimes | None:
+    def step_times(self, recording: Recording) -> StepTimes | None:
         """Measure a run's step times in this window. None if the run did not get half way through it."""
         numbers = recording.steps.index.to_numpy()
         seconds = recording.steps["seconds"].to_numpy() if self.wall else phase_seconds(recording)[0].sum(axis=1)

@@ -175,10 +175,3 @@ def _interception_gaps() -> list[str]:
     if version < landlock.VERSION_WITH_TRUNCATE:
         gaps.append("a child program's truncate (that takes Linux 6.2)")
     return gaps
-
-
-ON_A_CLUSTER = str(cluster_coverage())
-
-
-def announce(environment: Mapping[str, str], program: Program) -> str:
-    return str(coverage(environment, program))

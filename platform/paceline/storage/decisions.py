@@ -6,7 +6,7 @@ one, and `Study.deciding` changes it.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,7 @@ KEY_PREFIX = "key prefix"
 class PackingDecision:
     """How many runs may share each node, and the timings that this rests on."""
 
-    parts: dict[str, int] = field(default_factory=dict)  # by node; empty for one at a time
+    parts: Mapping[str, int] = field(default_factory=dict)  # by node; empty for one at a time
     steps: int = 0
     alone: Sequence[float] = ()  # the seconds of a step in each run of so many steps
 

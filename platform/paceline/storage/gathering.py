@@ -27,7 +27,7 @@ _DISTRIBUTED_LIBRARY = re.compile(rb"distributed|lightning|accelerate|deepspeed|
 
 
 @dataclass(frozen=True)
-class Meeting:
+class SharedJob:
     """A job that several `paceline run` commands record: the key that they share, and how many of them there are."""
 
     key: str
@@ -42,7 +42,7 @@ class _JobFile:
     members: int = 1
 
 
-def meeting_of(program: Program, environment: Mapping[str, str]) -> Meeting | None:
+def shared_job_of(program: Program, environment: Mapping[str, str]) -> SharedJob | None:
     """Identify the job that this command is a part of. Returns None if no other command records it.
 
     The first node's address is left out of the key, since each node may spell it differently.
@@ -67,7 +67,7 @@ def meeting_of(program: Program, environment: Mapping[str, str]) -> Meeting | No
     if expected <= 1:
         return None
     identity = repr((program.name, program.describe().args, expected, identifiers))
-    return Meeting(hashlib.sha256(identity.encode()).hexdigest()[:16], expected)
+    return SharedJob(hashlib.sha256(identity.encode()).hexdigest()[:16], expected)
 
 
 def _parse_count(text: str | None) -> int:
@@ -89,7 +89,7 @@ def _may_be_distributed(program: Program) -> bool:
     return any(_DISTRIBUTED_LIBRARY.search(path.read_bytes()) for path in sources.own_code(program))
 
 
-def gather(home: str | os.PathLike[str], meeting: Meeting, create: Callable[[], Study]) -> tuple[Study, int]:
+def gather(home: str | os.PathLike[str], meeting: SharedJob, create: Callable[[], Study]) -> tuple[Study, int]:
     """Join the job's study, or create it. Returns the study, and how many commands joined it earlier.
 
     If the home cannot be shared, each command gets a study of its own.
@@ -116,7 +116,7 @@ def gather(home: str | os.PathLike[str], meeting: Meeting, create: Callable[[], 
     return created, 0
 
 
-def _find_joinable(path: Path, meeting: Meeting) -> tuple[Study, _JobFile] | None:
+def _find_joinable(path: Path, meeting: SharedJob) -> tuple[Study, _JobFile] | None:
     """Open the study that the job file names, unless an earlier job of the same command left it."""
     try:
         job = files.read_json(path, _JobFile)

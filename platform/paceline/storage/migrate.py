@@ -36,7 +36,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline.probe.events import Process
-from paceline.probe.stream import FORWARD, OTHER, PHASES, STAMPED
+from paceline.probe.stream import FORWARD, OTHER, PHASES, TIMESTAMPED
 from paceline.storage.recording.arrays import TINY_SECONDS, Floats, Mask, Rows, map_file
 
 # Packages whose frames are in the stack.txt of older trials, and that have since moved into `probe` and `rules`.
@@ -82,7 +82,7 @@ def apply_device_bin(process: Path, rows: Rows, first_row: int) -> tuple[Mask, N
 
     # A record does not tell loading for an evaluation from loading for training, so such rows keep the host's times.
     host_rows = rows[records["row"] - first_row]
-    records = records[(host_rows["evaluation"] == 0) & (host_rows["loader"] != STAMPED)]
+    records = records[(host_rows["evaluation"] == 0) & (host_rows["loader"] != TIMESTAMPED)]
     positions = records["row"] - first_row
     for phase in PHASES:
         rows[phase][positions] = records[phase]

@@ -299,14 +299,6 @@ class Study:
         if changed:
             self._store_decisions(changed)
 
-    def decided(self, key: str, kind: type[T]) -> T | None:
-        stored = self._stored_decisions().get(key)
-        return None if stored is None else files.decoded(self.folder / "decisions.json", kind, stored)
-
-    def decide(self, key: str, value: T) -> T:
-        self._store_decisions({key: value})
-        return value
-
     def notices(self) -> list[Notice]:
         return self.decisions(RunDecisions).notices
 
@@ -329,7 +321,7 @@ class Study:
     def driver_lives(self) -> bool:
         """Whether the driver's process exists, for where no lock tells.
 
-        That is a real training whose watcher has died, or an earlier release's driver.
+        That is a real training whose watcher has died, or a driver of format version 1.
         """
         driver = self.plan.driver
         if self.ending() is not None or driver.host != socket.gethostname():
@@ -355,7 +347,7 @@ class Study:
             return self._ended.get(folder)
         try:
             info = files.read_json(folder / "run.json", RunInfo)
-        except files.Damaged:
+        except files.DamagedFileError:
             self.damaged.add(folder)
             return None
         if info.status != Status.RUNNING:
@@ -383,6 +375,6 @@ class Study:
     def ending(self) -> Ending | None:
         """Return how the study ended, or None if it has not."""
         path = self.folder / "result.json"
-        with contextlib.suppress(files.Damaged):  # it is only a view of the recordings
+        with contextlib.suppress(files.DamagedFileError):  # it is only a view of the recordings
             return files.read_json(path, Ending) if path.exists() else None
         return None

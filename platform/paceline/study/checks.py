@@ -104,7 +104,9 @@ def _check_runs(patch: Patch, pairs: Sequence[RunPair]) -> PatchCheck | None:
     step_counts = [baseline.step_count for baseline, _ in pairs]
     for baseline, patched in pairs:
         if patched.failed:
-            return PatchCheck(rejection=RejectReason.CRASH, detail=patched.last_words() or patched.info.reason or "")
+            return PatchCheck(
+                rejection=RejectReason.CRASH, detail=patched.failure_summary() or patched.info.reason or ""
+            )
         if patched.cut_by_clock:
             return PatchCheck(rejection=RejectReason.SLOW)
         if not min(step_counts) <= patched.step_count <= max(step_counts):

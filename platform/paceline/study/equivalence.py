@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.analysis.shape import Floats
+from paceline.analysis.arrays import Floats
 from paceline.analysis.statistics import loss_difference
 from paceline.core.policy import POLICY
 from paceline.probe.events import Source

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from paceline.analysis import statistics
-from paceline.analysis.shape import Floats
+from paceline.analysis.arrays import Floats
 from paceline.analysis.verdict import Verdict, phase_seconds
 from paceline.core.change import Change
 from paceline.probe.ab_switching import FEWEST_PAIRS
 from paceline.probe.events import Toggled
-from paceline.rules.cause import Intervention
+from paceline.rules.hypothesis import Intervention
 from paceline.rules.proof import Proof
 from paceline.rules.window import StepTimes, StepWindow
 from paceline.storage.recording.recording import Recording

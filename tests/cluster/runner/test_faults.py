@@ -32,7 +32,7 @@ def test_a_hang_gives_its_stack(record):
     recording = record(PRELUDE, SGD, TRAINS, source, hang_after=1.5, fails=True)
     assert recording.info.reason.startswith("hung")
     assert len(recording.steps) == 50
-    assert recording.last_words().endswith("in stuck")
+    assert recording.failure_summary().endswith("in stuck")
     assert recording.stderr_tail() == "waiting"
 
 

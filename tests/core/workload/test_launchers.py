@@ -7,7 +7,7 @@ from paceline.cluster.nodes import Node
 from paceline.cluster.runner.request import Request, Resources
 from paceline.core.errors import UsageError
 from paceline.core.workload.prepare import Workload, prepare
-from paceline.storage.gathering import meeting_of
+from paceline.storage.gathering import shared_job_of
 from paceline.storage.study import Options
 
 
@@ -91,23 +91,23 @@ def node_command(rank, address):
 
 
 def test_the_nodes_of_one_job_meet_however_they_spell_its_address(typed):
-    first = meeting_of(typed(node_command(0, "localhost")), {})
+    first = shared_job_of(typed(node_command(0, "localhost")), {})
     assert first.expected == 2
-    assert meeting_of(typed(node_command(1, "10.0.0.1")), {}) == first
+    assert shared_job_of(typed(node_command(1, "10.0.0.1")), {}) == first
 
 
 def test_the_nodes_of_another_slurm_job_do_not_meet_them(typed):
     program = typed(node_command(1, "10.0.0.1"))
-    assert meeting_of(program, {"SLURM_JOB_ID": "7"}) != meeting_of(program, {})
+    assert shared_job_of(program, {"SLURM_JOB_ID": "7"}) != shared_job_of(program, {})
 
 
 @pytest.mark.parametrize(
     ("line", "environment"), [("torchrun --nproc-per-node 2 train.py", {}), ("train.py", {"SLURM_JOB_ID": "7"})]
 )
 def test_a_job_that_one_command_records_has_no_meeting(typed, line, environment):
-    assert meeting_of(typed(line), environment) is None
+    assert shared_job_of(typed(line), environment) is None
 
 
 @pytest.mark.parametrize("environment", [{"SLURM_STEP_NUM_TASKS": "4"}, {"RANK": "3", "WORLD_SIZE": "4"}])
 def test_a_command_that_is_one_rank_expects_all_the_ranks(typed, environment):
-    assert meeting_of(typed("train.py"), environment).expected == 4
+    assert shared_job_of(typed("train.py"), environment).expected == 4

@@ -7,7 +7,8 @@ import tarfile
 import pytest
 
 import paceline
-from paceline.core.workload.pickling import pickle_function, unpickle_function
+from paceline.core.workload.pickling import pickle_function
+from paceline.core.workload.unpickling import unpickle_function
 from support import ROOT
 
 STORED = ROOT / "tests" / "stored"

@@ -68,7 +68,7 @@ def test_a_store_of_another_mlflow_version_gets_its_way_out(study, tmp_path_fact
         database.execute("update alembic_version set version_num = '451aebb31d03'")
     with pytest.raises(MlflowException) as caught:
         View(Study.find(moved))
-    assert f"mlflow db upgrade sqlite:///{moved}/mlflow.db" in stores.way_out(moved, str(caught.value)[:300])
+    assert f"mlflow db upgrade sqlite:///{moved}/mlflow.db" in stores.advice_for(moved, str(caught.value)[:300])
 
 
 def test_a_relative_address_means_the_working_folder(tmp_path, monkeypatch):

@@ -67,7 +67,7 @@ class StepEvidence:
         return small_trend(phases[self.verdict.judged], self.verdict.steps)
 
     @property
-    def gauged_seconds(self) -> float:
+    def instrumented_seconds(self) -> float:
         """The training time that the instruments' readings cover."""
         seconds = self.recording.steps["seconds"]
         return max(float(seconds.iloc[1:].sum()) * self.verdict.steps / len(seconds), TINY)
@@ -89,7 +89,7 @@ class StepEvidence:
         table = self.recording.hardware
         return table[(table["step"] > 0) & (table["step"] < self.verdict.steps)]
 
-    def hardware_in_stretch(self, *, fast: bool = False) -> pd.DataFrame:
+    def hardware_in_window(self, *, fast: bool = False) -> pd.DataFrame:
         """The hardware samples over the slow steps, or the fast; or over all, where nothing changes."""
         table, verdict = self.hardware_table, self.verdict
         if table.empty:  # a very short training: the samples around it are all there is
@@ -103,8 +103,8 @@ class StepEvidence:
         return table[slow_steps[positions]] if slow_steps[positions].any() else table
 
     def hardware(self, column: str, *, fast: bool = False) -> float | None:
-        """A metric's mean over `hardware_in_stretch`; None if it was not measured."""
-        table = self.hardware_in_stretch(fast=fast)
+        """A metric's mean over `hardware_in_window`; None if it was not measured."""
+        table = self.hardware_in_window(fast=fast)
         mean = table[column].mean() if column in table else np.nan
         return None if np.isnan(mean) else float(mean)
 

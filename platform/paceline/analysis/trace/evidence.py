@@ -10,7 +10,6 @@ import pandas as pd
 
 from paceline.analysis.account import Account
 from paceline.analysis.arrays import Floats
-from paceline.analysis.trace.account import TraceRow as TraceRow
 from paceline.analysis.trace.account import trace_account
 from paceline.analysis.trace.host import Host, HostActivity
 from paceline.analysis.trace.spans import Spans, latest_end_before, named
@@ -39,7 +38,7 @@ class Cost:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shares:
+class DeviceShares:
     """How the busiest device spends the steps' time."""
 
     busy_share: float
@@ -60,10 +59,10 @@ class TraceEvidence:
     """A timeline, as the rules question it.
 
     The host's `pieces` and the device's `work` both have the columns of `Host.at`, and `us`, the time charged to each.
-    With `pace_ms`, what a step takes with no profiler, the charges are cut down to that.
+    With `untraced_step_ms`, what a step takes with no profiler, the charges are cut down to that.
     """
 
-    def __init__(self, timeline: Timeline, pace_ms: float | None = None) -> None:
+    def __init__(self, timeline: Timeline, untraced_step_ms: float | None = None) -> None:
         self.timeline = timeline
         self.steps = steps_of(timeline)
         self._host = Host(timeline, self.steps)
@@ -73,7 +72,7 @@ class TraceEvidence:
         self._device_work = timeline.work[timeline.work["device"] == self.number]
         self.step_count = len(self.steps.starts)
         traced_ms = self.steps.length / self.step_count / 1000
-        self.step_ms = min(traced_ms, pace_ms or traced_ms)
+        self.step_ms = min(traced_ms, untraced_step_ms or traced_ms)
         self._overhead_us = 1000 * (traced_ms - self.step_ms) * self.step_count
 
     @cached_property
@@ -81,14 +80,14 @@ class TraceEvidence:
         return trace_account(self.work, self.pieces, self._host.places, self.step_count, self.step_ms)
 
     @cached_property
-    def shares(self) -> Shares | None:
+    def shares(self) -> DeviceShares | None:
         if self.device is None:
             return None
         work = self._device_work
         busy = self._share_of(work)
         scale = float(self._kept.device_work * self.steps.length / (self.steps.length - self._overhead_us))
         not_communicating = self._share_of(work[work["activity"] != Activity.COMMUNICATION.value])
-        return Shares(
+        return DeviceShares(
             busy_share=scale * busy,
             idle_share=max(0.0, 1 - scale * busy),
             copy_share=scale * self._share_of(work[work["activity"] == Activity.COPY.value]),

@@ -6,8 +6,9 @@ import signal
 import subprocess
 import threading
 
-from paceline.cluster.runner.request import LAUNCH
+from paceline.cluster.runner.request import LAUNCH_CODE
 from paceline.core.children import dying_with_parent
+from paceline.probe import frames
 from paceline.probe.launch.fork_server import ForkOrder
 from paceline.sandbox.network.guard import Guard
 
@@ -18,7 +19,7 @@ class ColdStart:
     """A run with the interface of `Fork`. A thread of this process supervises the run's socket calls."""
 
     def __init__(self, python: str, order: ForkOrder, stdout: int, stderr: int) -> None:
-        guard = Guard(order.guard, order.environment) if order.guard else None
+        guard = Guard(order.guard, order.environment, frames.is_user_file) if order.guard else None
         die_with_parent = dying_with_parent()
 
         def prepare() -> None:
@@ -28,7 +29,7 @@ class ColdStart:
                 guard.confine()
 
         self._process = subprocess.Popen(
-            [python, "-c", LAUNCH, order.spec],
+            [python, "-c", LAUNCH_CODE, order.spec],
             cwd=order.cwd,
             env=order.environment,
             stdin=subprocess.DEVNULL,

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from paceline.core import files
 from paceline.storage.recording import layout
+from paceline.storage.recording.crash_output import EXCEPTION_NAME
 from paceline.storage.recording.info import RunInfo
 
 MAX_ATTEMPTS = 3
 # What the other ranks, or a launcher, say when a rank has gone.
 _PEER_GONE = re.compile(r"SIGKILL|Connection (closed|reset) by peer|Broken pipe|remote process exited|ncclRemoteError")
-_EXCEPTION_LINE = re.compile(r"^(\[rank\d+\]: ?)?[\w.]*(Error|Exception)\b.*", re.MULTILINE)
+_EXCEPTION_LINE = re.compile(rf"^{EXCEPTION_NAME}\b.*", re.MULTILINE)
 
 
 def read_stderr(folder: Path) -> str:

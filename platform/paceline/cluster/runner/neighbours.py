@@ -25,7 +25,7 @@ while os.getppid() == parent:
 
 
 @contextlib.contextmanager
-def beside(request: Request) -> Iterator[None]:
+def running_beside(request: Request) -> Iterator[None]:
     """Keep the neighbours that the request asks for running during the `with` block."""
     conditions = request.program.conditions
     command = [sys.executable, "-I", "-S", "-c", _NEIGHBOUR, str(request.seed), str(conditions.neighbour_seconds)]

@@ -14,13 +14,13 @@ from paceline.core.change import NO_CHANGE, Change
 from paceline.core.redaction import unseal
 from paceline.core.workload.launchers import Rendezvous, Tool
 from paceline.core.workload.program import PLACEHOLDER, Program
-from paceline.probe.spec import ENVIRONMENT_KEY, FUNCTION_FILE, SPEC_FILE, Spec, TogglePlan, TracePlan
+from paceline.probe.spec import ENVIRONMENT_KEY, FUNCTION_FILE, SPEC_FILE, Spec, SwitchingPlan, TracePlan
 from paceline.rules.setting import all_settings, does_something
 from paceline.sandbox.network.allowed import offline_variables
 from paceline.storage.recording.info import Labels
 
 _SITE_FOLDER = str(Path(__file__).parents[2] / "probe" / "launch" / "site")
-LAUNCH = "import sys; from paceline.probe.launch.main import main; main(sys.argv[1])"
+LAUNCH_CODE = "import sys; from paceline.probe.launch.main import main; main(sys.argv[1])"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ class Request:
     seed_offset: int = 0
     inspect: bool = False  # profile single steps closely, which are then not judged
     bare: bool = False  # record only the steps, losses and weights, which disturbs a short step far less
-    toggles: TogglePlan | None = None
+    toggles: SwitchingPlan | None = None
     trace: TracePlan | None = None
     labels: Labels = field(default_factory=Labels)
     secrets: Change = NO_CHANGE  # the real values of settings that are masked
@@ -119,7 +119,7 @@ def _borrowable_libraries() -> dict[str, str]:
     return {spec.name: spec.origin for spec in specs if spec and spec.origin}
 
 
-def hand_over(spec: Spec, program: Program) -> str:
+def write_spec(spec: Spec, program: Program) -> str:
     """Write the files that the measured process reads and then removes. Return the path of the spec."""
     path = os.path.join(spec.folder, SPEC_FILE)
     _write_private(path, serial.dumps(spec).encode())

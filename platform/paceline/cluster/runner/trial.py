@@ -21,7 +21,7 @@ from paceline.core.redaction import redact, redact_traceback, secrets_among
 from paceline.core.workload import sources
 from paceline.core.workload.launchers import Rendezvous
 from paceline.probe.launch.fork_server import ForkOrder
-from paceline.probe.spec import NOT_FAITHFUL, Spec
+from paceline.probe.spec import NOT_FORK_SAFE, Spec
 from paceline.probe.start import STOPPED_FILE
 from paceline.sandbox import caches, choice
 from paceline.sandbox.network import blocked
@@ -69,7 +69,7 @@ class _Trial:
         if server.is_fork_safe(self.request.program):
             with contextlib.suppress(ConnectionError, FileNotFoundError):
                 exit_code = self._attempt(server, server.folder)
-                if exit_code != NOT_FAITHFUL:
+                if exit_code != NOT_FORK_SAFE:
                     return exit_code
         return self._attempt(None, server.folder if os.path.isdir(server.folder) else None)
 
@@ -83,7 +83,7 @@ class _Trial:
             sandbox = self._prepare_sandbox(environment, temporary_parent, stack)
             spec, guard = self._spec_and_guard(sandbox)
             stack.callback((folder / STOPPED_FILE).unlink, missing_ok=True)
-            spec_path = requests.hand_over(spec, request.program)
+            spec_path = requests.write_spec(spec, request.program)
             order = ForkOrder(spec_path, request.program.cwd, environment, request.cores, guard)
             stdout = stack.enter_context(contextlib.closing(CapturedOutput(folder)))
             stderr = stack.enter_context(contextlib.closing(CapturedOutput(folder)))
@@ -94,7 +94,7 @@ class _Trial:
                 process = ColdStart(request.program.python, order, stdout.fileno(), stderr.fileno())
             else:
                 process = Fork(server, order, stdout.fileno(), stderr.fileno())
-            with contextlib.closing(process), neighbours.beside(request):
+            with contextlib.closing(process), neighbours.running_beside(request):
                 watchdog = Watchdog(request, folder, process.pid)
                 sampler = HardwareSampler(folder / "hardware.csv", process.pid)
                 run_file.update(

@@ -8,7 +8,7 @@ import shlex
 import sys
 
 from paceline.commands.attach import observe, processes
-from paceline.commands.attach.findings import sighted
+from paceline.commands.attach.findings import analyse_snapshot
 from paceline.commands.attach.sections import Attached, Candidates
 from paceline.core.errors import UsageError
 
@@ -28,5 +28,5 @@ def attach(pid: int | None, seconds: float | None) -> Attached | Candidates:
     root_process = processes.top_of(pid)
     started = processes.how_started(root_process)
     retry_command = shlex.join([os.path.abspath(sys.executable), "-m", "paceline", "attach", str(pid)])
-    snapshot = observe.look(root_process, seconds or _DEFAULT_SECONDS, retry_command)
-    return Attached(sighted(snapshot), started)
+    snapshot = observe.take_snapshot(root_process, seconds or _DEFAULT_SECONDS, retry_command)
+    return Attached(analyse_snapshot(snapshot), started)

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from paceline.analysis import outside
-from paceline.analysis.outside_stacks import Doing, Share
+from paceline.analysis.kinds import StackActivity
+from paceline.analysis.outside_stacks import OutsideRow
 from paceline.rules.finding import Finding
 from paceline.rules.hypothesis import Hypothesis
 from paceline.rules.outside import OutsideView, Position, outside_causes
@@ -19,29 +20,29 @@ _MIN_VISITS = 4
 _VISIBLE_SHARE = 0.01  # shares are shown in whole percents
 
 ACTIVITIES = {
-    Doing.BACKWARD: "the backward pass",
-    Doing.UPDATE: "the optimizer's update",
-    Doing.COLLECTIVE: "collectives",
-    Doing.FRAMEWORK: "library code, with no line of yours",
-    Doing.EVALUATION: "evaluation",
-    Doing.LOADING: "making batches",
-    Doing.AWAITING_WORKERS: "waiting for loader workers",
-    Doing.IN_WORKER: "in a loader worker",
-    Doing.AWAITING_THREAD: "waiting for another thread",
-    Doing.IN_THREAD: "in a thread that the training waits for",
-    Doing.LOOPS: "in nested Python loops",
-    Doing.AWAITING_GPU: "waiting for the GPU",
+    StackActivity.BACKWARD: "the backward pass",
+    StackActivity.UPDATE: "the optimizer's update",
+    StackActivity.COLLECTIVE: "collectives",
+    StackActivity.FRAMEWORK: "library code, with no line of yours",
+    StackActivity.EVALUATION: "evaluation",
+    StackActivity.LOADING: "making batches",
+    StackActivity.AWAITING_WORKERS: "waiting for loader workers",
+    StackActivity.IN_WORKER: "in a loader worker",
+    StackActivity.AWAITING_THREAD: "waiting for another thread",
+    StackActivity.IN_THREAD: "in a thread that the training waits for",
+    StackActivity.LOOPS: "in nested Python loops",
+    StackActivity.AWAITING_GPU: "waiting for the GPU",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sighting(OutsideView):
+class Observation(OutsideView):
     """A training as it is seen from outside, with its findings in the order to report them."""
 
-    leads: Sequence[Finding[None]]
+    findings: Sequence[Finding[None]]
 
 
-def sighted(snapshot: Snapshot) -> Sighting:
+def analyse_snapshot(snapshot: Snapshot) -> Observation:
     """Analyse a snapshot. Of a job's ranks, the account is of the straggler, or else of the first."""
     ranks = outside.trainers_in(snapshot, on_gpu=snapshot.on_gpu)
     straggler = outside.straggler_among(ranks) if ranks else None
@@ -49,7 +50,7 @@ def sighted(snapshot: Snapshot) -> Sighting:
     if shown is None and ranks:
         shown = ranks[0]
     view = OutsideView(snapshot=snapshot, ranks=ranks, shown=shown, straggler=straggler)
-    return Sighting(snapshot=snapshot, ranks=ranks, shown=shown, straggler=straggler, leads=_findings(view))
+    return Observation(snapshot=snapshot, ranks=ranks, shown=shown, straggler=straggler, findings=_findings(view))
 
 
 def _findings(view: OutsideView) -> list[Finding[None]]:
@@ -69,16 +70,16 @@ def _findings(view: OutsideView) -> list[Finding[None]]:
     return findings + by_position[Position.AFTER_STATEMENTS]
 
 
-def costly_rows(view: OutsideView) -> list[Share]:
+def costly_rows(view: OutsideView) -> list[OutsideRow]:
     """Return the statements that may cost enough to be a finding, most time first."""
     if view.shown is None or any(process.stopped for process in view.snapshot.processes):
         return []
     # Any line may be waiting for the GPU. It costs only the time in which that idles.
     least_busy, _ = view.snapshot.gpu_busy_bounds
-    return [row for row in outside.costly(view.shown) if 1 - least_busy >= outside.least_share(row)]
+    return [row for row in outside.hotspots_of(view.shown) if 1 - least_busy >= outside.least_share(row)]
 
 
-def _finding_at(row: Share, view: OutsideView, *, can_locate: bool) -> Finding[None]:
+def _finding_at(row: OutsideRow, view: OutsideView, *, can_locate: bool) -> Finding[None]:
     causes = outside_causes()
     claimants = [name for name, cause in causes.items() if cause.claims(row)]
     claimants += [name for name, cause in causes.items() if cause.catch_all]
@@ -98,20 +99,20 @@ def _finding_at(row: Share, view: OutsideView, *, can_locate: bool) -> Finding[N
     return Finding(cause=name, hypothesis=hypothesis, evidence=None)
 
 
-def _summary(row: Share, view: OutsideView) -> str:
+def _summary(row: OutsideRow, view: OutsideView) -> str:
     text = f"{row.share:.0%} of the time is in this line{and_other_lines(row, view)}"
     detail = detail_of(row)
     text += f": {detail}." if detail else "."
     if view.straggling_rank is not None:
         text += f" The other ranks wait for rank {view.straggling_rank}."
-    if row.doing == Doing.AWAITING_WORKERS and view.shown and view.shown.workers_busy is not None:
+    if row.doing == StackActivity.AWAITING_WORKERS and view.shown and view.shown.workers_busy is not None:
         text += f" Its workers are busy {view.shown.workers_busy:.0%} of the time."
     if row.visits < _MIN_VISITS:
         text += " That was one stretch or a few, so it may be a passing phase: look for longer, with --seconds."
     return text
 
 
-def and_other_lines(costly_row: Share, view: OutsideView) -> str:
+def and_other_lines(costly_row: OutsideRow, view: OutsideView) -> str:
     """Say so if a finding's share is that of a whole call, and so more than its line's row in the account."""
     rows = view.shown.rows if view.shown else ()
     if any(row == costly_row and costly_row.share - row.share >= _VISIBLE_SHARE for row in rows):
@@ -119,7 +120,7 @@ def and_other_lines(costly_row: Share, view: OutsideView) -> str:
     return ""
 
 
-def detail_of(row: Share) -> str:
+def detail_of(row: OutsideRow) -> str:
     """Describe what a row of the account does, and where it is called from."""
     parts = []
     if row.doing:

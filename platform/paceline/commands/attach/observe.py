@@ -16,7 +16,7 @@ from paceline.cluster.runner.hardware import HardwareSampler, describe_machine
 from paceline.commands.attach import processes, spy
 from paceline.commands.attach.processes import query
 from paceline.core.cgroups import read_text
-from paceline.storage.recording.snapshot import Frames, Seen, Snapshot, Thread
+from paceline.storage.recording.snapshot import Frames, SampledProcess, SampledThread, Snapshot
 
 # Each sampled process costs a py-spy of its own, so many processes are sampled more slowly.
 _HERTZ = 25
@@ -35,7 +35,7 @@ _GPU_DEVICE_FILES = (b"/dev/nvidia-uvm", b"/dev/kfd")
 _Readings = Mapping[str, float | None]
 
 
-def look(top: psutil.Process, seconds: float, attach_command: str) -> Snapshot:
+def take_snapshot(top: psutil.Process, seconds: float, attach_command: str) -> Snapshot:
     """Watch the training whose first process is `top`. `attach_command` is quoted in advice on permissions."""
     members = processes.family(top)
     root = processes.root_of(top.pid)
@@ -97,7 +97,7 @@ class _StackSampler:
     """Runs a py-spy for each chosen process."""
 
     def __init__(self, scratch: Path, hertz: int, cleanup: contextlib.ExitStack) -> None:
-        self.processes: dict[int, Seen] = {}
+        self.processes: dict[int, SampledProcess] = {}
         self._executable = spy.find_executable()
         self._scratch = scratch
         self._hertz = hertz
@@ -131,7 +131,7 @@ class _StackSampler:
             return None
         for sampler in self._spies:
             if sampler.error:
-                return spy.why_blind(sampler.error, sampler.pid, attach_command)
+                return spy.explain_read_error(sampler.error, sampler.pid, attach_command)
         return None
 
 
@@ -185,24 +185,28 @@ def _thread_times(pid: int) -> dict[str, _ThreadTimes]:
     return times
 
 
-def _thread_usage(pid: int, before: Mapping[str, _ThreadTimes], seconds: float) -> dict[str, Thread]:
+def _thread_usage(pid: int, before: Mapping[str, _ThreadTimes], seconds: float) -> dict[str, SampledThread]:
     usage = {}
     for thread_id, now in _thread_times(pid).items():
         earlier = before.get(thread_id, _ThreadTimes())
         runnable_share = (now.runnable_seconds - earlier.runnable_seconds) / seconds
         running_share = (now.running_seconds - earlier.running_seconds) / seconds
-        usage[thread_id] = Thread((), runnable_share, running_share)
+        usage[thread_id] = SampledThread((), runnable_share, running_share)
     return usage
 
 
-def _with_threads(process: Seen, stacks: Mapping[str, list[Frames]], usage: Mapping[str, Thread]) -> Seen:
-    threads = [replace(usage.get(thread_id, Thread(())), samples=samples) for thread_id, samples in stacks.items()]
+def _with_threads(
+    process: SampledProcess, stacks: Mapping[str, list[Frames]], usage: Mapping[str, SampledThread]
+) -> SampledProcess:
+    threads = [
+        replace(usage.get(thread_id, SampledThread(())), samples=samples) for thread_id, samples in stacks.items()
+    ]
     busy_threads = sum((thread.busy or 0) > _BUSY_THREAD_SHARE for thread in usage.values())
     return replace(process, threads=threads, busy_threads=busy_threads)
 
 
-def _describe(process: psutil.Process) -> Seen:
-    return Seen(
+def _describe(process: psutil.Process) -> SampledProcess:
+    return SampledProcess(
         pid=process.pid,
         parent=query(process.ppid, 0),
         rank=processes.rank_of(process),

@@ -14,7 +14,7 @@ import psutil
 
 from paceline.core.errors import UsageError
 from paceline.core.redaction import redact, redact_arguments
-from paceline.core.variables import SHAPES_SPEED
+from paceline.core.variables import AFFECTS_SPEED
 from paceline.core.workload.launchers import tool_named
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ _HOW_TO_LIST = "`paceline attach` alone lists your PyTorch processes."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Started:
+class StartCommand:
     """How a training was started, with every secret masked."""
 
     python: str | None  # None if it is Paceline's own
@@ -42,7 +42,7 @@ class Started:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Candidate:
+class RunningTraining:
     """A training that `attach` could look at. Its fields are those of the JSON output."""
 
     pid: int
@@ -168,7 +168,7 @@ def _is_launcher(words: list[str]) -> bool:
     return any(tool_named(word, word, words[index + 1 :]) for index, word in enumerate(first_words))
 
 
-def candidates() -> list[Candidate]:
+def candidates() -> list[RunningTraining]:
     """List this user's trainings, the busiest first. Root gets everyone's."""
     user = os.geteuid()
     tops = set()
@@ -184,8 +184,8 @@ def candidates() -> list[Candidate]:
     return sorted(trainings, key=lambda training: -training.cpu_seconds)
 
 
-def _candidate(top: psutil.Process, members: list[psutil.Process]) -> Candidate:
-    return Candidate(
+def _candidate(top: psutil.Process, members: list[psutil.Process]) -> RunningTraining:
+    return RunningTraining(
         pid=top.pid,
         started=query(top.create_time, 0.0),
         processes=len(members),
@@ -194,16 +194,16 @@ def _candidate(top: psutil.Process, members: list[psutil.Process]) -> Candidate:
     )
 
 
-def how_started(top: psutil.Process) -> Started:
+def how_started(top: psutil.Process) -> StartCommand:
     python, *arguments = _command_line(top) or [""]
     environment = _environment(top)
-    words = _after_python(arguments)
+    words = without_python_options(arguments)
     current_folder = query(top.cwd, None)
     script_folder = _folder_with_script(top, words, [current_folder, environment.get("PWD")])
     folder = script_folder or current_folder
     python = _find_python(top, python, folder, environment)
     words = _rerunnable_words(words, script_is_missing=script_folder is None and bool(current_folder))
-    return Started(
+    return StartCommand(
         python=None if os.path.dirname(python) == os.path.dirname(sys.executable) else python,
         folder=folder,
         words=tuple(redact(word, environment) for word in redact_arguments(words)) or None,
@@ -212,7 +212,7 @@ def how_started(top: psutil.Process) -> Started:
     )
 
 
-def _after_python(words: list[str]) -> list[str]:
+def without_python_options(words: list[str]) -> list[str]:
     """Drop the interpreter's own options. Return nothing if it runs no script or module."""
     while words and words[0].startswith("-"):
         match = _PYTHON_OPTION.fullmatch(words[0])
@@ -259,7 +259,7 @@ def _variables_to_repeat(environment: Mapping[str, str]) -> dict[str, str]:
     environment = {**environment, "PYTHONPATH": os.pathsep.join(own_paths)}
     variables = {}
     for name, value in environment.items():
-        matters = SHAPES_SPEED.match(name) or name in _VARIABLES_NEEDED_TO_START
+        matters = AFFECTS_SPEED.match(name) or name in _VARIABLES_NEEDED_TO_START
         if matters and value and value != os.environ.get(name):
             variables[name] = redact(value, environment)
     return variables

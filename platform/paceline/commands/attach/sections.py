@@ -6,11 +6,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from paceline.analysis.names import Kind
-from paceline.analysis.outside import Trainer
-from paceline.analysis.outside_stacks import Doing
-from paceline.commands.attach.findings import ACTIVITIES, Sighting, and_other_lines, costly_rows, detail_of
-from paceline.commands.attach.processes import Candidate, Started
+from paceline.analysis.kinds import Kind, StackActivity
+from paceline.analysis.outside import TrainingProcess
+from paceline.commands.attach.findings import ACTIVITIES, Observation, and_other_lines, costly_rows, detail_of
+from paceline.commands.attach.processes import RunningTraining, StartCommand
 from paceline.core.policy import POLICY
 from paceline.core.redaction import MARK
 from paceline.core.serial import Json
@@ -19,7 +18,7 @@ from paceline.report import plain
 from paceline.report.words import counted, cut, listed, printable, table
 
 _MOST_ROWS, _LEAST_SHARE, _UNSEEN_SHARE = 8, 0.03, 0.35
-_UNSEEN = (Doing.BACKWARD, Doing.UPDATE, Doing.COLLECTIVE, Doing.AWAITING_GPU)
+_UNSEEN = (StackActivity.BACKWARD, StackActivity.UPDATE, StackActivity.COLLECTIVE, StackActivity.AWAITING_GPU)
 _OUTSIDE = (
     *("cpu_cores", "allowed_cpus", "quota_cores", "threads", "run_queue_cores", "steal_cores", "throttled_cores"),
     *("rss_bytes", "swap_bytes", "available_bytes", "major_faults_per_s", "disk_wait_share", "disk_read_bytes_per_s"),
@@ -28,14 +27,14 @@ _OUTSIDE = (
 _OF_A_GPU = ("utilization_percent", "memory_bytes", "clock_mhz", "power_watts", "temperature_c", "throttle_reasons")
 
 
-def _account(trainer: Trainer | None) -> list[Json]:
+def _account(trainer: TrainingProcess | None) -> list[Json]:
     return [
         {"where": plain.place(row.where), "kind": row.kind, "ms": None, "share": row.share, "detail": detail_of(row)}
         for row in (trainer.rows if trainer else ())
     ]
 
 
-def _table(trainer: Trainer) -> list[str]:
+def _table(trainer: TrainingProcess) -> list[str]:
     shown = [row for row in trainer.rows[:_MOST_ROWS] if row.share >= _LEAST_SHARE]
     cells = [
         [
@@ -54,8 +53,8 @@ def _table(trainer: Trainer) -> list[str]:
 
 @dataclass(frozen=True)
 class Attached:
-    seen: Sighting
-    started: Started
+    seen: Observation
+    started: StartCommand
 
     def _level(self, name: str) -> float | None:
         return self.seen.snapshot.hardware.get(name)
@@ -72,12 +71,12 @@ class Attached:
             top = seen.shown.rows[0]
             busy = f" It spent {top.share:.0%} of them at {top.where}." if top.where else ""
             return f"{name} was not seen in a backward pass or an update in these {duration(snapshot.seconds)}.{busy}"
-        located = [(finding.where, finding.hypothesis.share) for finding in seen.leads if finding.is_measured]
+        located = [(finding.where, finding.hypothesis.share) for finding in seen.findings if finding.is_measured]
         for row in costly_rows(seen):
             if (row.where, row.share) in located:
                 on_rank = "" if seen.straggling_rank is None else f" on rank {seen.straggling_rank}"
                 return f"{name} spends {row.share:.0%} of its time at {row.where}{and_other_lines(row, seen)}{on_rank}."
-        for finding in seen.leads:
+        for finding in seen.findings:
             if finding.where:
                 return f"{name}: {finding.where} is suspected, but that cannot be told for sure from outside."
         if (gpu_busy := snapshot.gpu_busy_bounds[0]) >= POLICY.dominant_share:
@@ -167,10 +166,13 @@ class Attached:
                 *_table(shown),
             ]
         if len(seen.ranks) > 1:
-            shares = (f"rank {one.rank} {one.share_of(Doing.BACKWARD, Doing.COLLECTIVE):.0%}" for one in seen.ranks)
+            shares = (
+                f"rank {one.rank} {one.share_of(StackActivity.BACKWARD, StackActivity.COLLECTIVE):.0%}"
+                for one in seen.ranks
+            )
             lines += ["", *plain.wrapped(f"In backward passes and collectives: {', '.join(shares)}.")]
         lines += ["", *self._outside()]
-        for finding in seen.leads:
+        for finding in seen.findings:
             where = finding.where
             title = f"{where}  {cut(where.text, 70)}" if where else finding.cause.replace("_", " ")
             lines += ["", f"{finding.status.upper():11}{title}"]
@@ -195,7 +197,7 @@ class Attached:
                 "rank": finding.hypothesis.rank,
                 "speedup": None,
             }
-            for finding in seen.leads
+            for finding in seen.findings
         ]
         ranks = [{"rank": one.rank, "pid": one.pid, "account": _account(one)} for one in seen.ranks]
         return plain.rounded(
@@ -222,7 +224,7 @@ def _changed_at(path: str) -> float:
 
 @dataclass(frozen=True)
 class Candidates:
-    found: Sequence[Candidate]
+    found: Sequence[RunningTraining]
 
     def __str__(self) -> str:
         if not self.found:

@@ -77,7 +77,7 @@ def _stacks_by_thread(speedscope: Json) -> dict[str, list[Frames]]:
     return stacks
 
 
-def why_blind(error: str, pid: int, attach_command: str, root: Path = Path("/")) -> str:
+def explain_read_error(error: str, pid: int, attach_command: str, root: Path = Path("/")) -> str:
     """Say why py-spy could not read the process, and what would let it."""
     if not _PERMISSION_ERROR.search(error):
         return f"py-spy could not read it ({error.removeprefix('Error: ').rstrip('.')}). A newer py-spy may."

@@ -9,7 +9,7 @@ import numpy as np
 
 from paceline.analysis import statistics
 from paceline.analysis.account import Account, account_of
-from paceline.analysis.differences import Moved, moved
+from paceline.analysis.differences import StatementChange, moved
 from paceline.analysis.headroom import Headroom, from_inspection, headroom
 from paceline.analysis.measurement import Basis, Measurement, seconds_for
 from paceline.analysis.scaling import scaling_of
@@ -132,7 +132,7 @@ def _accounts(runs: list[Measurement], runs_folder: Path) -> list[Account]:
     return [account_of(recording, after_warm_up(recording.steps)) for recording in recordings]
 
 
-def statements_that_moved(comparison: Comparison, arms: Sequence[Arm], runs_folder: Path) -> list[Moved]:
+def statements_that_moved(comparison: Comparison, arms: Sequence[Arm], runs_folder: Path) -> list[StatementChange]:
     """Return the statements whose time changed, in each other version of the program that clearly differs."""
     statements = []
     for index, arm in enumerate(arms):

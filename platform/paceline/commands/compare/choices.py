@@ -83,7 +83,7 @@ def _device_choice(context: Context, text: str) -> _Choice:
     try:
         device = parsing.parse_value("device", text)
     except UsageError:
-        raise nodes.lacking_device(text, context.nodes) from None
+        raise nodes.missing_device_error(text, context.nodes) from None
     nodes.gpus_for(device, context.nodes)  # raises if the cluster has none
     return _Choice(f"device={device}", Change({"device": device}))
 

@@ -44,7 +44,7 @@ def compare(
     repeats: int | None = None,
     fail_if_slower: float | None = None,
     name: str | None = None,
-    **options: Unpack[shared.Shared],
+    **options: Unpack[shared.SharedOptions],
 ) -> Result:
     """Run each workload with each combination of the values in `vary`, in paired blocks.
 

@@ -31,7 +31,7 @@ class Stall:
 
     steps: int
     seconds: float  # for which it had stood still
-    last_words: str
+    failure_summary: str
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Comparison:
             self.crashes[labels.arm] += 1
         elif info.status == Status.OUT_OF_TIME:
             # The time since its last step is in no step, so it has neither a rate nor a length to go by.
-            self.stalls[labels.arm].append(Stall(recording.step_count, pauses[-1], recording.last_words()))
+            self.stalls[labels.arm].append(Stall(recording.step_count, pauses[-1], recording.failure_summary()))
         elif run is None:
             self._stepless[labels.arm] += 1
         else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from paceline.analysis.differences import Moved
+from paceline.analysis.differences import StatementChange
 from paceline.analysis.headroom import Headroom
 from paceline.analysis.measurement import Basis, input_ratio
 from paceline.commands.compare.comparison import Comparison
@@ -88,7 +88,7 @@ def arm_rows(arms: Sequence[Arm]) -> list[list[str]]:
 
 
 def moved_rows(outcome: Outcome, width: int = 200) -> list[list[str]]:
-    def row(moved: Moved) -> list[str]:
+    def row(moved: StatementChange) -> list[str]:
         where, was = moved.where or moved.was, moved.was
         assert where is not None
         name = f"{moved.arm}: " * (len(outcome.arms) > 2) + str(where)
@@ -114,7 +114,7 @@ def why_unmeasured(comparison: Comparison, index: int) -> str:
     if hangs := comparison.hangs(index):
         return (
             f"{name} hangs after step {hangs[0].steps:,}: it stood still for {hangs[0].seconds:.0f} s, which "
-            f"{comparison.arms[0].name} never does" + (f" ({where})." if (where := hangs[0].last_words) else ".")
+            f"{comparison.arms[0].name} never does" + (f" ({where})." if (where := hangs[0].failure_summary) else ".")
         )
     if (crashes := comparison.crashes[index]) and comparison.runs[index]:
         return f"{name} failed in {crashes} of its {crashes + len(comparison.runs[index])} runs."

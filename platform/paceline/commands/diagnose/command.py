@@ -17,7 +17,7 @@ from paceline.core.redaction import MARK, unseal
 from paceline.core.workload.prepare import WorkloadLike, prepare
 from paceline.core.workload.program import Program
 from paceline.probe.events import Limit
-from paceline.probe.spec import TogglePlan
+from paceline.probe.spec import SwitchingPlan
 from paceline.report import accounting, hints, notes
 from paceline.report.outcome import Outcome
 from paceline.report.result import Result
@@ -37,7 +37,7 @@ _LONGEST_SWITCHING_SECONDS = 30.0
 
 
 def diagnose(
-    workload: WorkloadLike, *, from_run: str | os.PathLike[str] | None = None, **options: Unpack[shared.Shared]
+    workload: WorkloadLike, *, from_run: str | os.PathLike[str] | None = None, **options: Unpack[shared.SharedOptions]
 ) -> Result:
     """Find out why a training is slow or gets slower, and test each suspect with an intervention.
 
@@ -52,7 +52,7 @@ def diagnose(
     plan = DiagnosePlan()
     if from_run is not None:
         source = _earlier_run(given.home, from_run, program)
-        given = given.but(settings=source.options.settings | given.options.settings)
+        given = given.with_options(settings=source.options.settings | given.options.settings)
         if any(isinstance(value, str) and MARK in unseal(value) for value in given.options.settings.values()):
             raise UsageError(f"A setting of {source.name} held a secret, which is not stored. Give it with --set.")
         then, now = source.plan.workloads[0], program.describe()
@@ -159,7 +159,7 @@ def _controls(block: NextBlock) -> Change:
     edits = []
     for variant in block.variants:
         for edit in variant.edits:
-            if edit.experiment == Experiment.THIN:
+            if edit.experiment == Experiment.THROTTLE:
                 edits.append(replace(edit, experiment=Experiment.CONTROL))
     return Change({}, tuple(edits))
 
@@ -177,6 +177,8 @@ def _inspected(baseline: Request, block: NextBlock, seconds_left: float) -> Requ
         arm=f"{baseline.arm}, {how}",
         seconds=seconds,
         inspect=True,
-        toggles=TogglePlan(seconds=min(_LONGEST_SWITCHING_SECONDS, seconds / 4), step=block.switch_at, change=switched),
+        toggles=SwitchingPlan(
+            seconds=min(_LONGEST_SWITCHING_SECONDS, seconds / 4), step=block.switch_at, change=switched
+        ),
         labels=replace(_labels(block), switched=block.variants),
     )

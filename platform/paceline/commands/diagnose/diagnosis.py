@@ -25,7 +25,7 @@ class Diagnosis:
         self._earlier = earlier
         # Every review goes over all runs again, so what is derived from a recording is cached.
         self.evidence = cache(Evidence)
-        self._measure = cache(StepWindow.pace)
+        self._measure = cache(StepWindow.step_times)
         self.runs: list[DiagnosisRun] = []
         self.rounds: list[DiagnosisRound] = []
 

@@ -9,8 +9,9 @@ from paceline.commands.diagnose.plan import DiagnosisRun
 from paceline.core.change import NO_CHANGE, Change
 from paceline.core.policy import POLICY
 from paceline.probe.experiments import Reused
-from paceline.rules.cause import Intervention, all_causes
+from paceline.rules.cause import all_causes
 from paceline.rules.finding import Finding
+from paceline.rules.hypothesis import Intervention
 from paceline.rules.proof import Proof
 from paceline.rules.setting import all_settings
 from paceline.rules.window import StepTimes, StepWindow, window_for

@@ -10,7 +10,8 @@ from paceline.analysis.shape import Shape
 from paceline.commands.diagnose.plan import DiagnosisRun, NextBlock
 from paceline.core.change import Change
 from paceline.probe.events import Limit
-from paceline.rules.finding import Finding, FindingStatus, suspects_in
+from paceline.rules.detection import suspects_in
+from paceline.rules.finding import Finding, FindingStatus
 from paceline.rules.window import general_window
 from paceline.study.costs import seconds_to_reach
 from paceline.study.labels import Role

@@ -9,8 +9,8 @@ from paceline.commands.diagnose.intervention_test import InterventionTest, Measu
 from paceline.commands.diagnose.plan import DiagnosisRun, NextBlock
 from paceline.commands.diagnose.profiling import RoundProfiles
 from paceline.core.values import Location
-from paceline.rules.cause import Intervention
 from paceline.rules.finding import Finding
+from paceline.rules.hypothesis import Intervention
 from paceline.rules.proof import Proof
 from paceline.study.labels import Role
 

@@ -23,7 +23,7 @@ from paceline.report import hints, notes
 from paceline.report.outcome import Outcome
 from paceline.report.result import Result
 from paceline.rewriting import Patch, Tier
-from paceline.rules.finding import suspects_in
+from paceline.rules.detection import suspects_in
 from paceline.storage import programs as stored_programs
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
@@ -40,7 +40,7 @@ def fix(
     patches: Sequence[str | os.PathLike[str]] = (),
     from_run: str | os.PathLike[str] | None = None,
     same_result: bool = False,
-    **options: Unpack[shared.Shared],
+    **options: Unpack[shared.SharedOptions],
 ) -> Result:
     """Write edits that make a script faster, test each, and hand over those that are proven as one patch.
 
@@ -61,7 +61,7 @@ def fix(
     earlier = None if from_run is None else _earlier_recording(Study.find(given.home, from_run), program)
     given_patches = tuple(_read_patch(program, os.fspath(path)) for path in paths)
     plan = FixPlan(same_result=same_result, given=given_patches, earlier=earlier)
-    return lifecycle.start(Fix, program.name, [program], given, plan)
+    return lifecycle.start(FixCommand, program.name, [program], given, plan)
 
 
 def _read_patch(program: Program, path: str) -> Patch:
@@ -98,7 +98,7 @@ def _earlier_recording(study: Study, program: Program) -> str:
     return str(max(usable, key=lambda recording: recording.step_count).folder)
 
 
-class Fix(Command):
+class FixCommand(Command):
     """Runs the batches of a `FixPlanner`, and reads the result from its rounds."""
 
     name = "fix"

@@ -17,7 +17,8 @@ from paceline.core.workload import text_edits
 from paceline.report import notes
 from paceline.rewriting import Patch
 from paceline.rewriting.project import Project
-from paceline.rules.finding import Finding, suspects_in
+from paceline.rules.detection import suspects_in
+from paceline.rules.finding import Finding
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
 from paceline.study.checks import SEEDS, MissingRun
@@ -198,7 +199,7 @@ class FixPlanner:
     def _screening_of(self, patches: Sequence[Patch], evidence: Evidence, suspects: Sequence[Finding]) -> FixRound:
         steps = proposals.steps_to_show(evidence, suspects)
         script_steps = None if self._unpatched.cut_short else self._unpatched.step_count
-        is_short = evidence.gauged_seconds < _SHORT_SCRIPT_SECONDS and not evidence.recording.cut_short
+        is_short = evidence.instrumented_seconds < _SHORT_SCRIPT_SECONDS and not evidence.recording.cut_short
         whole = False
         if script_steps is not None and (steps > script_steps / 2 or is_short):
             steps, whole = script_steps, True
@@ -244,7 +245,7 @@ class FixPlanner:
         assert patch.skips is not None
         baseline = self._run_of_round(number, BASELINE, 0, Role.SKIP)
         runs = []
-        for repeat, experiment in enumerate((Experiment.CONTROL, Experiment.THIN)):
+        for repeat, experiment in enumerate((Experiment.CONTROL, Experiment.THROTTLE)):
             change = baseline.change | Change(edits=(replace(patch.skips, experiment=experiment),))
             labels = FixLabels(role=Role.SKIP, round=number, arm=arm, repeat=repeat)
             runs.append(replace(baseline, arm=f"{experiment} {patch.skips.place}", change=change, labels=labels))

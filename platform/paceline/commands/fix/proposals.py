@@ -10,7 +10,8 @@ from paceline.core.workload.program import Program
 from paceline.rewriting import Patch
 from paceline.rewriting.project import Project
 from paceline.rules.cause import all_causes
-from paceline.rules.finding import Finding, suspects_in
+from paceline.rules.detection import suspects_in
+from paceline.rules.finding import Finding
 from paceline.rules.fix import fix_for
 from paceline.rules.window import general_window, window_for
 

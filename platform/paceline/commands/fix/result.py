@@ -12,7 +12,9 @@ from paceline.commands.fix.rounds import FixProgress
 from paceline.core.values import Interval, Location, StrEnum
 from paceline.core.workload.text_edits import Diff
 from paceline.rewriting import Patch
-from paceline.rules.finding import Finding, ranked, suspects_in
+from paceline.rules.detection import suspects_in
+from paceline.rules.finding import Finding
+from paceline.rules.ranking import ranked
 from paceline.study.checks import PatchCheck
 
 

@@ -32,7 +32,7 @@ def retrain(
     times: int = 20,
     repeats: int | None = None,
     name: str | None = None,
-    **options: Unpack[shared.Shared],
+    **options: Unpack[shared.SharedOptions],
 ) -> Result:
     """Train `times` times in one process, and as often in fresh ones, and compare.
 
@@ -43,7 +43,7 @@ def retrain(
         result = paceline.retrain(train, times=50)
         print(result.arms[["name", "shape", "slowdown"]])
     """
-    check_count("times", times, _FEWEST_RETRAININGS, shared.MOST_RETRAININGS)
+    check_count("times", times, _FEWEST_RETRAININGS, shared.MAX_RETRAININGS)
     check_count("repeats", repeats, 1, _MOST_REPEATS)
     named = workload if isinstance(workload, Mapping) else {"": workload}
     if not named:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from paceline.analysis import statistics
+from paceline.analysis.arrays import Floats
 from paceline.analysis.retraining import Trend, best_interval, by_retraining, trend
-from paceline.analysis.shape import Floats
 from paceline.analysis.verdict import judge
 from paceline.core.values import Interval, StrEnum
 from paceline.probe.events import Round
@@ -54,7 +54,7 @@ class Restart:
 
 
 @dataclass(frozen=True)
-class Series:
+class RetrainingSeries:
     """The runs of one workload in one way, and their trend."""
 
     runs: list[Recording]
@@ -66,7 +66,7 @@ class Series:
         return pd.concat(self.repeats, axis=1)[[column]].median(axis=1).to_numpy()  # type: ignore[no-any-return]
 
 
-Ways = dict[Way, Series]
+Ways = dict[Way, RetrainingSeries]
 
 
 @dataclass
@@ -85,13 +85,13 @@ class _SeriesBuilder:
             table = table[:-1]  # the last retraining is not whole
         self.tables[labels.repeat].append(table.set_axis(table.index + labels.first))
 
-    def build(self) -> Series:
+    def build(self) -> RetrainingSeries:
         repeats = [pd.concat(parts).sort_index() for parts in self.tables.values()]
         first_repeat = next(iter(self.tables.values()))
         cycle = max(map(len, first_repeat)) if self.way == Way.RESTARTED else 1
         step_seconds = [table["step_seconds"].to_numpy() for table in repeats]
         most_worsen = self.worsening_runs > len(self.runs) / 2
-        return Series(self.runs, repeats, trend(step_seconds, own=most_worsen, cycle=cycle))
+        return RetrainingSeries(self.runs, repeats, trend(step_seconds, own=most_worsen, cycle=cycle))
 
 
 def by_workload(recordings: Iterable[Recording]) -> dict[str, Ways]:
@@ -152,7 +152,7 @@ def interval_to_try(ways: Ways) -> int:
     return max(1, min(advice[-1].every or _LONG_JOB, advice[0].retrainings // _FEWEST_CYCLES)) if advice else 0
 
 
-def _speedup(baseline: Series, other: Series) -> Interval | None:
+def _speedup(baseline: RetrainingSeries, other: RetrainingSeries) -> Interval | None:
     """Return the speed-up of the training time, restarts aside."""
     before = [table["step_seconds"].mean() for table in baseline.repeats]
     after = [table["step_seconds"].mean() for table in other.repeats]

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn, Unpack
 from paceline.cluster.runner import neighbours
 from paceline.cluster.runner.request import Request
 from paceline.cluster.runner.run_file import RunFile
-from paceline.commands.options import Invocation, Shared, check
+from paceline.commands.options import Invocation, SharedOptions, check
 from paceline.commands.run import foreground, home
 from paceline.commands.run.watching import BackgroundWork, Training, watch
 from paceline.core import files
@@ -36,7 +36,7 @@ _OTHER_NODES_WAIT_SECONDS = 15  # the nodes of a job end at about the same time
 _OTHER_NODES_POLL_SECONDS = 0.1
 
 
-def run(workload: WorkloadLike, **options: Unpack[Shared]) -> Result:
+def run(workload: WorkloadLike, **options: Unpack[SharedOptions]) -> Result:
     """Run a training once, as `python` would, and say how it went.
 
     Its output, files and exit code are its own; a failure is reported in `result.exit_code`,
@@ -54,13 +54,13 @@ def run(workload: WorkloadLike, **options: Unpack[Shared]) -> Result:
         return load(study.folder)
     reporting = _live_reporting(study, run_file, quiet=given.quiet)
     with study.driven(insist=False):
-        with neighbours.beside(request):
+        with neighbours.running_beside(request):
             foreground.run_as_child(request, run_file, reporting)
         return _conclude(study, run_file, reporting, quiet=given.quiet)
 
 
 def run_in_place(
-    workload: WorkloadLike, deliver: Callable[[Result], None], options: Shared, *, notices: bool
+    workload: WorkloadLike, deliver: Callable[[Result], None], options: SharedOptions, *, notices: bool
 ) -> NoReturn:
     """`run` for the command line. This process becomes the training, and its watcher calls `deliver`."""
     request, given = _make_request(workload, options)
@@ -80,7 +80,7 @@ def run_in_place(
                 return
             with study.driven(insist=False):
                 reporting = _live_reporting(study, run_file, quiet=not notices)
-                with neighbours.beside(request):
+                with neighbours.running_beside(request):
                     watch(training, run_file, reporting)
                 deliver(_conclude(study, run_file, reporting, quiet=given.quiet))
         except PacelineError as error:
@@ -93,7 +93,7 @@ def run_in_place(
     foreground.become_training(request, run_file.folder, report_command, watcher)
 
 
-def _make_request(workload: WorkloadLike, options: Shared) -> tuple[Request, Invocation]:
+def _make_request(workload: WorkloadLike, options: SharedOptions) -> tuple[Request, Invocation]:
     program = prepare(workload)
     given = check(options, [program])
     _refuse_trial_options(options)
@@ -105,7 +105,7 @@ def _make_request(workload: WorkloadLike, options: Shared) -> tuple[Request, Inv
     return request.with_secrets(), given
 
 
-def _refuse_trial_options(options: Shared) -> None:
+def _refuse_trial_options(options: SharedOptions) -> None:
     if options.get("address"):
         raise UsageError("`run` trains on this machine and uses no Ray. Leave out --address.")
     if options.get("max_memory") or options.get("hang_after"):

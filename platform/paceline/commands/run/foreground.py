@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from paceline.cluster.runner.request import LAUNCH, Request, environment_for, hand_over, spec_for
+from paceline.cluster.runner.request import LAUNCH_CODE, Request, environment_for, spec_for, write_spec
 from paceline.cluster.runner.run_file import RunFile
 from paceline.commands.run import relay
 from paceline.commands.run.watching import BackgroundWork, Training, watch
@@ -62,7 +62,7 @@ def _command_line(request: Request, folder: Path, **spec_fields: Any) -> tuple[l
     spec = replace(spec_for(request, folder), **spec_fields)
     environment = environment_for(os.environ, request.overrides)
     if program.kind == ProgramKind.FUNCTION:
-        return [program.python, "-c", LAUNCH, hand_over(spec, program)], environment
+        return [program.python, "-c", LAUNCH_CODE, write_spec(spec, program)], environment
     command = [program.python, *_python_arguments(program), *spec.args]
     return command, environment | {ENVIRONMENT_KEY: spec.for_environment()}
 

@@ -45,7 +45,7 @@ def _open_in(home: str | os.PathLike[str], request: Request, given: Invocation) 
     """Create the study, or join the one that another node of the same job has created."""
     program = request.program
     create = functools.partial(Study.create, home, "run", program.name, [program.describe()], given.stored)
-    rendezvous = gathering.meeting_of(program, os.environ)
+    rendezvous = gathering.shared_job_of(program, os.environ)
     if rendezvous:
         study, earlier_nodes = gathering.gather(home, rendezvous, create)
     else:

@@ -6,13 +6,13 @@ from paceline.core.values import Location
 from paceline.report import hints
 from paceline.report.terminal import describe_shape
 from paceline.report.words import cut, printable
-from paceline.rules.cause import Hypothesis
+from paceline.rules.hypothesis import Hypothesis
 from paceline.storage.study import Notice, Study
 
 _MAX_STATEMENT_WIDTH = 70
 
 
-def worded(study: Study, found: Slowed | Stuck) -> Notice:
+def notice_for(study: Study, found: Slowed | Stuck) -> Notice:
     """Put a slowdown or a stall into words."""
     if isinstance(found, Stuck):
         return _stuck_notice(study, found)

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from paceline.commands.run.follower import Follower
-from paceline.commands.run.notices import worded
+from paceline.commands.run.notices import notice_for
 from paceline.commands.run.slowdowns import Slowed, Stuck, find_slowdown, find_stuck_step
 from paceline.probe.events import clock
 from paceline.probe.stream import say
@@ -43,7 +43,7 @@ class Notifier:
         found = self._find(clock())
         if found is None:
             return False
-        notice = worded(self._study, found)
+        notice = notice_for(self._study, found)
         if not self._quiet:
             say(notice.text)
         self._study.add_notice(notice)

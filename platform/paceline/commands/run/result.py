@@ -6,7 +6,7 @@ from paceline.analysis.evidence import Evidence
 from paceline.commands.diagnose.sections import on_real_run
 from paceline.core.errors import PacelineError
 from paceline.report.outcome import Outcome
-from paceline.rules.finding import suspects_in
+from paceline.rules.detection import suspects_in
 from paceline.study.engine.command import Command
 
 

@@ -15,7 +15,9 @@ from paceline.analysis.verdict import Verdict
 from paceline.core.values import Location
 from paceline.probe.events import NewStack, Stacks
 from paceline.probe.stream import EVALUATION
-from paceline.rules.finding import Finding, ranked, suspects_in
+from paceline.rules.detection import suspects_in
+from paceline.rules.finding import Finding
+from paceline.rules.ranking import ranked
 from paceline.storage.recording.profile import Place
 from paceline.storage.recording.recording import Recording
 

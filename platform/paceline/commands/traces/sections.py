@@ -7,7 +7,8 @@ import numpy as np
 
 from paceline import __version__
 from paceline.analysis.account import Account
-from paceline.analysis.trace.evidence import Shares, TraceEvidence, TraceRow
+from paceline.analysis.trace.account import TraceRow
+from paceline.analysis.trace.evidence import DeviceShares, TraceEvidence
 from paceline.core import serial
 from paceline.core.policy import POLICY
 from paceline.core.serial import Json
@@ -32,7 +33,7 @@ class Read:
     step_ms: float | None
     phases: dict[str, float | None]
     gpu_name: str | None
-    shares: Shares | None
+    shares: DeviceShares | None
     account: Account
     findings: Sequence[Finding[None]]
     notes: Sequence[str]

@@ -41,7 +41,7 @@ def tune(
     times: int | None = None,
     storage: str | None = None,
     name: str | None = None,
-    **options: Unpack[shared.Shared],
+    **options: Unpack[shared.SharedOptions],
 ) -> Result:
     """Have Optuna search for the highest rate that is sustained to the end, and confirm the winner.
 
@@ -54,13 +54,13 @@ def tune(
     """
     program = prepare(workload)
     checked = shared.check(options, [program])
-    check_count("trials", trials, 1, shared.MOST_TRIALS)
-    check_count("times", times, 2, shared.MOST_RETRAININGS)
+    check_count("trials", trials, 1, shared.MAX_TRIALS)
+    check_count("times", times, 2, shared.MAX_RETRAININGS)
     parsed = None if space is None else parsing.parse_space(space, program.placeholders)
     if storage is not None:
         open_storage(storage)  # so that a wrong URL is refused before there is a study
     settings = _starting_values(program, parsed or {}) | checked.options.settings
-    given = checked.but(settings=settings, storage=storage)
+    given = checked.with_options(settings=settings, storage=storage)
     plan = TunePlan(trials=trials, space=parsed, same_result=same_result, times=times)
     return lifecycle.start(Tune, name or program.name, [program], given, plan)
 

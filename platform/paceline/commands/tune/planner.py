@@ -20,9 +20,10 @@ from paceline.core.workload import text_edits
 from paceline.core.workload.program import ProgramKind
 from paceline.report.tracking.stores import optuna_url
 from paceline.rewriting.project import Project
-from paceline.rules.finding import Finding, suspects_in
+from paceline.rules.detection import suspects_in
+from paceline.rules.finding import Finding
 from paceline.rules.fix import patches_for
-from paceline.rules.setting import ScriptFacts, all_settings
+from paceline.rules.setting import TuningFacts, all_settings
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
 from paceline.study.engine.command import Batch, Command, Context
@@ -115,7 +116,7 @@ class TunePlanner:
 
     def _search_plan(self, evidence: Evidence) -> SearchPlan:
         recording, nodes = evidence.recording, self._context.nodes
-        facts = ScriptFacts(
+        facts = TuningFacts(
             effect=recording.effect,
             events=recording.events,
             has_module=recording.has_module,

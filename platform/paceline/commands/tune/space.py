@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from paceline.analysis.evidence import Evidence
 from paceline.core.change import NO_CHANGE, Change, Value
-from paceline.rules.finding import suspects_in
-from paceline.rules.setting import Range, ScriptFacts, Setting, Space, all_settings
+from paceline.rules.detection import suspects_in
+from paceline.rules.setting import Range, Setting, Space, TuningFacts, all_settings
 
 _UNKNOWN_SHARE = 0.5  # of the time: where a suspect ranks whose share was not measured
 
@@ -53,7 +53,7 @@ def _can_be_recommended(change: Change) -> bool:
     return not change.edits and not any(all_settings()[name].only_measures for name in change)
 
 
-def _default_space(evidence: Evidence, facts: ScriptFacts) -> Space:
+def _default_space(evidence: Evidence, facts: TuningFacts) -> Space:
     space: dict[str, list[Value]] = {}
     for name, setting in all_settings().items():
         if choices := setting.choices(facts):
@@ -76,7 +76,7 @@ def _why_left_out(name: str, plan: TunePlan, evidence: Evidence) -> str | None:
 
 
 def _possible_values(
-    setting: type[Setting] | None, values: Sequence[Value], current: Value, facts: ScriptFacts
+    setting: type[Setting] | None, values: Sequence[Value], current: Value, facts: TuningFacts
 ) -> tuple[list[Value], dict[Value, str]]:
     """Return the values that can be tried here, with the script's own; and for each other a template of why not."""
     lacking = {}
@@ -89,7 +89,7 @@ def _possible_values(
     return possible, lacking
 
 
-def narrowed(plan: TunePlan, evidence: Evidence, facts: ScriptFacts, study_name: str) -> SearchPlan:
+def narrowed(plan: TunePlan, evidence: Evidence, facts: TuningFacts, study_name: str) -> SearchPlan:
     """Return what is worth searching, with the script's own values among the choices; and why the rest is not."""
     info = evidence.recording.info
     space: dict[str, Sequence[Value] | Range] = {}
@@ -98,8 +98,8 @@ def narrowed(plan: TunePlan, evidence: Evidence, facts: ScriptFacts, study_name:
     for name, values in (plan.space or _default_space(evidence, facts)).items():
         setting = None if name in info.placeholders else all_settings()[name]
         current[name] = info.settings[name] if name in info.settings or setting is None else setting.own_value(facts)
-        why_idle = setting.why_idle(facts) if setting else None
-        if why := why_idle or _why_left_out(name, plan, evidence):
+        why_no_effect = setting.why_no_effect(facts) if setting else None
+        if why := why_no_effect or _why_left_out(name, plan, evidence):
             left_out[name] = why
             continue
         if isinstance(values, Range):

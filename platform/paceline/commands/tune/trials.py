@@ -299,6 +299,6 @@ def _unmeasured_trial(number: int, labels: TuneLabels, recording: Recording) -> 
     """Return the trial of a run that failed, or was cut before it had a rate."""
     state, failure = State.PRUNED, None
     if recording.failed:
-        state, failure = State.FAILED, f"{recording.info.reason}: {recording.last_words()}".rstrip(": ")
+        state, failure = State.FAILED, f"{recording.info.reason}: {recording.failure_summary()}".rstrip(": ")
     name = recording.folder.name
     return Trial(number=number, change=labels.change, state=state, run=name, node=labels.node, failure=failure)

@@ -24,7 +24,7 @@ def at(program: Program, revision: str) -> Program:
     """Return the program with the files that differ at `revision`. Untracked files, such as the data, stay."""
     try:
         top = git.top_of(str(sources.root_of(program)))
-    except git.Refused as error:
+    except git.GitError as error:
         raise UsageError(f"--commits needs {program.name} to lie in a git repository ({error}).") from None
     commit = _resolve(top, revision)
     tree = _list_tree(top, commit)
@@ -47,7 +47,7 @@ def at(program: Program, revision: str) -> Program:
 def _resolve(top: str, revision: str) -> str:
     try:
         return git.ask(top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
-    except git.Refused:
+    except git.GitError:
         raise UsageError(f"{top} has no commit {revision!r}. `git log --oneline` lists them.") from None
 
 

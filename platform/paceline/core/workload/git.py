@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from paceline.core.errors import UsageError
 
 
-class Refused(Exception):
+class GitError(Exception):
     """A git command failed. The message is git's own."""
 
 
@@ -20,7 +20,7 @@ def ask(folder: str, *arguments: str, given: bytes = b"", environment: Mapping[s
     if process.returncode:
         error_lines = process.stderr.decode(errors="replace").strip().splitlines()
         message = error_lines[0] if error_lines else "it failed"
-        raise Refused(message.removeprefix("error: ").removeprefix("fatal: "))
+        raise GitError(message.removeprefix("error: ").removeprefix("fatal: "))
     return process.stdout
 
 

@@ -9,7 +9,7 @@ from paceline.core.errors import UsageError
 from paceline.core.workload.launchers import Launch, Tool
 from paceline.core.workload.program import Program
 
-MOST_RANKS = 65_536  # a larger number is taken for a typing error
+MAX_RANKS = 65_536  # a larger number is taken for a typing error
 _MAX_DIGITS = 6  # checked first, since int() refuses a text of thousands of digits
 _RANK_FOR_EACH_DEVICE = ("auto", "gpu", "cpu", "xpu")  # values of torchrun's --nproc-per-node
 
@@ -34,8 +34,8 @@ def for_gpus(program: Program, gpus: int | None) -> Program:
 def count(option: str, text: object) -> int:
     """Parse the value of an option that counts ranks or nodes."""
     digits = str(text)
-    if not (digits.isdecimal() and len(digits) <= _MAX_DIGITS and 1 <= int(digits) <= MOST_RANKS):
-        raise UsageError(f"{option} must be a whole number from 1 to {MOST_RANKS:,}, not {text!r:.40}.")
+    if not (digits.isdecimal() and len(digits) <= _MAX_DIGITS and 1 <= int(digits) <= MAX_RANKS):
+        raise UsageError(f"{option} must be a whole number from 1 to {MAX_RANKS:,}, not {text!r:.40}.")
     return int(digits)
 
 

@@ -28,7 +28,7 @@ def read(program: Program, path: str) -> tuple[TextEdit, ...]:
     for root, options in itertools.product(_possible_roots(program), _PATCH_STYLES):
         try:
             text_edits = _apply_to_copies(program, patch, root, options)
-        except git.Refused as error:
+        except git.GitError as error:
             refusals.append(str(error))
             continue
         if not text_edits:
@@ -64,7 +64,7 @@ def _read_normalised(path: str) -> bytes:
 def _possible_roots(program: Program) -> list[str]:
     script_root = str(sources.root_of(program))
     roots = [program.cwd, script_root]
-    with contextlib.suppress(git.Refused):
+    with contextlib.suppress(git.GitError):
         roots.append(git.top_of(script_root))
     return list(dict.fromkeys(roots))
 
@@ -92,7 +92,7 @@ def _apply_to_copies(program: Program, patch: bytes, root: str, options: Sequenc
         copies = {}
         for name in _file_names(scratch, patch, options):
             if os.path.isabs(name) or ".." in Path(name).parts:
-                raise git.Refused(f"{name} lies outside the folder")
+                raise git.GitError(f"{name} lies outside the folder")
             copies[os.path.join(root, name)] = Path(scratch, name)
         originals = {file: content_of(program, file) for file in copies}
         for file, copy in copies.items():

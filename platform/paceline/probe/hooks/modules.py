@@ -40,7 +40,7 @@ def _module_dispatcher(tracker: Tracker) -> Any:
         run = self._compiled_call_impl or self._call_impl
         if tracker.skips_calls:
             return run(*args, **kwargs)
-        if tracker.resting and (_grad_enabled(), self.training) == tracker.first_call_modes:
+        if tracker.in_sampling_mode and (_grad_enabled(), self.training) == tracker.first_call_modes:
             tracker.skips_calls = True
             return run(*args, **kwargs)
         if _compiling():

@@ -46,7 +46,7 @@ def watch_scaler(tracker: Tracker) -> None:
     """Record the loss as it was before scaling, and end a step also where an overflow skips its update."""
 
     def progress() -> tuple[bool, int, int]:
-        return tracker.resting, len(tracker.timestamps), tracker.other_updates
+        return tracker.in_sampling_mode, len(tracker.timestamps), tracker.other_updates
 
     @tracker.error_guard
     def count_skipped_update(optimizer: Any) -> None:
@@ -56,7 +56,7 @@ def watch_scaler(tracker: Tracker) -> None:
     @hook_points.SCALER_SCALE.around
     def _(original: Any) -> Any:
         def scale(self: Any, outputs: Any) -> Any:
-            if not (_compiling() or tracker.resting) and self.is_enabled():
+            if not (_compiling() or tracker.in_sampling_mode) and self.is_enabled():
                 tracker.unscaled_loss = outputs
             return original(self, outputs)
 
@@ -69,7 +69,7 @@ def watch_scaler(tracker: Tracker) -> None:
                 return original(self, optimizer, *args, **kwargs)
             earlier = progress()
             result = original(self, optimizer, *args, **kwargs)
-            was_skipped = earlier == progress() if tracker.resting else tracker.passes
+            was_skipped = earlier == progress() if tracker.in_sampling_mode else tracker.passes
             if was_skipped:
                 count_skipped_update(optimizer)
             return result

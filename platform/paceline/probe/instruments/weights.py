@@ -22,7 +22,7 @@ _MOST_SUMS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table:
+class WeightTable:
     """A weight that is a large part of the model, or has a sparse gradient."""
 
     site: Location | None
@@ -45,7 +45,7 @@ class Trained(Reading):
     tensors: int = 0
     elements: int = 0
     states: int = 0  # that the optimizer keeps for each
-    tables: tuple[Table, ...] = ()
+    tables: tuple[WeightTable, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,13 +111,13 @@ class Weights(Instrument):
             states=len(optimizer.state.get(largest, ())),
         )
 
-    def _tables(self, weights: list[Any], all_elements: int) -> tuple[Table, ...]:
+    def _tables(self, weights: list[Any], all_elements: int) -> tuple[WeightTable, ...]:
         tables = []
         for weight in weights:
             sparse = weight.grad is not None and weight.grad.is_sparse
             is_large = weight.numel() >= max(_LARGE_ELEMENTS, _LARGE_SHARE * all_elements)
             if weight.dim() == _TABLE_DIMENSIONS and (sparse or is_large):
-                table = Table(
+                table = WeightTable(
                     site=frames.with_source(self._site(weight)),
                     share=weight.numel() / all_elements,
                     rows=len(weight),

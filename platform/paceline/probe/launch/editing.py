@@ -78,9 +78,9 @@ def apply(tree: ast.AST, edit: Edit, reuse: str) -> None:
     def trains(node: Any) -> bool:
         return any(_spans(node, line) for line in edit.training_lines)
 
-    if edit.experiment == Experiment.KEEP_CALLS:
+    if edit.experiment == Experiment.MEMOIZE_CALLS:
         _decorate_innermost_function([statement, *ancestors], reuse)
-    elif edit.experiment == Experiment.KEEP:
+    elif edit.experiment == Experiment.MEMOIZE:
         if _has_value(statement):
             _reuse_value(statement, reuse, _free_variables(statement.value))
     else:

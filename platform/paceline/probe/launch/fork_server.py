@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 
 from paceline.core import serial
 from paceline.core.variables import without_starting_cuda
+from paceline.probe import frames
 from paceline.probe.events import clock
 from paceline.probe.launch import forks
 from paceline.probe.launch import main as launch
@@ -126,7 +127,7 @@ def _fork_and_supervise(
     request: ForkOrder, added: dict[str, str], listener: socket.socket, connection: socket.socket, outputs: list[int]
 ) -> None:
     alive, held = os.pipe()  # the run holds the second, so the first closes when it ends
-    guard = Guard(request.guard, request.environment) if request.guard else None
+    guard = Guard(request.guard, request.environment, frames.is_user_file) if request.guard else None
     pid = os.fork()
     if pid == 0:
         listener.close()

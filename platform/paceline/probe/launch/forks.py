@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from paceline.probe.spec import NOT_FAITHFUL
+from paceline.probe.spec import NOT_FORK_SAFE
 
 # Variables that torch and the libraries under it read while they load.
 _READ_AT_IMPORT = (
@@ -59,7 +59,7 @@ def exit_unless_fork_safe() -> None:
     Or if a parent has started CUDA after all, as it does where NVML cannot answer for it: no fork can then use it.
     """
     if _has_lost_its_gpu(sys.modules["torch"]):
-        os._exit(NOT_FAITHFUL)
+        os._exit(NOT_FORK_SAFE)
     expected = _import_conditions()
     original = builtins.__import__
 
@@ -69,7 +69,7 @@ def exit_unless_fork_safe() -> None:
             if builtins.__import__ is watch:
                 builtins.__import__ = original
             if _import_conditions() != expected:
-                os._exit(NOT_FAITHFUL)
+                os._exit(NOT_FORK_SAFE)
         return original(name, globals, *args, **kwargs)
 
     builtins.__import__ = watch

@@ -20,7 +20,7 @@ def install_probe(spec: Spec) -> None:
     if spec.change.edits:
         editing.install(spec.change.edits)
     source.roots[:] = [spec.cwd]
-    start.armed = True
+    start.is_installed = True
     after_import("torch", lambda torch: _make_probe(spec, torch))
     _flush_on_hard_exit(spec)
 

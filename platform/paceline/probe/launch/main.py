@@ -20,6 +20,7 @@ from paceline.core.children import dying_with_parent
 from paceline.core.patching import after_import, borrow
 from paceline.core.workload.launchers import Tool
 from paceline.core.workload.program import ProgramKind
+from paceline.core.workload.unpickling import unpickle_function
 from paceline.probe import frames, start
 from paceline.probe.events import Limit
 from paceline.probe.launch import exit_report, forks, jobs
@@ -135,7 +136,7 @@ def _offer_stacks(spec: Spec) -> None:
     if spec.network_is_closed:
         from paceline.sandbox.network import inside  # here, so that a real training does not load it
 
-        inside.install(os.path.join(spec.folder, "scratch"))
+        inside.install(os.path.join(spec.folder, "scratch"), frames.is_user_file)
     descriptor = os.open(os.path.join(spec.folder, "stack.txt"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
     faulthandler.enable(descriptor)
     if STACK_SIGNAL is not None:
@@ -161,7 +162,8 @@ def _prepare(spec: Spec, pickled: bytes) -> Callable[[], Any]:
         for name, text in spec.cells.items():
             linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
             frames.claim(name)
-        return functools.partial(borrow("cloudpickle", spec.libraries).loads(pickled), **spec.keywords)
+        borrow("cloudpickle", spec.libraries)  # the pickle imports it
+        return functools.partial(unpickle_function(pickled), **spec.keywords)
     if spec.kind == ProgramKind.MODULE:
         sys.path[0] = os.getcwd()
         return lambda: _run_module(spec)

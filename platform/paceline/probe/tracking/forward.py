@@ -51,13 +51,13 @@ class ForwardTracker(RowWriter):
 
     def begin_epoch(self) -> bool:
         """Like `begin_fetch`, for the start of a pass over a loader, which is no usual step."""
-        if self.resting and get_ident() == self.thread:
+        if self.in_sampling_mode and get_ident() == self.thread:
             self.wake()
         return self.begin_fetch()
 
     def begin_fetch(self) -> bool:
         """Return True if this fetch is timed, and so needs `end_fetch`."""
-        if self.resting or self.phase in (DATA, BACKWARD, EVALUATION) or get_ident() != self.thread:
+        if self.in_sampling_mode or self.phase in (DATA, BACKWARD, EVALUATION) or get_ident() != self.thread:
             return False
         self.enter(DATA)
         self.awaits_call = False
@@ -77,7 +77,7 @@ class ForwardTracker(RowWriter):
         """Note a top-level module call. Return True if it is an evaluation, which needs `end_evaluation`."""
         if get_ident() != self.thread or _is_tracing():  # a tracer would record even a read of the weights
             return False
-        if self.resting:
+        if self.in_sampling_mode:
             self.wake()
         if self._first_call_step != self.steps:
             self.first_call_modes = (_grad_enabled(), module.training)

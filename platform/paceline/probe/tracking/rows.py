@@ -9,7 +9,7 @@ from typing import Any
 from paceline.probe.cuda import DeviceClock
 from paceline.probe.error_guard import ErrorGuard
 from paceline.probe.events import clock
-from paceline.probe.stream import EMPTY_ROW, END, KIND, LOADER, LOSS, NO_PHASE, OTHER, SOURCE, STAMPED, Stream
+from paceline.probe.stream import EMPTY_ROW, END, KIND, LOADER, LOSS, NO_PHASE, OTHER, SOURCE, TIMESTAMPED, Stream
 
 
 class RowWriter:
@@ -51,7 +51,7 @@ class RowWriter:
         # The row's time in DATA and in OTHER when the last evaluation call returned.
         self.evaluated: tuple[float, float] | None = None
 
-        self.resting = False  # sampling mode is on
+        self.in_sampling_mode = False  # sampling mode is on
         self.skips_calls = False  # it is on, and this step has begun as the last detailed one did
         self.row_is_partial = False  # it ended within this row, so the row's phases are not known
         self.woken_at_step = -1
@@ -115,7 +115,7 @@ class RowWriter:
         row[KIND] = kind
         row[END] = now
         if self.row_is_partial:
-            row[LOADER] = STAMPED
+            row[LOADER] = TIMESTAMPED
             self.row_is_partial = False
         self._keep_row(row)
         if self.device_clock is not None:

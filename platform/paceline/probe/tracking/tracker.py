@@ -65,7 +65,7 @@ class Tracker(ForwardTracker):
 
     def begin_backward(self) -> bool:
         """Return True if this pass is timed, and so needs `end_backward` or `abandon_backward`."""
-        if self.phase == BACKWARD or self.resting:  # a pass within a pass is re-entrant checkpointing
+        if self.phase == BACKWARD or self.in_sampling_mode:  # a pass within a pass is re-entrant checkpointing
             return False
         self.thread = get_ident()
         if self.awaits_call and self.sees_module_calls:

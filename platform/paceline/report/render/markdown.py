@@ -21,7 +21,7 @@ from paceline.report.sections import (
     Medium,
     Notes,
     Paragraph,
-    Patch,
+    PatchSection,
     Report,
     Section,
     Shares,
@@ -99,7 +99,7 @@ def _code(section: Code) -> list[str]:
 
 
 @_lines.register
-def _patch(section: Patch) -> list[str]:
+def _patch(section: PatchSection) -> list[str]:
     return _code_block(section.diff.expandtabs(4).splitlines(), language="diff")
 
 

@@ -18,7 +18,7 @@ from paceline.report.sections import (
     Medium,
     Notes,
     Paragraph,
-    Patch,
+    PatchSection,
     Report,
     Section,
     Shares,
@@ -105,7 +105,7 @@ def _code(section: Code) -> list[str]:
 
 
 @_lines.register
-def _patch(section: Patch) -> list[str]:
+def _patch(section: PatchSection) -> list[str]:
     diff_lines = section.diff.expandtabs(4).splitlines()
     shown = diff_lines[:_MAX_DIFF_LINES]
     if len(diff_lines) > _MAX_DIFF_LINES:

@@ -44,7 +44,7 @@ def absolute(uri: str, folder: str) -> str:
     return f"{sqlite_uri(Path(folder))}/{relative[1]}" if relative else uri
 
 
-def way_out(home: Path, problem: str) -> str:
+def advice_for(home: Path, problem: str) -> str:
     """Advise on a store that MLflow cannot open, in text to append to the error. Other problems get none."""
     path = own_store(home)
     rebuild = f"move {path} aside: `paceline report` sends each study again"

@@ -144,7 +144,9 @@ def _run(server: _Server, home: Path, *, open_browser: bool) -> None:
             log.seek(0)
             output = log.read().decode(errors="replace")
             tail = "\n".join(output.splitlines()[-_OUTPUT_TAIL_LINES:])
-            raise PacelineError(f"{server.name} stopped.{stores.way_out(home, output)} The end of its output:\n{tail}")
+            raise PacelineError(
+                f"{server.name} stopped.{stores.advice_for(home, output)} The end of its output:\n{tail}"
+            )
         except KeyboardInterrupt:
             return
         finally:

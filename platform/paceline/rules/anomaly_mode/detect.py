@@ -2,7 +2,7 @@
 
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
-from paceline.probe.instruments.anomaly import Anomaly, AnomalyOn
+from paceline.rules.anomaly_mode.instrument import Anomaly, AnomalyOn
 from paceline.rules.cause import Cause
 from paceline.rules.hypothesis import Hypothesis, Intervention
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from paceline.probe.instruments.anomaly import Anomaly, AnomalyOn
+from paceline.rules.anomaly_mode.instrument import Anomaly, AnomalyOn
 from paceline.rules.setting import Setting
 
 

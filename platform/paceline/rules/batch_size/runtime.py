@@ -3,7 +3,7 @@
 from typing import Any
 
 from paceline.rules.loader_settings import on_training_loader
-from paceline.rules.setting import ScriptFacts, Setting, whole_number
+from paceline.rules.setting import Setting, TuningFacts, whole_number
 
 
 class BatchSize(Setting):
@@ -20,7 +20,7 @@ class BatchSize(Setting):
         return whole_number(text, 1, 10**9)
 
     @classmethod
-    def choices(cls, facts: ScriptFacts) -> list[int]:
+    def choices(cls, facts: TuningFacts) -> list[int]:
         own = int(cls.own_value(facts) or 1)
         return sorted({max(1, own // 2), own, 2 * own, 4 * own})
 

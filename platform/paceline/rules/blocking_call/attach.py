@@ -1,7 +1,7 @@
 """Blocking calls, as `attach` sees them."""
 
-from paceline.analysis.names import Kind
-from paceline.analysis.outside_stacks import Share
+from paceline.analysis.kinds import Kind
+from paceline.analysis.outside_stacks import OutsideRow
 from paceline.rules.hypothesis import Hypothesis
 from paceline.rules.outside import OutsideCause, OutsideView, Position, is_loading
 
@@ -13,7 +13,7 @@ class BlockingCallOutside(OutsideCause):
     position = Position.BEFORE_STATEMENTS
     stretches_lines = True
 
-    def claims(self, row: Share) -> bool:
+    def claims(self, row: OutsideRow) -> bool:
         return row.kind == Kind.WAITING and not is_loading(row)
 
     def suspect(self, view: OutsideView) -> list[Hypothesis]:

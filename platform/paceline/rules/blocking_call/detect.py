@@ -23,7 +23,7 @@ class BlockingCall(Cause):
     general = True
 
     def suspect(self, evidence: Evidence) -> list[Hypothesis]:
-        holder = gil.holder_in(evidence)
+        holder = gil.gil_holder_in(evidence)
         by_line = {}
         for hotspot in evidence.hotspots:
             top = hotspot.top
@@ -36,7 +36,7 @@ class BlockingCall(Cause):
         return [_blame_thread(holder), *by_line.values()]
 
 
-def _blame_thread(holder: gil.Holder) -> Hypothesis:
+def _blame_thread(holder: gil.GilHolder) -> Hypothesis:
     where, busy_share = next(iter(holder.lines.items()))
     summary = (
         f"Another thread is busy at this line {min(busy_share, 1):.0%} of the time, and holds the GIL: "
@@ -46,7 +46,7 @@ def _blame_thread(holder: gil.Holder) -> Hypothesis:
     return Hypothesis(summary, fix, where, key="thread", share=holder.lost, lines=frozenset(holder.lines))
 
 
-def _stalling_lines(evidence: Evidence, holder: gil.Holder | None) -> list[LineTime]:
+def _stalling_lines(evidence: Evidence, holder: gil.GilHolder | None) -> list[LineTime]:
     """Return the lines that hold the stalls, less those where the time only shows."""
     if evidence.verdict.more_work:
         return []

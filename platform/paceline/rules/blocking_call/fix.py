@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from paceline.rewriting import Patch
 from paceline.rewriting.project import Project
-from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
+from paceline.rules.hypothesis import Hypothesis
 from paceline.rules.side_work.throttling import throttle
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from paceline.core.change import Change, Value
 from paceline.probe.operators import around_models
 from paceline.rules.recompilation.runtime import Eager
-from paceline.rules.setting import ScriptFacts, Setting
+from paceline.rules.setting import Setting, TuningFacts
 
 GRAPHS = "reduce-overhead"
 _MODES = (GRAPHS, "max-autotune", "max-autotune-no-cudagraphs")
@@ -34,15 +34,15 @@ class Compile(Setting):
             raise ValueError(f"true, false, {', '.join(_MODES[:-1])} or {_MODES[-1]}") from None
 
     @classmethod
-    def choices(cls, facts: ScriptFacts) -> list[Value]:
+    def choices(cls, facts: TuningFacts) -> list[Value]:
         return [False, True, GRAPHS] if facts.on_gpu else []
 
     @classmethod
-    def why_idle(cls, facts: ScriptFacts) -> str | None:
+    def why_no_effect(cls, facts: TuningFacts) -> str | None:
         return None if facts.has_module or facts.effect.get("compile") else cls.no_effect
 
     @classmethod
-    def lacking(cls, value: Value, facts: ScriptFacts) -> str | None:
+    def lacking(cls, value: Value, facts: TuningFacts) -> str | None:
         return "{} uses CUDA graphs, and needs a GPU" if value == GRAPHS and not facts.on_gpu else None
 
     @classmethod

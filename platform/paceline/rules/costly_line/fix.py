@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from paceline.rewriting import Patch
 from paceline.rewriting.project import Project
-from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
 from paceline.rules.growing_work.fix import join_once
+from paceline.rules.hypothesis import Hypothesis
 from paceline.rules.repeated_work.lookups import search_by_hash
 from paceline.rules.repeated_work.pure_calls import compute_once
 

@@ -1,6 +1,6 @@
 """Slow loading, as `attach` sees it."""
 
-from paceline.analysis.outside_stacks import Share
+from paceline.analysis.outside_stacks import OutsideRow
 from paceline.rules.outside import OutsideCause, is_loading
 
 
@@ -9,5 +9,5 @@ class DataLoadingOutside(OutsideCause):
 
     fix = "Do less for each sample, or try another number of workers."
 
-    def claims(self, row: Share) -> bool:
+    def claims(self, row: OutsideRow) -> bool:
         return is_loading(row)

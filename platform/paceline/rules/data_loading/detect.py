@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from paceline.analysis.account import Row
+from paceline.analysis.arrays import Mask
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
-from paceline.analysis.shape import Mask
 from paceline.analysis.trace.evidence import TraceEvidence
 from paceline.analysis.trace.host import HostActivity
 from paceline.core.policy import POLICY

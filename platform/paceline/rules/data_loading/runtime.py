@@ -4,7 +4,7 @@ from typing import Any
 
 from paceline.probe import hook_points
 from paceline.probe.instruments.loaders import TrainingLoader, tensors_behind
-from paceline.rules.setting import ScriptFacts, Setting
+from paceline.rules.setting import Setting, TuningFacts
 
 
 class BatchedFetch(Setting):
@@ -14,7 +14,7 @@ class BatchedFetch(Setting):
     code = "batches = ((x[rows], y[rows]) for rows in torch.randperm(len(x)).split(batch_size))"
 
     @classmethod
-    def why_idle(cls, facts: ScriptFacts) -> str | None:
+    def why_no_effect(cls, facts: TuningFacts) -> str | None:
         plain = any(loader.tensors for loader in facts.events(TrainingLoader))
         return None if plain else "it needs a DataLoader over a TensorDataset"
 

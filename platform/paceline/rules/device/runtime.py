@@ -9,7 +9,7 @@ from paceline.core.patching import wrap
 from paceline.core.variables import NO_GPUS
 from paceline.probe import hook_points
 from paceline.probe.operators import around_models, map_tensors, rewrite_requests, wrap_method
-from paceline.rules.setting import ScriptFacts, Setting
+from paceline.rules.setting import Setting, TuningFacts
 
 _ACCELERATORS = ("cuda", "mps", "xpu")
 
@@ -34,11 +34,11 @@ class DeviceSetting(Setting):
         return NO_GPUS if value == "cpu" else {}
 
     @classmethod
-    def own_value(cls, facts: ScriptFacts) -> str:
+    def own_value(cls, facts: TuningFacts) -> str:
         return str(facts.effect.get("device", "cpu")).partition(":")[0]
 
     @classmethod
-    def lacking(cls, value: Value, facts: ScriptFacts) -> str | None:
+    def lacking(cls, value: Value, facts: TuningFacts) -> str | None:
         return None if str(value).partition(":")[0] in ("cpu", *facts.backends) else "the cluster has no device for {}"
 
     def apply(self, name: str) -> None:

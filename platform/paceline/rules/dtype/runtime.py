@@ -7,7 +7,7 @@ from paceline.core.change import Change, Value
 from paceline.probe import hook_points
 from paceline.probe.operators import around_models, map_tensors, rewrite_requests, wrap_method, wrap_operator
 from paceline.rules.dtype.loss_scaling import LossScaling
-from paceline.rules.setting import ScriptFacts, Setting
+from paceline.rules.setting import Setting, TuningFacts
 
 _DTYPES = {
     **dict.fromkeys(("float32", "fp32", "f32", "float", "32"), "float32"),
@@ -32,15 +32,15 @@ class Dtype(Setting):
         return name
 
     @classmethod
-    def choices(cls, facts: ScriptFacts) -> list[str]:
+    def choices(cls, facts: TuningFacts) -> list[str]:
         return ["float32", "bfloat16", "float16"]
 
     @classmethod
-    def why_idle(cls, facts: ScriptFacts) -> str | None:
+    def why_no_effect(cls, facts: TuningFacts) -> str | None:
         return cls.no_effect if facts.effect.get("dtype", "float32") == "float32" and not facts.has_module else None
 
     @classmethod
-    def lacking(cls, value: Value, facts: ScriptFacts) -> str | None:
+    def lacking(cls, value: Value, facts: TuningFacts) -> str | None:
         if value == "float32" or facts.effect.get("device", "cpu") != "cpu":
             return None
         native_types = ["bfloat16"] if facts.cpu_types is None else facts.cpu_types

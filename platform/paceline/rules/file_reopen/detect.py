@@ -4,8 +4,8 @@ from collections import Counter
 
 from paceline.analysis.evidence import Evidence
 from paceline.core.values import Location
-from paceline.probe.instruments.opened_files import OpenedFiles, Opens
 from paceline.rules.cause import Cause
+from paceline.rules.file_reopen.instrument import OpenedFiles, Opens
 from paceline.rules.hypothesis import Hypothesis, Intervention
 
 _MIN_OPENS = 30  # set-up code opens a file a few times

@@ -35,7 +35,7 @@ class FrequentCollective(JobCause):
             if share < evidence.policy.worth_testing or (collective.call or "").startswith(_MODEL_PACKAGES):
                 continue
             where, is_barrier = collective.lines[-1], "barrier" in collective.operation
-            edit = evidence.edit(Experiment.THIN, where)
+            edit = evidence.edit(Experiment.THROTTLE, where)
             by_line[where] = Hypothesis(
                 f"This {collective.operation} takes {ms(exchange.ms)} a step with no rank late, "
                 f"{share:.0%} of the time.",

@@ -9,8 +9,8 @@ from paceline.rewriting import Patch, Tier, flow, ranks
 from paceline.rewriting.parsed import Node
 from paceline.rewriting.project import Project, Site
 from paceline.rewriting.source import SourceFile
-from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
+from paceline.rules.hypothesis import Hypothesis
 
 _TOUCHES_A_FILE = re.compile(r"save|load|open\(|write|dump")
 

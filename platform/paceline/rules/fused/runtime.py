@@ -6,7 +6,7 @@ from typing import Any
 from paceline.core.patching import wrap
 from paceline.probe.instruments.weights import Trained
 from paceline.rules.gpu_switch import GpuSwitch
-from paceline.rules.setting import ScriptFacts
+from paceline.rules.setting import TuningFacts
 
 FUSABLE = ("Adam", "AdamW", "SGD", "Adagrad")
 
@@ -20,7 +20,7 @@ class Fused(GpuSwitch):
     no_effect = "it needs torch's Adam, AdamW, SGD or Adagrad"
 
     @classmethod
-    def why_idle(cls, facts: ScriptFacts) -> str | None:
+    def why_no_effect(cls, facts: TuningFacts) -> str | None:
         return None if any(trained.optimizer in FUSABLE for trained in facts.events(Trained)) else cls.no_effect
 
     def apply(self, value: Any) -> None:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
 from paceline.core.values import Location
-from paceline.probe.instruments.collector import Collections, Collector
 from paceline.rules.cause import Cause
+from paceline.rules.garbage_collection.instrument import Collections, Collector
 from paceline.rules.hypothesis import Hypothesis, Intervention
 
 _QUIET_CALLS = "gc.freeze() and gc.set_threshold(50_000, 20, 100)"
@@ -23,7 +23,7 @@ class GarbageCollection(Cause):
     def suspect(self, evidence: Evidence) -> list[Hypothesis]:
         pauses = [pause for reading in evidence.events(Collections) for pause in reading.pauses]
         seconds = sum(pause.seconds for pause in pauses)
-        share = min(1.0, seconds / evidence.gauged_seconds)
+        share = min(1.0, seconds / evidence.instrumented_seconds)
         if share < evidence.policy.worth_testing:
             return []
         explicit = sum(pause.seconds for pause in pauses if pause.explicit) > seconds / 2

@@ -3,7 +3,7 @@
 import gc
 from typing import Any
 
-from paceline.probe.instruments.collector import Collector
+from paceline.rules.garbage_collection.instrument import Collector
 from paceline.rules.setting import Setting
 
 _RARE_THRESHOLDS = (50_000, 20, 100)

@@ -40,7 +40,7 @@ class GpuThrottling(Cause):
         fell = evidence.verdict.changes and clock_mhz < _FALLEN_CLOCK_RATIO * earlier_mhz
         if not fell and clock_mhz >= _LOW_CLOCK_RATIO * (gpu.max_clock_mhz or 0):
             return []
-        masks = evidence.hardware_in_stretch()[prefix + "throttle_reasons"].dropna().astype(int)
+        masks = evidence.hardware_in_window()[prefix + "throttle_reasons"].dropna().astype(int)
         default_watts = gpu.default_power_limit_watts or 0
         limit_is_lowered = (gpu.power_limit_watts or math.inf) < _LOWERED_LIMIT_RATIO * default_watts
         for bits, reason, fix in _REASONS:

@@ -7,7 +7,7 @@ from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
 from paceline.core.units import ms
 from paceline.probe.events import Work
-from paceline.probe.instruments.weights import Table, Weights
+from paceline.probe.instruments.weights import Weights, WeightTable
 from paceline.rules.cause import Cause
 from paceline.rules.gradient_layout.runtime import FEW_ROWS
 from paceline.rules.hypothesis import Hypothesis, Intervention
@@ -49,7 +49,7 @@ class GradientLayout(Cause):
         return None if evidence.owners.work else "no step was inspected"
 
 
-def _cost_ms(evidence: Evidence, lookups: Sequence[Work], dense: Sequence[Table]) -> float:
+def _cost_ms(evidence: Evidence, lookups: Sequence[Work], dense: Sequence[WeightTable]) -> float:
     """Estimate the time in a step that goes to the lookups' backward pass and to the tables' update."""
     rows = evidence.account.rows
     all_backward_seconds = sum(call.backward_seconds for call in evidence.owners.work)
@@ -61,7 +61,7 @@ def _cost_ms(evidence: Evidence, lookups: Sequence[Work], dense: Sequence[Table]
     return backward_ms + arithmetic_ms * sum(table.share for table in dense)
 
 
-def _should_be_sparse(evidence: Evidence, table: Table, lookups: Sequence[Work]) -> Hypothesis:
+def _should_be_sparse(evidence: Evidence, table: WeightTable, lookups: Sequence[Work]) -> Hypothesis:
     trained = evidence.owners.trained
     summary = f"This weight's gradient is dense, though only {table.touched:,} of its {table.rows:,} rows are not zero."
     is_embedding = any(call.operation.startswith("embedding") for call in lookups)
@@ -74,7 +74,7 @@ def _should_be_sparse(evidence: Evidence, table: Table, lookups: Sequence[Work])
     return Hypothesis(summary, fix, interventions=(intervention,))
 
 
-def _should_be_dense(evidence: Evidence, table: Table) -> Hypothesis:
+def _should_be_dense(evidence: Evidence, table: WeightTable) -> Hypothesis:
     summary = f"This weight's gradient is sparse, with {table.touched:,} entries for {table.rows:,} rows."
     if evidence.owners.trained.optimizer == "SparseAdam":
         return Hypothesis(summary, "Remove sparse=True. Then use Adam in place of SparseAdam.")

@@ -43,7 +43,7 @@ class GrowingWork(Cause):
         if not evidence.worsens or evidence.verdict.more_work:
             return []
         lines = evidence.culprits(evidence.changed_lines)
-        holder = gil.holder_in(evidence)
+        holder = gil.gil_holder_in(evidence)
         if holder is not None:
             lines = [line for line in lines if not holder.stretches(line)]
         if not lines:

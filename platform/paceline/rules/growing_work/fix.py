@@ -9,8 +9,8 @@ from paceline.rewriting import Patch, flow
 from paceline.rewriting.parsed import Node
 from paceline.rewriting.project import Project
 from paceline.rewriting.source import ATOMS, SourceFile, TextEdits
-from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
+from paceline.rules.hypothesis import Hypothesis
 
 _JOINS = r"(torch|numpy|pandas)\.(cat|concat|concatenate|vstack|hstack)"
 _ALWAYS_COPY = ("pandas.", "torch.tensor", "numpy.array")

@@ -2,8 +2,8 @@
 
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
-from paceline.probe.instruments.hooks import MANY_HOOKS, HookPiles, Hooks
 from paceline.rules.cause import Cause
+from paceline.rules.hook_leak.instrument import MANY_HOOKS, HookPiles, Hooks
 from paceline.rules.hypothesis import Hypothesis, Intervention
 
 

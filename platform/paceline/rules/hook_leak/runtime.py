@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from paceline.probe.instruments.hooks import MANY_HOOKS, HookPiles, Hooks
+from paceline.rules.hook_leak.instrument import MANY_HOOKS, HookPiles, Hooks
 from paceline.rules.setting import Setting
 
 

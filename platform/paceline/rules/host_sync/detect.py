@@ -45,7 +45,7 @@ class HostSync(TraceCause):
         gpu = gpu_use(evidence.recording)
         if gpu is None or (gpu.idle_share or 0) < _MIN_IDLE_SHARE or evidence.account.bound == Bound.INPUT:
             return []
-        per_step, sites = gpu.read_backs_per_step, _sites(evidence)
+        per_step, sites = gpu.read_backs_per_step, read_back_sites(evidence)
         if not sites or (per_step is not None and per_step < _MIN_READ_BACKS_PER_STEP):
             return []
         how_often = "at this read-back" if per_step is None else f"{per_step:.1f} times a step"
@@ -69,7 +69,7 @@ class HostSync(TraceCause):
         return None if evidence.events(OnGpu) else "it trained on no GPU"
 
 
-def _sites(evidence: Evidence) -> list[Location | None]:
+def read_back_sites(evidence: Evidence) -> list[Location | None]:
     """Return the statements that read back, the most frequent first."""
     counts: Counter[Location | None] = Counter()
     for reading in evidence.events(ReadBackCounts):

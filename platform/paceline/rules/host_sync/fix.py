@@ -11,9 +11,9 @@ from paceline.rewriting import Patch, Tier, flow
 from paceline.rewriting.parsed import Loop, Node
 from paceline.rewriting.project import Project, Site
 from paceline.rewriting.source import SourceFile, TextEdits
-from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix, combined
-from paceline.rules.host_sync.detect import _sites
+from paceline.rules.host_sync.detect import read_back_sites
+from paceline.rules.hypothesis import Hypothesis
 
 
 class ItemCall(NamedTuple):
@@ -28,7 +28,7 @@ class HostSyncFix(Fix):
 
     def for_hypothesis(self, hypothesis: Hypothesis, project: Project) -> Iterable[Patch]:
         patches = []
-        for where in dict.fromkeys([hypothesis.where, *_sites(project.evidence)]):
+        for where in dict.fromkeys([hypothesis.where, *read_back_sites(project.evidence)]):
             site = project.site(where)
             patch = next(_patches_at(site), None) if site else None
             if patch is not None:

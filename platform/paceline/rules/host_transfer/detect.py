@@ -54,7 +54,7 @@ class HostTransfer(TraceCause):
     def interventions(self, hypothesis: Hypothesis, evidence: Evidence) -> Iterable[Intervention]:
         if hypothesis.fix == _JOIN_FIX and hypothesis.where:
             fix = "Make this tensor once, before the loop, and keep it on the GPU."
-            edit = evidence.edit(Experiment.KEEP, hypothesis.where)
+            edit = evidence.edit(Experiment.MEMOIZE, hypothesis.where)
             return [Intervention({}, "With its value kept", fix, edits=(edit,))]
         if hypothesis.fix != _PIN_FIX:
             return []

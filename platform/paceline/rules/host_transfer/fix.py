@@ -9,8 +9,8 @@ from paceline.rewriting import Patch, arguments, flow, imports
 from paceline.rewriting.parsed import Node
 from paceline.rewriting.project import Project, Site
 from paceline.rewriting.source import SourceFile, TextEdits
-from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
+from paceline.rules.hypothesis import Hypothesis
 from paceline.rules.pin_memory.fix import pin_batches
 from paceline.rules.repeated_work.pure_calls import compute_once
 

@@ -9,8 +9,8 @@ from paceline.rewriting.counters import counter_of
 from paceline.rewriting.parsed import Loop, Node
 from paceline.rewriting.project import Project, Site
 from paceline.rewriting.source import SourceFile
-from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
+from paceline.rules.hypothesis import Hypothesis
 
 
 class NeedlessSyncFix(Fix):

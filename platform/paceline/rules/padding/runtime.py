@@ -5,7 +5,6 @@ from typing import Any
 from paceline.probe.operators import around_models
 from paceline.rules.setting import Setting
 
-_SHORTER = "batches are only as long as their longest sequence"
 _MASK_DIMENSIONS = 2  # batch and position
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from paceline.probe.operators import wrap_method
 from paceline.rules.gpu_switch import GpuSwitch
 from paceline.rules.loader_settings import DATA_IS_ON_GPU, on_training_loader
-from paceline.rules.setting import ScriptFacts
+from paceline.rules.setting import TuningFacts
 
 
 class PinMemory(GpuSwitch):
@@ -16,8 +16,8 @@ class PinMemory(GpuSwitch):
     no_effect = "it needs a training DataLoader and a GPU"
 
     @classmethod
-    def why_idle(cls, facts: ScriptFacts) -> str | None:
-        return DATA_IS_ON_GPU if facts.loads_on_gpu else super().why_idle(facts)
+    def why_no_effect(cls, facts: TuningFacts) -> str | None:
+        return DATA_IS_ON_GPU if facts.loads_on_gpu else super().why_no_effect(facts)
 
     def apply(self, value: Any) -> None:
         def pin(loader: Any) -> Any:

@@ -22,7 +22,7 @@ class Recompilation(Cause):
         compilations = evidence.events(Compiled)
         steps = {compilation.step for compilation in compilations}
         seconds = sum(compilation.seconds for compilation in compilations)
-        share = seconds / evidence.gauged_seconds
+        share = seconds / evidence.instrumented_seconds
         if len(steps) <= _EXPECTED_COMPILATIONS or share < evidence.policy.worth_testing:
             return []
         summary = (

@@ -101,10 +101,10 @@ def _same_samples(evidence: Evidence, hotspot: Hotspot) -> list[Hypothesis]:
     interventions = []
     # Keeping whole samples would save a costlier statement's time too, and credit it to this one.
     if not any(other.top.loading and other.share > hotspot.share for other in evidence.hotspots):
-        keep_samples = evidence.edit(Experiment.KEEP_CALLS, where)
+        keep_samples = evidence.edit(Experiment.MEMOIZE_CALLS, where)
         interventions.append(Intervention({}, "With each sample kept", fix, edits=(keep_samples,)))
     value_fix = "Keep this statement's result for each sample, in a dict or on disk; what is random can stay after it."
-    keep_value = evidence.edit(Experiment.KEEP, where)
+    keep_value = evidence.edit(Experiment.MEMOIZE, where)
     interventions.append(Intervention({}, "With its value kept", value_fix, edits=(keep_value,)))
 
     steps = evidence.verdict.steps
@@ -121,7 +121,7 @@ def _same_value(evidence: Evidence, hotspot: Hotspot) -> Hypothesis:
         fix = (
             f"Compute {where} ({where.text[:_QUOTED_CHARACTERS]}) once, before the loop; or cache it by its arguments."
         )
-        edit = evidence.edit(Experiment.KEEP, where)
+        edit = evidence.edit(Experiment.MEMOIZE, where)
         interventions.append(Intervention({}, f"With the value of {where} kept", fix, edits=(edit,)))
     summary = f"{cost_of(hotspot)} It gives the same value again and again."
     return replace(blame_hotspot(hotspot, summary, "Compute it once.", *interventions), speculative=True)

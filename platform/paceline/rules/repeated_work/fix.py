@@ -6,8 +6,8 @@ from paceline.core.change import Value
 from paceline.core.values import Location
 from paceline.rewriting import Patch
 from paceline.rewriting.project import Project
-from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
+from paceline.rules.hypothesis import Hypothesis
 from paceline.rules.repeated_work.iterators import keep_iterator
 from paceline.rules.repeated_work.lookups import search_by_hash
 from paceline.rules.repeated_work.pure_calls import compute_once, memoize_samples

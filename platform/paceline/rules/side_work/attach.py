@@ -1,7 +1,7 @@
 """Side work, as `attach` sees it."""
 
-from paceline.analysis.names import Kind
-from paceline.analysis.outside_stacks import Share
+from paceline.analysis.kinds import Kind
+from paceline.analysis.outside_stacks import OutsideRow
 from paceline.rules.outside import OutsideCause, is_loading
 
 
@@ -10,5 +10,5 @@ class SideWorkOutside(OutsideCause):
 
     fix = "Do it less often."
 
-    def claims(self, row: Share) -> bool:
+    def claims(self, row: OutsideRow) -> bool:
         return row.kind == Kind.UPKEEP and not is_loading(row)

@@ -52,10 +52,10 @@ def throttle(project: Project, hotspot: Hotspot | None) -> Iterator[Patch]:
     factor = _factor_for(hotspot.share)
     if row.via:
         schedules = _schedules_in_framework(project, site, factor)
-        experiment = Edit(Experiment.THIN, row.via.module, function=row.via.function)
+        experiment = Edit(Experiment.THROTTLE, row.via.module, function=row.via.function)
     else:
         schedules = _schedules_in_loop(project, site, factor, evaluates=row.purpose.evaluates)
-        experiment = project.evidence.edit(Experiment.THIN, row.path[0])
+        experiment = project.evidence.edit(Experiment.THROTTLE, row.path[0])
     for how_often, text_edits in schedules:
         summary = f"{_verb(row)} {how_often}"
         differs = _what_differs(row, how_often)

@@ -7,8 +7,8 @@ from paceline.core.values import Location
 from paceline.rewriting import Patch, imports
 from paceline.rewriting.parsed import Node
 from paceline.rewriting.project import Project, Site
-from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
+from paceline.rules.hypothesis import Hypothesis
 from paceline.rules.slow_conversion.data_frames import read_frame_as_arrays
 from paceline.rules.slow_conversion.detect import reads_a_frame
 

@@ -2,9 +2,9 @@
 
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
-from paceline.probe.instruments.casts import Cast, Casts
 from paceline.rules.cause import Cause
 from paceline.rules.hypothesis import Hypothesis, Intervention
+from paceline.rules.slow_dtype.instrument import Cast, Casts
 
 _MIN_COMPUTE_SHARE = 0.3  # with less time in the passes, another type could gain little
 

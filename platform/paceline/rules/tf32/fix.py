@@ -7,7 +7,7 @@ from paceline.core.values import Location
 from paceline.rewriting import Patch, switches
 from paceline.rewriting.project import Project
 from paceline.rules.fix import Fix
-from paceline.rules.tf32.runtime import _precision
+from paceline.rules.tf32.runtime import matmul_precision
 
 
 class Tf32Fix(Fix):
@@ -21,4 +21,6 @@ class Tf32Fix(Fix):
         main = project.main_file()
         if main is None:
             return ()
-        return switches.set_by_call(project, "set_float32_matmul_precision", main.quoted(_precision(value)), summary)
+        return switches.set_by_call(
+            project, "set_float32_matmul_precision", main.quoted(matmul_precision(value)), summary
+        )

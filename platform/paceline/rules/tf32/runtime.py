@@ -8,7 +8,7 @@ from paceline.rules.gpu_switch import GpuSwitch
 FIRST_GENERATION = 8  # Ampere's compute capability
 
 
-def _precision(value: object) -> str:
+def matmul_precision(value: object) -> str:
     return "high" if value else "highest"
 
 
@@ -23,10 +23,10 @@ class Tf32(GpuSwitch):
 
     @classmethod
     def as_code(cls, value: Value, effect: Change) -> str:
-        return super().as_code(_precision(value), effect)
+        return super().as_code(matmul_precision(value), effect)
 
     def apply(self, value: Any) -> None:
-        self.hold(lambda: self.torch.set_float32_matmul_precision(_precision(value)))
+        self.hold(lambda: self.torch.set_float32_matmul_precision(matmul_precision(value)))
 
     def in_effect(self) -> bool | None:
         torch, gpu = self.torch, self.probe.gpu

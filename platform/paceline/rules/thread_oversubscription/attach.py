@@ -1,6 +1,7 @@
 """Too many threads, as `attach` sees them."""
 
-from paceline.analysis.names import USES_BLAS, Kind
+from paceline.analysis.kinds import Kind
+from paceline.analysis.names import USES_BLAS
 from paceline.core.units import number
 from paceline.core.values import Location
 from paceline.rules.hypothesis import Hypothesis

@@ -8,9 +8,9 @@ from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
 from paceline.analysis.names import USES_BLAS
 from paceline.core.values import Location
-from paceline.probe.instruments.compute_threads import ComputeThreads, PoolSize
 from paceline.rules.cause import Cause
 from paceline.rules.hypothesis import Hypothesis, Intervention
+from paceline.rules.thread_oversubscription.instrument import ComputeThreads, PoolSize
 from paceline.rules.threads.runtime import fewer
 
 _MIN_WAITING_CORES = 0.3  # any process queues a little

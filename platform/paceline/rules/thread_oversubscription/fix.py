@@ -8,8 +8,8 @@ from paceline.core.change import Value
 from paceline.core.values import Location
 from paceline.rewriting import Patch, Tier, imports
 from paceline.rewriting.project import Project, Site
-from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix
+from paceline.rules.hypothesis import Hypothesis
 
 
 class ThreadOversubscriptionFix(Fix):

@@ -13,7 +13,7 @@ from paceline.core.change import Value
 from paceline.core.patching import borrow
 from paceline.probe import hook_points
 from paceline.probe.spec import THREAD_VARIABLES
-from paceline.rules.setting import ScriptFacts, Setting, whole_number
+from paceline.rules.setting import Setting, TuningFacts, whole_number
 
 
 def fewer(threads: int, cores: float) -> int:
@@ -37,7 +37,7 @@ class ThreadsSetting(Setting):
         return dict.fromkeys(THREAD_VARIABLES, str(value))
 
     @classmethod
-    def choices(cls, facts: ScriptFacts) -> list[int]:
+    def choices(cls, facts: TuningFacts) -> list[int]:
         return sorted({facts.cpus, *(2**power for power in range(facts.cpus.bit_length()))})
 
     def apply(self, value: int) -> None:

@@ -1,7 +1,7 @@
 """Tiny operations, as `attach` sees them."""
 
-from paceline.analysis.names import Kind
-from paceline.analysis.outside_stacks import Share
+from paceline.analysis.kinds import Kind
+from paceline.analysis.outside_stacks import OutsideRow
 from paceline.rules.outside import OutsideCause
 
 
@@ -10,5 +10,5 @@ class TinyOperationsOutside(OutsideCause):
 
     fix = "Vectorise the loops."
 
-    def claims(self, row: Share) -> bool:
+    def claims(self, row: OutsideRow) -> bool:
         return row.kind == Kind.DISPATCH

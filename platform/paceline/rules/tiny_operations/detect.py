@@ -28,7 +28,6 @@ _MANY_TENSORS = 100  # in the optimizer
 _MIN_CALLS_IN_A_LOOP = 8  # from one statement and module
 _MIN_ROUNDS_PER_SAMPLE = 8  # a dataset's code runs once for each sample anyway
 _SMALL_CALL_MS = 0.1  # with its backward pass
-_WORTH_COMPILING_SECONDS = 30  # of training: the compiler takes about as long
 _SURELY_COUNTED_ROUNDS = 10_000  # the inspector stops counting in a very long step
 _VECTORISE = (
     "Replace the loop by one operation on whole tensors: broadcasting, indexing with a tensor, einsum or torch.vmap."

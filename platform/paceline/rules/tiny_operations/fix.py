@@ -9,10 +9,11 @@ from paceline.rules.compile.fix import compile_model
 from paceline.rules.fix import Fix
 from paceline.rules.fused.fix import fuse_update
 from paceline.rules.tiny_operations.activations import fuse_activations
-from paceline.rules.tiny_operations.detect import _WORTH_COMPILING_SECONDS
 
 _CUT_SHORT_FACTOR = 3  # a training that the clock cut short is taken to go on for so many times as long
 _MIN_STEP_MS = 1e-9  # an account with no steps has no time to divide by
+
+_WORTH_COMPILING_SECONDS = 30  # of training: the compiler takes about as long
 
 
 class TinyOperationsFix(Fix):
@@ -29,7 +30,7 @@ class TinyOperationsFix(Fix):
             yield from fuse_update(project)
 
         model_share = sum(row.share for row in account.rows if row.passes) - update_share
-        seconds = evidence.gauged_seconds
+        seconds = evidence.instrumented_seconds
         if evidence.recording.cut_by_clock:
             seconds *= _CUT_SHORT_FACTOR
         would_pay = seconds >= _WORTH_COMPILING_SECONDS and model_share >= evidence.policy.dominant_share

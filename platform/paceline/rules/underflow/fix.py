@@ -9,8 +9,8 @@ from paceline.core.values import Location
 from paceline.rewriting import Patch, Tier
 from paceline.rewriting.project import Project
 from paceline.rewriting.source import TextEdits
-from paceline.rules.cause import Hypothesis
 from paceline.rules.fix import Fix, patches_for
+from paceline.rules.hypothesis import Hypothesis
 from paceline.rules.underflow.runtime import EXP_FLOOR
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from paceline.probe import hook_points
 from paceline.probe.instruments.loaders import TrainingLoader
 from paceline.rules.loader_settings import DATA_IS_ON_GPU
-from paceline.rules.setting import ScriptFacts, Setting
+from paceline.rules.setting import Setting, TuningFacts
 
 
 class PersistentWorkers(Setting):
@@ -16,12 +16,12 @@ class PersistentWorkers(Setting):
     needs = TrainingLoader, "it needs a training DataLoader"
 
     @classmethod
-    def choices(cls, facts: ScriptFacts) -> list[bool]:
+    def choices(cls, facts: TuningFacts) -> list[bool]:
         return [False, True] if "workers" in facts.effect else []
 
     @classmethod
-    def why_idle(cls, facts: ScriptFacts) -> str | None:
-        return DATA_IS_ON_GPU if facts.loads_on_gpu else super().why_idle(facts)
+    def why_no_effect(cls, facts: TuningFacts) -> str | None:
+        return DATA_IS_ON_GPU if facts.loads_on_gpu else super().why_no_effect(facts)
 
     def apply(self, value: Any) -> None:
         def keep(loader: Any) -> None:

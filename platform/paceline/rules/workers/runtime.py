@@ -3,7 +3,7 @@
 from typing import Any
 
 from paceline.rules.loader_settings import DATA_IS_ON_GPU, on_training_loader
-from paceline.rules.setting import ScriptFacts, Setting, whole_number
+from paceline.rules.setting import Setting, TuningFacts, whole_number
 
 _DEFAULT_PREFETCH_FACTOR = 2  # torch's; a loader made with no workers has None
 _AFFECTED = ("num_workers", "timeout", "prefetch_factor", "persistent_workers")
@@ -22,12 +22,12 @@ class Workers(Setting):
         return whole_number(text, 0, 1024)
 
     @classmethod
-    def choices(cls, facts: ScriptFacts) -> list[int]:
+    def choices(cls, facts: TuningFacts) -> list[int]:
         return [count for count in (0, 1, 2, 4, 8, 16) if count <= facts.cpus]
 
     @classmethod
-    def why_idle(cls, facts: ScriptFacts) -> str | None:
-        return DATA_IS_ON_GPU if facts.loads_on_gpu else super().why_idle(facts)
+    def why_no_effect(cls, facts: TuningFacts) -> str | None:
+        return DATA_IS_ON_GPU if facts.loads_on_gpu else super().why_no_effect(facts)
 
     def apply(self, value: int) -> None:
         def set_workers(loader: Any) -> Any:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from paceline.core import serial
 from paceline.core.workload.launchers import Peer
-from paceline.sandbox.network import blocked, callers, seccomp, user_files
+from paceline.sandbox.network import blocked, callers, seccomp
 from paceline.sandbox.network.addresses import Address, Internet, Unknown
 from paceline.sandbox.network.allowed import ALL
 from paceline.sandbox.network.blocked import Attempt
@@ -38,9 +38,7 @@ class Guard:
     Create it before the fork. The child then calls `confine`, and the parent `attach`, `serve` and `close`.
     """
 
-    def __init__(
-        self, plan: GuardPlan, environment: Mapping[str, str], is_user_file: IsUserFile = user_files.by_probe
-    ) -> None:
+    def __init__(self, plan: GuardPlan, environment: Mapping[str, str], is_user_file: IsUserFile) -> None:
         self._folder = plan.folder
         self._scratch = os.path.join(plan.folder, "scratch")
         self._is_user_file = is_user_file

@@ -9,11 +9,11 @@ import subprocess
 from typing import Any
 
 from paceline.core.patching import after_import, before, wrap
-from paceline.sandbox.network import callers, seccomp, user_files
+from paceline.sandbox.network import callers, seccomp
 from paceline.sandbox.network.notes import IsUserFile, NoteWriter
 
 
-def install(scratch: str, is_user_file: IsUserFile = user_files.by_probe) -> None:
+def install(scratch: str, is_user_file: IsUserFile) -> None:
     descriptor = os.open(os.path.join(scratch, callers.STACKS_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     faulthandler.register(callers.signal_number(), descriptor, all_threads=False)
     notes = NoteWriter(scratch, is_user_file)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from paceline.core import serial
 from paceline.probe.events import Event
-from paceline.probe.stream import GAUGE
+from paceline.probe.stream import READING_KIND
 
 E = TypeVar("E", bound=Event)
 EventsByKind = dict[str, list[serial.Json]]
@@ -24,7 +24,7 @@ def read(path: Path) -> EventsByKind:
         for line in file:
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 event = json.loads(line)
-                kind = event["cause"] if event["kind"] == GAUGE else event["kind"]
+                kind = event["cause"] if event["kind"] == READING_KIND else event["kind"]
                 events[kind].append(event)
     return events
 

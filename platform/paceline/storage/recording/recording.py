@@ -125,7 +125,7 @@ class Recording:
         """The frames of a run that crashed or hung, innermost first."""
         return crash_output.read_stack(self.folder)
 
-    def last_words(self) -> str:
+    def failure_summary(self) -> str:
         """The line that best tells why the run failed."""
         return crash_output.summarize_failure(self.folder)
 
@@ -219,7 +219,7 @@ class Recording:
     @cached_property
     def steps(self) -> pd.DataFrame:
         """The steps, indexed by their numbers. Of a very long run, this is a sample of windows."""
-        one_in = math.ceil((rows.count_rows(self._process) - self._since.row) / rows.MOST_ROWS)
+        one_in = math.ceil((rows.count_rows(self._process) - self._since.row) / rows.MAX_ROWS)
         if one_in <= 1:
             return next(self._pieces())
         samples = []

@@ -14,7 +14,7 @@ from paceline.storage.recording.arrays import Rows
 from paceline.storage.recording.device_times import DeviceTimes
 from paceline.storage.recording.steps import ROW_TYPE, WAIT_TYPE, assemble
 
-MOST_ROWS = 2_100_000  # a longer run is judged on a sample of about this many rows, which bounds the memory
+MAX_ROWS = 2_100_000  # a longer run is judged on a sample of about this many rows, which bounds the memory
 _PIECE_ROWS = 700_000  # such a run is read this many rows at a time
 _WINDOW_STEPS = 1000  # it is sampled in windows this long, so that short patterns survive
 _EARLY_ROWS = 1000  # enough to show a rank's usual batch
@@ -37,7 +37,7 @@ def count_rows(process: Path | None) -> int:
     return (process / "rows.bin").stat().st_size // ROW_TYPE.itemsize
 
 
-def read_rows(process: Path | None, skip: int = 0, most: int = MOST_ROWS) -> Rows:
+def read_rows(process: Path | None, skip: int = 0, most: int = MAX_ROWS) -> Rows:
     """Read at most `most` rows after the first `skip`, and stop at the first damaged one."""
     count = min(count_rows(process) - skip, most)
     if process is None or count <= 0:
@@ -72,11 +72,11 @@ def are_damaged(process: Path) -> bool:
     count = count_rows(process)
     if count > 0 and (process / "rows.bin").stat().st_size % ROW_TYPE.itemsize > 0:
         return True
-    first = 0 if count <= MOST_ROWS else count - _TAIL_ROWS  # a full disk or a crash damages the end
+    first = 0 if count <= MAX_ROWS else count - _TAIL_ROWS  # a full disk or a crash damages the end
     return len(read_rows(process, first)) < count - first
 
 
-def read_timed_rows(process: Path | None, skip: int, most: int = MOST_ROWS) -> tuple[Rows, DeviceTimes | None]:
+def read_timed_rows(process: Path | None, skip: int, most: int = MAX_ROWS) -> tuple[Rows, DeviceTimes | None]:
     """Read rows as `read_rows` does, but with the device's times if the training is on a GPU."""
     rows = read_rows(process, skip, most)
     previous_end = 0.0
@@ -101,7 +101,7 @@ def pieces(
     process: Path | None, sources: Mapping[int, Source], losses: Sequence[Losses], since: Since
 ) -> Iterator[pd.DataFrame]:
     """Yield the steps in order, indexed by their numbers. There is always one piece, and for most runs only one."""
-    piece_rows = MOST_ROWS if count_rows(process) - since.row <= MOST_ROWS else _PIECE_ROWS
+    piece_rows = MAX_ROWS if count_rows(process) - since.row <= MAX_ROWS else _PIECE_ROWS
     first_row, first_step = since
     first_training = 0
     while True:

@@ -10,7 +10,7 @@ Frames = tuple[Frame, ...]  # outermost first
 
 
 @dataclass(frozen=True)
-class Thread:
+class SampledThread:
     """The stack samples of one Python thread."""
 
     samples: Sequence[Frames]  # in order
@@ -19,14 +19,14 @@ class Thread:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seen:
+class SampledProcess:
     """One process of the training, as it was sampled."""
 
     pid: int
     parent: int
     rank: int | None = None  # if its environment tells
     is_worker: bool = False  # by its name; its stacks may tell too
-    threads: Sequence[Thread] = ()  # those that run Python
+    threads: Sequence[SampledThread] = ()  # those that run Python
     busy_threads: int = 0  # that ran, or wanted to, for a good part of the time
     stopped: bool = False
     on_gpu: bool = False
@@ -38,7 +38,7 @@ class Snapshot:
 
     pid: int
     seconds: float
-    processes: Sequence[Seen]  # those that were sampled
+    processes: Sequence[SampledProcess]  # those that were sampled
     left_out: int = 0  # the number of the training's processes that were not
     root: str = ""  # the prefix through which its files are reached, if it runs in a container
     started: float = 0.0  # Unix time

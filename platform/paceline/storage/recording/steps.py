@@ -13,7 +13,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from paceline.probe.events import Source
-from paceline.probe.stream import LONGEST_ACCUMULATION, MANUAL, PASS, PHASES, ROW_FIELDS, STAMPED, UPDATE, WAIT_FIELDS
+from paceline.probe.stream import (
+    LONGEST_ACCUMULATION,
+    MANUAL,
+    PASS,
+    PHASES,
+    ROW_FIELDS,
+    TIMESTAMPED,
+    UPDATE,
+    WAIT_FIELDS,
+)
 from paceline.storage import migrate
 from paceline.storage.recording.arrays import Floats, Mask, Rows
 from paceline.storage.recording.device_times import BUSY_COLUMNS, DeviceTimes
@@ -81,7 +90,7 @@ def assemble(rows: Rows, sources: Mapping[int, Source], device: DeviceTimes | No
             **_time_columns(rows, by_step),
             **_work_columns(rows, by_step),
             "updates": by_step.total(rows["kind"] == UPDATE),
-            "detailed": by_step.total(rows["loader"] == STAMPED) == 0,
+            "detailed": by_step.total(rows["loader"] == TIMESTAMPED) == 0,
             "training": training,
             "source": rows["source"][last_rows],
             "rows": last_rows + 1,

@@ -14,6 +14,7 @@ from paceline.cluster.runner.request import Request, Resources
 from paceline.core.errors import UsageError
 from paceline.core.workload import text_edits
 from paceline.core.workload.program import Program
+from paceline.storage.decisions import EngineDecisions
 from paceline.storage.recording.info import Labels
 from paceline.storage.study import Study
 from paceline.study.engine.command import Batch, Command
@@ -76,7 +77,7 @@ class BlockRunner:
         return max(1, self._packing.slots(self.nodes, self.seconds_left()) // self._nodes_per_run)
 
     def nodes_for(self, request: Request) -> Sequence[Node]:
-        return needs.able(self._resources(request), self.nodes)
+        return needs.eligible_nodes(self._resources(request), self.nodes)
 
     def say(self, text: str) -> None:
         self.progress.note(text)
@@ -199,12 +200,12 @@ class BlockRunner:
             return
         self._notices_shown += len(new)
         self.say("\n".join(new))
-        known = self.study.decided("cluster notes", list[str]) or []
-        self.study.decide("cluster notes", list(dict.fromkeys([*known, *new]))[:_MAX_STORED_NOTICES])
+        with self.study.deciding(EngineDecisions) as decisions:
+            decisions.cluster_notes = list(dict.fromkeys([*decisions.cluster_notes, *new]))[:_MAX_STORED_NOTICES]
 
     def _between_blocks(self) -> None:
         """Do what must never overlap a timed run on this machine: update MLflow, and give other studies a turn."""
-        if self.executor.timing_here or self.writer is None:
+        if self.executor.is_timing_on_driver or self.writer is None:
             return
         self._let_mlflow_catch_up(self.writer)
         if self.lock is not None:

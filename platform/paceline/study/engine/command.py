@@ -16,7 +16,9 @@ from paceline.core.errors import WorkloadError
 from paceline.core.workload.program import Program
 from paceline.report import jobs, notes
 from paceline.report.outcome import Outcome
-from paceline.rules.finding import Finding, account_with, other_causes, ranked
+from paceline.rules.detection import account_with, other_causes
+from paceline.rules.finding import Finding
+from paceline.rules.ranking import ranked
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
 

@@ -8,7 +8,7 @@ import sys
 import uuid
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +19,11 @@ from paceline.cluster.nodes import Node
 from paceline.cluster.runner.request import Request
 from paceline.core.files import remove_scratch
 from paceline.core.policy import Policy
+from paceline.storage.decisions import EngineDecisions, PackingDecision
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
 from paceline.study.engine.capacity import parts_for
 
-_DECISION = "side by side"
 # With one of these settings, a run takes other cores or devices than those that were measured.
 _SIZING_SETTINGS = ("threads", "blas_threads", "workers", "device", "compile")
 _MIN_NODE_CPUS = 4  # a run needs at least two
@@ -35,15 +35,6 @@ _MIN_OVERLAP_SHARE = 0.5  # of the shortest run
 _RECENT_RUNS = 5  # their median decides whether the packing stays
 
 
-@dataclass(frozen=True)
-class PackingDecision:
-    """How many blocks each node runs at once. It is stored with the study."""
-
-    parts: Mapping[str, int] = field(default_factory=dict)  # by node; empty for one at a time
-    steps: int = 0
-    alone: Sequence[float] = ()  # the seconds of a step in each run of so many steps
-
-
 class Packing:
     """Measures whether a study's blocks can share a node, and goes on checking while they do."""
 
@@ -53,7 +44,7 @@ class Packing:
         self._study = study
         self._run_blocks = run_blocks
         self._notify = notify
-        self._decision = study.decided(_DECISION, PackingDecision)
+        self._decision = study.decisions(EngineDecisions).packing
         self._first_run: tuple[Request, Path] | None = None
         self._recent_step_seconds: deque[float] = deque(maxlen=_RECENT_RUNS)
 
@@ -108,7 +99,8 @@ class Packing:
     def _decide(self, decision: PackingDecision) -> None:
         """Adopt a decision. "One at a time" is stored only to overrule another, so `resume` may measure again."""
         if decision.parts or self._decision is not None:
-            decision = self._study.decide(_DECISION, decision)
+            with self._study.deciding(EngineDecisions) as decisions:
+                decisions.packing = decision
         self._decision = decision
 
     def _measure(self, request: Request, folder: Path, nodes: Sequence[Node], seconds_left: float) -> PackingDecision:

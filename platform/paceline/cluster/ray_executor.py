@@ -90,7 +90,7 @@ class RayExecutor(Executor):
             fork_server.ready()  # so that nothing that is still starting can disturb a run
 
     @property
-    def timing_here(self) -> bool:
+    def is_timing_on_driver(self) -> bool:
         return any(node.id == self._driver_node_id for placement in self._running.values() for node in placement.nodes)
 
     @property
@@ -135,7 +135,7 @@ class RayExecutor(Executor):
         for index in list(itertools.islice(queue.waiting, lookahead)):
             block = queue.blocks[index]
             need = resources_of(block)
-            eligible = needs.able(need, self.nodes)
+            eligible = needs.eligible_nodes(need, self.nodes)
             if len(eligible) < need.nodes:
                 queue.waiting.remove(index)
                 _record_failure(block, "could not start: its node has left the cluster")
