@@ -16,7 +16,7 @@ from paceline.rules.finding import Finding
 from paceline.rules.hypothesis import Hypothesis, Intervention
 from paceline.rules.ranking import ranked
 from paceline.rules.window import StepTimes, window_for
-from paceline.study import proof
+from paceline.study import equivalence, proof
 from support import machine_noise, synthetic_recording
 
 LINE = Location("/work/train.py", 7, "<module>", "work()")
@@ -218,4 +218,4 @@ def test_one_run_that_rounds_otherwise_does_not_refute_a_change(tmp_path, gaps, 
         return synthetic_recording(tmp_path / name, {"forward": np.full(9, 0.01)}, [weights])
 
     pairs = [(run(f"off{index}", 0), run(f"on{index}", gap)) for index, gap in enumerate(gaps)]
-    assert proof.same_weights(pairs) is same
+    assert equivalence.same_weights(pairs) is same

@@ -1,4 +1,4 @@
-"""The thresholds of judgement, each with its reason. docs/method.md shows them at low noise and at high.
+"""The thresholds of judgement, each with its reason. docs/proof.md shows them at low noise and at high.
 
 What counts as evidence of one particular cause is in that cause's own file.
 """

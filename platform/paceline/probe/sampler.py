@@ -19,6 +19,7 @@ from paceline.probe.events import NewStack, Stacks, Via, clock
 from paceline.probe.sampling_mode import SamplingMode
 from paceline.probe.spec import Spec
 from paceline.probe.stream import COLLECTIVE, FORWARD, NO_PHASE, UNPLACED, Stream
+from paceline.probe.thread_clock import thread_seconds
 
 if sys.platform == "linux":
     import resource
@@ -52,7 +53,6 @@ _MOST_STACKS = 10_000
 _MOST_THREADS = 64
 _NUMBERS_PER_SAMPLE = 3  # its time, its weight and its stack's id
 _PR_SET_TIMERSLACK = 29
-_THREAD_CPU_CLOCK = 6  # the kernel's CPUCLOCK_SCHED | CPUCLOCK_PERTHREAD_MASK
 # Bound now, so that the script's patches do not reach them.
 _start_thread = _thread.start_new_thread
 _sleep = time.sleep
@@ -254,17 +254,6 @@ def _with_autograd_thread(walk: stacks.Walk, others: dict[int, stacks.Walk]) -> 
 def _waits() -> int:
     """How often this thread has blocked: once for a sleep, and again if it had to wait for the GIL."""
     return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw if sys.platform == "linux" else 0
-
-
-def thread_seconds(thread: threading.Thread) -> float | None:
-    """The CPU time that a thread has used; None where the system does not tell."""
-    if sys.platform != "linux" or thread.native_id is None:
-        return None
-    try:
-        # The kernel's clock id for a thread; pthread_getcpuclockid can crash on one that ended.
-        return time.clock_gettime((~thread.native_id << 3) | _THREAD_CPU_CLOCK)
-    except OSError:
-        return None
 
 
 def _set_switch_interval(seconds: float) -> None:

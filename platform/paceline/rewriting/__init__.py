@@ -14,7 +14,7 @@ from paceline.core.values import Location, StrEnum
 
 
 class Tier(StrEnum):
-    """How much a patch changes the training, from least to most. docs/fix.md defines the tiers."""
+    """How much a patch changes the training, from least to most. docs/guides/fix.md defines the tiers."""
 
     EXACT = "exact"
     NUMERICS = "numerics"

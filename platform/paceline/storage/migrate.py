@@ -26,7 +26,7 @@ Three kinds of difference need no code here:
 
 - A field that a later version added has a default in its dataclass, and a file that it added reads as empty.
 - A field that was renamed in the code keeps its stored key, through `core.serial.STORED_AS`.
-- A pickled function names Paceline's modules as they were when it was stored. `core.workload.pickling` finds
+- A pickled function names Paceline's modules as they were when it was stored. `core.workload.unpickling` finds
   those objects by their public names, whatever the version.
 """
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from paceline.core import files
 from paceline.storage.recording import layout
-from paceline.storage.recording.crash_output import EXCEPTION_NAME
-from paceline.storage.recording.info import RunInfo
+from paceline.storage.recording.info import EXCEPTION_NAME, RunInfo
 
 MAX_ATTEMPTS = 3
 # What the other ranks, or a launcher, say when a rank has gone.

@@ -67,7 +67,7 @@ class Constraint(StrEnum):
     MEMORY = "memory"
 
 
-class Reading(NamedTuple):
+class ConstraintReading(NamedTuple):
     """What was measured for a constraint. The constraint is broken if `excess` is above 0."""
 
     value: float
@@ -92,7 +92,7 @@ class Trial:
     node: str | None
     rate: float | None = None
     speedup: float = 0.0  # one run against its node's baseline: a hint, not a result
-    constraints: Mapping[Constraint, Reading] = field(default_factory=dict)
+    constraints: Mapping[Constraint, ConstraintReading] = field(default_factory=dict)
     failure: str | None = None
 
 
@@ -241,18 +241,18 @@ class Trials:
         losses = [self.final_loss(run) for run in self.runs[Role.TRIAL][-_RECENT_TRIALS:] if not run.cut]
         return any(loss and loss.allowed < loss.rise < math.inf for loss in losses)
 
-    def _constraints(self, run: TrialRun) -> dict[Constraint, Reading]:
+    def _constraints(self, run: TrialRun) -> dict[Constraint, ConstraintReading]:
         readings = {}
         if (loss := self.final_loss(run)) is not None:
-            readings[Constraint.LOSS] = Reading(loss.rise, min(loss.rise - loss.allowed, _LARGEST_EXCESS))
+            readings[Constraint.LOSS] = ConstraintReading(loss.rise, min(loss.rise - loss.allowed, _LARGEST_EXCESS))
         if self.plan.same_result and (drift := self._loss_drift(run)) is not None:
-            readings[Constraint.SAME_RESULT] = Reading(drift, drift)
+            readings[Constraint.SAME_RESULT] = ConstraintReading(drift, drift)
         if not (run.counted and self.profile.counted):
             # With its samples unknown, a flag that shrinks the batch would pass for a gain.
             share = (input_ratio([self.profile], [run]) or 1) * self.profile.mean_work / run.mean_work
-            readings[Constraint.WORK] = Reading(share, POLICY.least_work - share)
+            readings[Constraint.WORK] = ConstraintReading(share, POLICY.least_work - share)
         if self._max_memory and run.peak_bytes:
-            readings[Constraint.MEMORY] = Reading(run.peak_bytes, run.peak_bytes - self._max_memory)
+            readings[Constraint.MEMORY] = ConstraintReading(run.peak_bytes, run.peak_bytes - self._max_memory)
         return readings
 
     def is_feasible(self, run: TrialRun) -> bool:

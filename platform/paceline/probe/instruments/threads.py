@@ -10,7 +10,7 @@ from paceline.core.values import Location
 from paceline.probe import frames
 from paceline.probe.events import Reading
 from paceline.probe.plugins import Instrument
-from paceline.probe.sampler import thread_seconds
+from paceline.probe.thread_clock import thread_seconds
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,9 +4,8 @@ import re
 from pathlib import Path
 
 from paceline.storage import migrate
+from paceline.storage.recording.info import EXCEPTION_NAME
 
-# The start of the line that ends a traceback. In a job, torch puts the rank before it.
-EXCEPTION_NAME = r"(\[rank\d+\]: ?)?[\w.]*(Error|Exception)"
 STDERR_TAIL_LINES = 15
 
 _EXCEPTION_WITH_MESSAGE = re.compile(EXCEPTION_NAME + ": ")

@@ -9,6 +9,9 @@ from paceline.core.change import Change
 from paceline.core.values import StrEnum
 from paceline.sandbox.plan import Method
 
+# The start of the line that ends a traceback. In a job, torch puts the rank before it.
+EXCEPTION_NAME = r"(\[rank\d+\]: ?)?[\w.]*(Error|Exception)"
+
 
 class Status(StrEnum):
     """How a run ended, or that it has not."""

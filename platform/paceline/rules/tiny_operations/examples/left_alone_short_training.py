@@ -3,7 +3,7 @@
 # --- given
 # improvements = true
 # row.passes.forward = 7.0
-# evidence.gauged_seconds = 5
+# evidence.instrumented_seconds = 5
 
 # --- left alone
 optimizer = torch.optim.Adam(net.parameters())  # <- optimizer

@@ -3,7 +3,7 @@
 # --- given
 # improvements = true
 # row.passes.forward = 7.0
-# evidence.gauged_seconds = 600
+# evidence.instrumented_seconds = 600
 
 # --- before
 optimizer = torch.optim.Adam(net.parameters())  # <- optimizer
