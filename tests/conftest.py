@@ -1,3 +1,5 @@
+"""Fixtures for all tests, and an environment that keeps them off the user's own Ray and MLflow."""
+
 import itertools
 import os
 import shutil
@@ -32,41 +34,50 @@ hypothesis_settings.load_profile("quick")
 
 
 def pytest_collection_modifyitems(items):
+    """Mark every test that starts a training."""
     for item in items:
-        if "warm" in item.fixturenames or item.get_closest_marker("slow"):
+        if "fork_server" in item.fixturenames or item.get_closest_marker("slow"):
             item.add_marker("trains")
 
 
 @pytest.fixture(scope="session")
-def warm(tmp_path_factory):
+def fork_server(tmp_path_factory):
+    """The address of a fork server that has imported torch, so that trials start quickly."""
     script = write_script(tmp_path_factory.mktemp("template"), "import torch")
-    template = ForkServer(prepare(script), os.environ)
-    yield template.ready()
-    template.close()
+    server = ForkServer(prepare(script), os.environ)
+    yield server.ready()
+    server.close()
 
 
 @pytest.fixture
-def machine(warm):
+def machine(fork_server):
     """Where `record` runs. The tests of GPUs have another."""
-    return Machine(sys.executable, os.environ, warm)
+    return Machine(sys.executable, os.environ, fork_server)
 
 
 @pytest.fixture
 def record(machine, tmp_path, tmp_path_factory, monkeypatch):
-    """Run source text as a real trial, forked from a real template, in a folder of its own."""
+    """Run source text as a real trial, forked from a real fork server, in a folder of its own."""
     monkeypatch.chdir(tmp_path)
-    numbers, folder = itertools.count(), tmp_path_factory.mktemp("runs")
+    run_numbers = itertools.count()
+    runs_folder = tmp_path_factory.mktemp("runs")
 
     def run(*parts, cold=False, settings=None, args=(), fails=False, broken=False, environment=None, **options):
         allowed_hosts = allowed.parse(options.pop("allow_hosts", None))
-        program = prepare(Workload(script=write_script(tmp_path, *parts), args=args, python=machine.python))
+        script = write_script(tmp_path, *parts)
+        program = prepare(Workload(script=script, args=args, python=machine.python))
         program = replace(sources.frozen(program), allowed_hosts=allowed_hosts)
-        request = Request(program=program, arm="test", **{"change": parsing.parse(settings)} | options)
-        path = folder / str(next(numbers))
-        run_trial(request, path, {**machine.environment, **(environment or {})}, None if cold else machine.warm)
+        options = {"change": parsing.parse(settings)} | options
+        request = Request(program=program, arm="test", **options)
+        path = runs_folder / str(next(run_numbers))
+        variables = {**machine.environment, **(environment or {})}
+        run_trial(request, path, variables, None if cold else machine.fork_server)
+
         recording = Recording(path)
         assert recording.finished != fails, recording.stderr_tail(40)
-        assert broken or not recording.events(Failure), recording.events(Failure)[0].traceback
+        if not broken:
+            probe_failures = recording.events(Failure)
+            assert not probe_failures, probe_failures[0].traceback
         recording.output = (path / "stdout.txt").read_text()
         return recording
 
@@ -92,7 +103,8 @@ def page():
 @pytest.fixture
 def small_disk(tmp_path):
     """Run a shell command where ./disk holds 1 MB."""
-    prefix = ["unshare", "--mount", *(["--map-root-user"] if os.getuid() else []), "sh", "-c"]
+    as_root = ["--map-root-user"] if os.getuid() else []
+    prefix = ["unshare", "--mount", *as_root, "sh", "-c"]
     (tmp_path / "disk").mkdir()
 
     def run(script, *words):
@@ -107,7 +119,8 @@ def small_disk(tmp_path):
 @pytest.fixture(scope="session")
 def python_3_10():
     """The oldest Python that a script may have."""
-    for found in [*Path.home().glob(".pyenv/versions/3.10*/bin/python"), shutil.which("python3.10")]:
-        if found and subprocess.run([found, "-V"], capture_output=True).returncode == 0:
-            return str(found)
+    candidates = [*Path.home().glob(".pyenv/versions/3.10*/bin/python"), shutil.which("python3.10")]
+    for python in candidates:
+        if python and subprocess.run([python, "-V"], capture_output=True).returncode == 0:
+            return str(python)
     pytest.skip("no Python 3.10")

@@ -48,22 +48,27 @@ SGD = "optimizer = torch.optim.SGD(model.parameters(), lr=0.01)\n"
 
 
 class Machine(NamedTuple):
+    """Where a test's trials run."""
+
     python: str
     environment: Mapping[str, str]
-    warm: ForkServerAddress | None
+    fork_server: ForkServerAddress | None
 
 
 def write_script(folder, *parts, name="train.py"):
+    """Write the parts, each dedented, as one script, and return its path."""
     path = Path(folder) / name
     path.write_text("".join(textwrap.dedent(part) for part in parts))
     return path
 
 
 def command(*words):
+    """The command line of `paceline` with these arguments."""
     return [str(BIN / "paceline"), *map(str, words)]
 
 
 def paceline(*words, cwd, env=None, **options):
+    """Run `paceline` to its end and capture its output. `env` adds to the environment."""
     return subprocess.run(
         command(*words), cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True, **options
     )
@@ -84,10 +89,12 @@ def git(folder, *words):
 
 
 def read(path):
+    """Parse a JSON file."""
     return json.loads(Path(path).read_text())
 
 
 def wait_for(condition, seconds=90):
+    """Poll `condition` until it returns something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -96,16 +103,19 @@ def wait_for(condition, seconds=90):
 
 
 def alive(processes):
-    def runs(process):
+    """Those of the processes that are running. A zombie is not."""
+
+    def is_running(process):
         try:
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
         except psutil.Error:
             return False
 
-    return [process for process in processes if runs(process)]
+    return [process for process in processes if is_running(process)]
 
 
 def mlflow_runs(home):
+    """A client of the MLflow store in `home`, and all the runs in that store."""
     from mlflow import MlflowClient
 
     client = MlflowClient(f"sqlite:///{home}/mlflow.db")
@@ -114,9 +124,9 @@ def mlflow_runs(home):
 
 def machine_noise(rng, count, seconds=0.001):
     """Step times of a healthy loop on a shared machine: wandering up to 1.9x, with heavy tails."""
-    mood = np.repeat(rng.uniform(1, 1.9, count // 100 + 1), 100)[:count]
+    drift = np.repeat(rng.uniform(1, 1.9, count // 100 + 1), 100)[:count]
     hiccups = np.where(rng.random(count) < 0.01, 1 + rng.pareto(2.5, count) * 3, 1)
-    return seconds * mood * hiccups * rng.lognormal(0, 0.08, count)
+    return seconds * drift * hiccups * rng.lognormal(0, 0.08, count)
 
 
 def synthetic_recording(folder, phases, events=(), info=None, **columns):
@@ -137,27 +147,34 @@ def synthetic_recording(folder, phases, events=(), info=None, **columns):
 
 
 def write_info(folder, **fields):
+    """Write a finished run's run.json, with `fields` in place of the defaults."""
     usual = {"workload": "made.py", "arm": "a", "settings": {}, "labels": {}, "status": "finished"}
     files.write_json(Path(folder) / "run.json", usual | {"started": 1e9, "clock": 0.0, "start": "cold"} | fields)
 
 
 def made_study(home, command, *options, program=MADE):
+    """Create a study that has no runs yet."""
     return Study.create(home, command, program.name, [program.describe()], *options)
 
 
 def offered_by_tune(**effect):
-    """Of the settings that are meant for GPUs."""
+    """The GPU settings that `tune` would try on a script that runs with these settings."""
     known = {"has_module": True, "trainings": 1, "times": None, "cpus": 2, "cpu_types": (), "backends": ()}
-    look = TuningFacts(effect=Change(effect), events=lambda kind: [], **known)
-    settings = {
-        name: all_settings()[name]
-        for name in ("tf32", "compile", "pin_memory", "fused", "channels_last", "cudnn_benchmark")
-    }
-    return {name for name, setting in settings.items() if setting.choices(look) and not setting.why_no_effect(look)}
+    facts = TuningFacts(effect=Change(effect), events=lambda kind: [], **known)
+    offered = set()
+    for name in ("tf32", "compile", "pin_memory", "fused", "channels_last", "cudnn_benchmark"):
+        setting = all_settings()[name]
+        if setting.choices(facts) and not setting.why_no_effect(facts):
+            offered.add(name)
+    return offered
 
 
 def fields(value, path=""):
+    """The dotted path of every field in a JSON value. The items of a list share its path."""
     if isinstance(value, list):
         return {field for item in value for field in fields(item, path)}
-    inner = value.items() if isinstance(value, dict) else ()
-    return {path, *(field for key, item in inner for field in fields(item, f"{path}.{key}"))}
+    paths = {path}
+    if isinstance(value, dict):
+        for key, item in value.items():
+            paths |= fields(item, f"{path}.{key}")
+    return paths

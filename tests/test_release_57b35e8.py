@@ -30,22 +30,23 @@ def project(tmp_path):
 
 @pytest.mark.parametrize("name", FINISHED)
 def test_a_study_opens_with_its_fields_and_conclusions(project, name):
-    then = read(project / "json" / f"{name}.json")
+    stored = read(project / "json" / f"{name}.json")
     result = api.load(name, home=project / "home")
-    now = result.to_dict()
+    loaded = result.to_dict()
     if name == "run-on_gpu-1":  # its one line was `loss.item()`, which only waited for the GPU
-        then["lines"] = []
-    assert fields(then) <= fields(now)
-    assert {key: now.get(key) for key in CONCLUSIONS} == {key: then.get(key) for key in CONCLUSIONS}
-    assert now["step_ms"] == pytest.approx(then["step_ms"], rel=0.02)
+        stored["lines"] = []
+    assert fields(stored) <= fields(loaded)
+    assert {key: loaded.get(key) for key in CONCLUSIONS} == {key: stored.get(key) for key in CONCLUSIONS}
+    assert loaded["step_ms"] == pytest.approx(stored["step_ms"], rel=0.02)
     for table, keys in (("findings", ("cause", "status", "where")), ("arms", ("name", "runs", "answer"))):
-        ours, theirs = ({str([row[key] for key in keys]) for row in document[table]} for document in (now, then))
-        assert ours >= theirs  # a later release may find more in the same recordings
-    assert len(result.timeline) >= then["steps"]
-    assert then["workload"] in result.to_html()
+        loaded_rows = {str([row[key] for key in keys]) for row in loaded[table]}
+        stored_rows = {str([row[key] for key in keys]) for row in stored[table]}
+        assert loaded_rows >= stored_rows  # a later release may find more in the same recordings
+    assert len(result.timeline) >= stored["steps"]
+    assert stored["workload"] in result.to_html()
 
 
-def test_status_lists_the_interrupted_studies_with_their_way_on(project):
+def test_status_lists_the_interrupted_studies_with_their_resume_commands(project):
     paceline("status", "--home", "home", "--json", "now.json", cwd=project)
     resumable = {study["study"] for study in read(project / "now.json")["studies"] if study["resume_with"]}
     assert resumable == {"fix-train-3", "compare-job-1"}

@@ -19,19 +19,29 @@ with private_home() as (folder, environment):
     cluster, nodes = Cluster(), {}
 
     def add(name, kind=None, cpus=1):
-        variables, declared = (kind, None) if isinstance(kind, dict) else ({}, kind)
+        variables = {}
+        labels = {"name": name}
+        gpus = 0
+        if isinstance(kind, dict):
+            variables = kind
+            if variables:
+                gpus = len(variables["SIMULATED_GPUS"].split(","))
+        elif kind:
+            labels["ray.io/accelerator-type"] = kind
+            gpus = 2
+        head_options = {} if nodes else {"temp_dir": folder, "include_dashboard": False}
         with mock.patch.dict(os.environ, variables):
-            nodes[name] = cluster.add_node(
-                num_cpus=cpus,
-                num_gpus=len(variables["SIMULATED_GPUS"].split(",")) if variables else 2 * bool(declared),
-                labels={"name": name} | ({"ray.io/accelerator-type": declared} if declared else {}),
-                **({} if nodes else {"temp_dir": folder, "include_dashboard": False}),
-            )
+            nodes[name] = cluster.add_node(num_cpus=cpus, num_gpus=gpus, labels=labels, **head_options)
 
-    for node in json.loads(sys.argv[1]) if sys.argv[1:] else (["head"], ["small", "T4"], ["large", "A100"]):
+    default_nodes = (["head"], ["small", "T4"], ["large", "A100"])
+    first_nodes = json.loads(sys.argv[1]) if sys.argv[1:] else default_nodes
+    for node in first_nodes:
         add(*node)
     shared = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_TMPDIR")
     print(json.dumps({name: environment[name] for name in shared} | {"RAY_ADDRESS": cluster.address}), flush=True)
     for line in sys.stdin:
-        add(*json.loads(line)) if line[0] == "[" else cluster.remove_node(nodes[line.strip()], allow_graceful=False)
+        if line[0] == "[":
+            add(*json.loads(line))
+        else:
+            cluster.remove_node(nodes[line.strip()], allow_graceful=False)
     cluster.shutdown()

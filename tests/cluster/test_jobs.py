@@ -27,13 +27,14 @@ available_node_types:
 
 @contextlib.contextmanager
 def cluster(*nodes):
+    """Start Ray with these nodes, each given as the arguments of `add` in several_nodes.py."""
     words = [sys.executable, Path(__file__).with_name("several_nodes.py"), json.dumps(nodes)]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as ray:
         ray.environment = os.environ | json.loads(ray.stdout.readline())
         yield ray
 
 
-def training():
+def rank_folders():
     """The folders of the ranks that are at work, wherever their nodes keep them."""
     return set(Path("/tmp").glob("pl-*/tmp*/0*/process-*"))
 
@@ -41,7 +42,8 @@ def training():
 def test_the_workers_of_the_aws_file_are_waited_for_only_while_they_may_be_starting(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert not read_growth().starting
-    (path := tmp_path / "ray_bootstrap_config.yaml").write_text((ROOT / "clusters" / "aws.yaml").read_text())
+    path = tmp_path / "ray_bootstrap_config.yaml"
+    path.write_text((ROOT / "clusters" / "aws.yaml").read_text())
     assert read_growth().starting == 3
     os.utime(path, (0, 0))
     assert not read_growth().starting
@@ -53,13 +55,17 @@ def test_a_rank_and_then_a_node_killed_in_a_trial_on_two_nodes_lose_and_double_n
     words = ["--vary", "wait=0.04,0.08", "--repeats", 3, "--json", "out.json", *TWO_NODES, "train.py", "{wait}"]
     with cluster(["a"], ["b"], ["c"]) as ray:
         refused = paceline("diagnose", "--nodes", 4, *TWO_NODES, "train.py", cwd=tmp_path, env=ray.environment)
-        assert refused.returncode == 2 and "needs 4 nodes, and the cluster has 3 nodes with 1 CPU" in refused.stderr
-        left_over = training()  # by any earlier run that was killed whole
+        assert refused.returncode == 2
+        assert "needs 4 nodes, and the cluster has 3 nodes with 1 CPU" in refused.stderr
+        left_over = rank_folders()  # by any earlier run that was killed whole
         driver = subprocess.Popen(command("compare", *words), cwd=tmp_path, env=ray.environment, stderr=subprocess.PIPE)
 
+        def folders_of_both_ranks():
+            folders = rank_folders() - left_over
+            return folders if len(folders) == 2 else None
+
         def ranks():
-            folders = wait_for(lambda: len(found := training() - left_over) == 2 and found)
-            return [psutil.Process(int(one.name.split("-")[1])) for one in folders]
+            return [psutil.Process(int(folder.name.split("-")[1])) for folder in wait_for(folders_of_both_ranks)]
 
         first = ranks()
         first[0].kill()
@@ -67,21 +73,20 @@ def test_a_rank_and_then_a_node_killed_in_a_trial_on_two_nodes_lose_and_double_n
         wait_for(lambda: list(tmp_path.glob(".paceline/studies/compare*/runs/0002")))
         second = ranks()
         print("b", file=ray.stdin, flush=True)
-        said = driver.communicate()[1].decode()
-        assert driver.returncode == 0 and "A block was lost on b (the node died)" in said, said
+        stderr = driver.communicate()[1].decode()
+        assert driver.returncode == 0, stderr
+        assert "A block was lost on b (the node died)" in stderr, stderr
         assert not alive(second)
     result = read(tmp_path / "out.json")
-    assert result["runs"] == {"planned": 6, "finished": 6, "failed": 0} and "A rank was killed in 1 trial" in str(
-        result
-    )
+    assert result["runs"] == {"planned": 6, "finished": 6, "failed": 0}
+    assert "A rank was killed in 1 trial" in str(result)
     runs = list(tmp_path.glob(".paceline/studies/compare*/runs/0*"))
-    assert (
-        len({(one["labels"]["round"], one["arm"]) for one in (read(run / "run.json") for run in runs)})
-        == len(runs)
-        == 6
-    )
+    infos = [read(run / "run.json") for run in runs]
+    assert len(runs) == 6
+    assert len({(info["labels"]["round"], info["arm"]) for info in infos}) == len(runs)
     sizes = {path.stat().st_size for run in runs for path in run.rglob("rows.bin")}
-    assert len(sizes) == 1 and all(len(list(run.rglob("rows.bin"))) == 2 for run in runs)
+    assert len(sizes) == 1
+    assert all(len(list(run.rglob("rows.bin"))) == 2 for run in runs)
 
 
 @pytest.mark.slow
@@ -94,7 +99,8 @@ def test_an_autoscaler_is_waited_for_and_each_rank_gets_a_gpu(tmp_path):
         driver = subprocess.Popen(command("compare", *words), cwd=tmp_path, env=ray.environment, stderr=subprocess.PIPE)
         assert any(b"Waiting for the autoscaler to provide 1 node with 2 GPUs" in line for line in driver.stderr)
         print('["late", "T4"]', file=ray.stdin, flush=True)
-        assert driver.communicate() and driver.returncode == 0
+        driver.communicate()
+        assert driver.returncode == 0
     outputs = [path.read_text().split() for path in tmp_path.glob(".paceline/studies/*/runs/0*/stdout.txt")]
     assert [[sorted(line.split(",")) for line in lines] for lines in outputs] == [[["0", "1"]] * 2] * 4
 
@@ -118,7 +124,7 @@ time.sleep = wait
 @pytest.mark.slow
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
 def test_blocks_share_a_big_node_unless_they_disturb_each_other_or_fill_it_with_threads(tmp_path):
-    def runs(name, *parts, threads=1):
+    def compare(name, *parts, threads=1):
         write_script(tmp_path, "import os, sys, time\n", PRELUDE, SGD, *parts, WAITS.replace("40", "20"), name=name)
         words = ["--vary", "wait=0.05,0.05", "--repeats", 3, "--set", f"threads={threads}", name, "{wait}"]
         done = paceline("compare", *words, cwd=tmp_path, env=ray.environment)
@@ -126,12 +132,18 @@ def test_blocks_share_a_big_node_unless_they_disturb_each_other_or_fill_it_with_
         return done.stderr, [read(path) for path in tmp_path.glob(f".paceline/studies/*-{name[:-3]}-1/runs/*/run.json")]
 
     with cluster(["big", None, 4]) as ray:
-        said, apart = runs("apart.py")
-        beside = [one for one in apart if one["cores"]]
-        first, second = {tuple(one["cores"]) for one in beside}
-        assert "2 blocks run side by side" in said and len(beside) == 4 and set(first).isdisjoint(second)
-        starts = sorted(one["started"] for one in beside)
-        assert starts[1] - starts[0] < min(one["seconds"] for one in beside)
-        said, sharing = runs("sharing.py", SHARED_DEVICE)
-        assert "Blocks run one at a time on a node" in said and not any(one["cores"] for one in sharing)
-        assert not any(one["cores"] for one in runs("threaded.py", threads=4)[1])
+        stderr, apart = compare("apart.py")
+        side_by_side = [info for info in apart if info["cores"]]
+        first_cores, second_cores = {tuple(info["cores"]) for info in side_by_side}
+        assert "2 blocks run side by side" in stderr
+        assert len(side_by_side) == 4
+        assert set(first_cores).isdisjoint(second_cores)
+        starts = sorted(info["started"] for info in side_by_side)
+        assert starts[1] - starts[0] < min(info["seconds"] for info in side_by_side)
+
+        stderr, sharing = compare("sharing.py", SHARED_DEVICE)
+        assert "Blocks run one at a time on a node" in stderr
+        assert not any(info["cores"] for info in sharing)
+
+        _, threaded = compare("threaded.py", threads=4)
+        assert not any(info["cores"] for info in threaded)

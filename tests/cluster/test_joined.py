@@ -38,7 +38,8 @@ def test_each_kind_of_device_is_run_where_it_is_with_a_whole_gpu_or_none(tmp_pat
     assert done.returncode == 0, done.stderr
     assert [arm["name"] for arm in read(tmp_path / "out.json")["arms"]] == ["device=cpu", "device=A100", "device=T4"]
     for run in tmp_path.glob(".paceline/studies/*/runs/0*"):
-        info, (visible, threads, niceness) = read(run / "run.json"), (run / "stdout.txt").read_text().split()
+        info = read(run / "run.json")
+        visible, threads, niceness = (run / "stdout.txt").read_text().split()
         assert (threads, int(niceness)) == (str(os.environ.get("OMP_NUM_THREADS")), os.nice(0))
         if info["arm"] == "device=cpu":
             assert visible == "''"
@@ -53,7 +54,8 @@ def test_each_kind_of_device_is_run_where_it_is_with_a_whole_gpu_or_none(tmp_pat
 def test_a_device_that_the_cluster_lacks_fails_before_any_run(tmp_path, cluster):
     write_script(tmp_path, "import torch\n", REPORTS)
     done = paceline("compare", "--vary", "device=cpu,H100", "train.py", cwd=tmp_path, env=cluster.environment)
-    assert done.returncode == 2 and "the devices here are: cpu, A100, T4." in done.stderr
+    assert done.returncode == 2
+    assert "the devices here are: cpu, A100, T4." in done.stderr
     assert not list(tmp_path.glob(".paceline/studies/*/runs/*"))
 
 
@@ -77,17 +79,19 @@ def test_cpus_that_other_ray_work_holds_do_not_hang_a_study(tmp_path, cluster, c
         assert holder.stdout.readline() == b"held\n"
         options = ["--vary", "wait=0,0.01", "--repeats", 2, "--budget", 40 if code else 200]
         done = paceline("compare", *options, "train.py", "{wait}", cwd=tmp_path, env=cluster.environment, timeout=200)
-    assert done.returncode == code and words in done.stderr, done.stderr
+    assert done.returncode == code, done.stderr
+    assert words in done.stderr, done.stderr
 
 
-def test_another_patch_of_python_gets_its_way_out():
+def test_another_patch_of_python_is_told_how_to_join():
     from ray._private.utils import check_version_info, compute_version_info
 
     ray_version, python = compute_version_info()
     with pytest.raises(RuntimeError) as caught:
         check_version_info({"ray_version": ray_version, "python_version": python + "9"}, "node")
-    said = connection._explain_mismatch("auto", str(caught.value))
-    assert f"has Python {python}9" in said and "MATCH_LEVEL=minor" in said
+    message = connection._explain_mismatch("auto", str(caught.value))
+    assert f"has Python {python}9" in message
+    assert "MATCH_LEVEL=minor" in message
 
 
 @pytest.mark.slow
@@ -95,17 +99,19 @@ def test_the_block_of_a_node_that_dies_is_run_again_elsewhere_and_whole(tmp_path
     write_script(tmp_path, "import torch\n", REPORTS)
     words = ["compare", "--vary", "wait=0.05,0.1", "--repeats", 6, "--json", "out.json", "train.py", "{wait}"]
     environment = os.environ | cluster.environment
-    left_over = set(Path("/tmp").glob(at_work := "pl-*/tmp*/0*/run.json"))  # by any earlier run that was killed whole
+    at_work = "pl-*/tmp*/0*/run.json"
+    left_over = set(Path("/tmp").glob(at_work))  # by any earlier run that was killed whole
     driver = subprocess.Popen(command(*words), cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True)
     # The first round runs alone. Once it is home, every node gets a block.
     wait_for(lambda: len(list(tmp_path.glob(".paceline/studies/*/runs/0*"))) >= 2)
     wait_for(lambda: len(set(Path("/tmp").glob(at_work)) - left_over) >= 3)
     print("small", file=cluster.stdin, flush=True)
-    said = driver.communicate()[1]
-    assert driver.returncode == 0 and "A block was lost on small" in said, said
+    stderr = driver.communicate()[1]
+    assert driver.returncode == 0, stderr
+    assert "A block was lost on small" in stderr, stderr
     assert read(tmp_path / "out.json")["runs"] == {"planned": 12, "finished": 12, "failed": 0}
     labels = [read(path)["labels"] for path in tmp_path.glob(".paceline/studies/*/runs/0*/run.json")]
-    assert len({(one["round"], one["node"]) for one in labels}) == 6
+    assert len({(label["round"], label["node"]) for label in labels}) == 6
 
 
 def test_code_and_small_relative_files_travel_and_the_rest_must_be_there(tmp_path, monkeypatch):

@@ -58,6 +58,7 @@ def test_the_cluster_files_are_valid_against_rays_schema(name):
 
 
 def lay_out(folder):
+    """Write the cluster's file and each host's home, and return the head's home. Host 12 has a slow disk."""
     config = yaml.safe_load((ROOT / "clusters" / "ssh.yaml").read_text())
     config["provider"] |= {"head_ip": "10.77.0.10", "worker_ips": ["10.77.0.11", "10.77.0.12"]}
     config["auth"] = {"ssh_user": "root", "ssh_private_key": str(folder / "key")}
@@ -77,12 +78,8 @@ def lay_out(folder):
     head = folder / "home10"
     for name in ("slow_disk.py", "last_shard_text.py"):
         (head / "job" / name).write_text((ROOT / "benchmarks" / "jobs" / name).read_text().replace("(150)", "(60)"))
-    for name, text in {
-        "wait.py": WAIT,
-        "job/train.py": PRELUDE + SGD + TRAIN,
-        "job/disk.py": DISK,
-        "only-here.bin": "",
-    }.items():
+    head_files = {"wait.py": WAIT, "job/train.py": PRELUDE + SGD + TRAIN, "job/disk.py": DISK, "only-here.bin": ""}
+    for name, text in head_files.items():
         (head / name).write_text(text)
     return head
 
@@ -94,7 +91,8 @@ def hosts_of(home, command):
 @pytest.mark.timeout(1230)
 @pytest.mark.slow
 def test_a_head_and_two_workers_run_the_experiment_and_the_slow_one_is_named(tmp_path):
-    if missing := [name for name in ("/usr/sbin/sshd", "ssh", "rsync", "ip", "unshare") if not shutil.which(name)]:
+    missing = [name for name in ("/usr/sbin/sshd", "ssh", "rsync", "ip", "unshare") if not shutil.which(name)]
+    if missing:
         pytest.skip(f"it needs {', '.join(missing)}")
     if os.getuid() or subprocess.run([*NAMESPACES, "ip", "link", "add", "bridge0", "type", "bridge"]).returncode:
         pytest.skip("it needs root, and a system that permits network and PID namespaces")
@@ -110,20 +108,27 @@ def test_a_head_and_two_workers_run_the_experiment_and_the_slow_one_is_named(tmp
     assert done.returncode == 0, (tmp_path / "log").read_text()[-6000:]
 
     decay = read(head / "decay.json")
-    assert decay["runs"]["failed"] == 0 and len(decay["arms"]) >= 4
+    assert decay["runs"]["failed"] == 0
+    assert len(decay["arms"]) >= 4
     # A node whose worker is slow to start can lose all its blocks to the others, and the study then says so.
     passed_over = {name for name in HOSTS if f"had to wait for {name}" in str(decay["notes"])}
-    assert hosts_of(head, "retrain") | passed_over == HOSTS == hosts_of(head / "job", "compare")
-    assert decay["environment"]["thread_variables"] == {} and (head / ".paceline" / "mlflow.db").exists()
+    assert hosts_of(head, "retrain") | passed_over == HOSTS
+    assert hosts_of(head / "job", "compare") == HOSTS
+    assert decay["environment"]["thread_variables"] == {}
+    assert (head / ".paceline" / "mlflow.db").exists()
     assert not list(tmp_path.glob("home1[12]/**/*.db"))
 
     assert read(head / "nodes.json")["verdict"].startswith("node=host12 is slower than node=host10")
     assert "Node host11 is left out: it lacks /tmp/home/only-here.bin." in read(head / "job.json")["notes"]
     disk, shard = (read(head / f"{name}.json") for name in ("slow_disk", "last_shard_text"))
     top = disk["findings"][0]
-    assert (top["cause"], top["status"], top["rank"]) == ("slow_node", "located", 2) and "host12" in top["evidence"]
-    assert "DISK_SECONDS" in top["where"]["text"] and not any(one["status"] == "proven" for one in disk["findings"])
-    assert (shard["findings"][0]["rank"], [one["node"] for one in shard["ranks"]]) == (1, ["host10", "host11"])
-    assert "json.loads" in shard["findings"][0]["where"]["text"] and "its node is not at fault" in str(shard["notes"])
+    assert (top["cause"], top["status"], top["rank"]) == ("slow_node", "located", 2)
+    assert "host12" in top["evidence"]
+    assert "DISK_SECONDS" in top["where"]["text"]
+    assert not any(finding["status"] == "proven" for finding in disk["findings"])
+    assert (shard["findings"][0]["rank"], [rank["node"] for rank in shard["ranks"]]) == (1, ["host10", "host11"])
+    assert "json.loads" in shard["findings"][0]["where"]["text"]
+    assert "its node is not at fault" in str(shard["notes"])
     token = (tmp_path / ".ray" / "auth_token").read_bytes().strip()
-    assert token and not any(token in path.read_bytes() for path in head.glob("**/.paceline/**/*") if path.is_file())
+    assert token
+    assert not any(token in path.read_bytes() for path in head.glob("**/.paceline/**/*") if path.is_file())

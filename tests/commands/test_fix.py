@@ -144,7 +144,7 @@ def test_tune_ends_in_the_patch_that_it_timed(tmp_path):
 
 
 @pytest.mark.parametrize("sandbox", ["", "interception"])
-def test_a_trial_imports_replaced_files_though_compiled_ones_are_there(tmp_path, warm, sandbox, monkeypatch):
+def test_a_trial_imports_replaced_files_though_compiled_ones_are_there(tmp_path, fork_server, sandbox, monkeypatch):
     for name in ("old", "gone"):
         write_script(tmp_path, "value = 1", name=f"{name}.py")
     script = write_script(
@@ -154,17 +154,18 @@ def test_a_trial_imports_replaced_files_though_compiled_ones_are_there(tmp_path,
     files = {"old.py": b"value = 2", "new.py": b"value = 3", "gone.py": None}
     program = replace(prepare(script), replaced={str(tmp_path / name): content for name, content in files.items()})
     monkeypatch.setenv("PACELINE_GUARD", sandbox) if sandbox else None
-    run_trial(Request(program=program, arm="test"), tmp_path / "run", os.environ, warm)
+    run_trial(Request(program=program, arm="test"), tmp_path / "run", os.environ, fork_server)
     assert (tmp_path / "run" / "stdout.txt").read_text() == "2 3 None\n", (tmp_path / "run" / "stderr.txt").read_text()
     assert (tmp_path / "old.py").read_text() == (tmp_path / "gone.py").read_text() == "value = 1"
     assert not (tmp_path / "new.py").exists()
 
 
-def test_a_bare_run_has_the_same_steps_losses_and_weights_and_claims_no_more(tmp_path, warm):
+def test_a_bare_run_has_the_same_steps_losses_and_weights_and_claims_no_more(tmp_path, fork_server):
     loop = "for _ in range(3):\n    for a, b in DataLoader(TensorDataset(x, y), 8):\n        update(optimizer, a, b)\n"
     program = prepare(write_script(tmp_path, PRELUDE, SGD, loop))
     for name in ("full", "bare"):
-        run_trial(Request(program=program, arm=name, steps=20, bare=name == "bare"), tmp_path / name, os.environ, warm)
+        request = Request(program=program, arm=name, steps=20, bare=name == "bare")
+        run_trial(request, tmp_path / name, os.environ, fork_server)
     full, bare = Recording(tmp_path / "full"), Recording(tmp_path / "bare")
     assert bare.step_count == 20
     assert bare.steps["loss"].tolist() == full.steps["loss"].tolist()

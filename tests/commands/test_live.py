@@ -29,25 +29,31 @@ CLIFF = """
 )
 def test_a_cliff_is_said_once_tagged_and_listed_while_it_trains(tmp_path, quiet):
     write_script(tmp_path, PRELUDE, SGD, CLIFF)
-    words = command("run", *["--quiet"] * quiet, "--set", "threads=1", "train.py")
-    with (tmp_path / "said").open("w") as said:
-        process = subprocess.Popen(words, cwd=tmp_path, stderr=said, start_new_session=True)
+    flags = ["--quiet"] if quiet else []
+    words = command("run", *flags, "--set", "threads=1", "train.py")
+    with (tmp_path / "said").open("w") as stderr:
+        process = subprocess.Popen(words, cwd=tmp_path, stderr=stderr, start_new_session=True)
     try:
         wait_for(lambda: list(tmp_path.glob(".paceline/studies/*/decisions.json")))
         wait_for((tmp_path / ".paceline" / "mlflow.db").exists)
-        tagged = wait_for(lambda: [one for one in mlflow_runs(tmp_path / ".paceline")[1] if "notice" in one.data.tags])
+        tagged = wait_for(lambda: [run for run in mlflow_runs(tmp_path / ".paceline")[1] if "notice" in run.data.tags])
         listed = paceline("status", "--json", "status.json", cwd=tmp_path).stdout
-        live = (tmp_path / "said").read_text()
+        stderr_so_far = (tmp_path / "said").read_text()
         assert "still running" in paceline("report", cwd=tmp_path).stdout
     finally:
         os.killpg(process.pid, signal.SIGINT)
         process.wait()
-    assert tagged[0].info.status == "RUNNING" and tagged[0].data.tags["notice.shape"] == "cliff"
-    assert (live.count("falls off a cliff"), live.count("`time.sleep(0.1)`")) == (not quiet,) * 2
+    assert tagged[0].info.status == "RUNNING"
+    assert tagged[0].data.tags["notice.shape"] == "cliff"
+    notices = 0 if quiet else 1
+    assert stderr_so_far.count("falls off a cliff") == notices
+    assert stderr_so_far.count("`time.sleep(0.1)`") == notices
     assert "It was interrupted" in (tmp_path / "said").read_text()
     (entry,) = read(tmp_path / "status.json")["studies"]
-    assert (entry["state"], entry["shape"], len(entry["notices"])) == ("running", "cliff", 1) and entry["rate"] > 0
-    assert "run-train-1" in listed and "So far: train.py falls off a cliff" in listed
+    assert (entry["state"], entry["shape"], len(entry["notices"])) == ("running", "cliff", 1)
+    assert entry["rate"] > 0
+    assert "run-train-1" in listed
+    assert "So far: train.py falls off a cliff" in listed
 
 
 def test_status_lists_ended_and_damaged_studies_and_counts_the_older(tmp_path, capsys):
@@ -64,5 +70,8 @@ def test_status_lists_ended_and_damaged_studies_and_counts_the_older(tmp_path, c
         os.utime(folder / "study.json", (number, number))
     (folder / "study.json").write_text("{")
     text, entries = listed()
-    assert [one["state"] for one in entries] == ["unreadable", *["interrupted"] * 9] and "And 2 older" in text
-    assert entries[1]["resume_with"].endswith("diagnose-made-11") and entries[1]["rate"] is None and "\x1b" not in text
+    assert [entry["state"] for entry in entries] == ["unreadable", *["interrupted"] * 9]
+    assert "And 2 older" in text
+    assert entries[1]["resume_with"].endswith("diagnose-made-11")
+    assert entries[1]["rate"] is None
+    assert "\x1b" not in text

@@ -1,3 +1,5 @@
+"""`paceline.run` on a function that was defined in a notebook's cell."""
+
 import linecache
 
 import pytest
@@ -22,4 +24,5 @@ def test_a_function_from_a_cell_is_measured_by_its_own_lines_and_shown_as_a_page
     exec(compile(CELL, name, "exec"), namespace)
     result = api.run(namespace["train"], settings={"wait": 0.0004}, home=tmp_path, quiet=True)
     assert result.findings["where_text"][0] == "time.sleep(wait * step)"
-    assert result._repr_html_().startswith("<iframe sandbox=") and "time.sleep(wait * step)" in result._repr_html_()
+    assert result._repr_html_().startswith("<iframe sandbox=")
+    assert "time.sleep(wait * step)" in result._repr_html_()

@@ -20,12 +20,15 @@ for _ in range(12):
 def test_it_is_measured_whole(tmp_path, command, status):
     write_script(tmp_path, PRELUDE, SGD, LEAK)
     done = paceline(command, "--python", PYTHON, "--set", "threads=1", "--json", "out.json", "train.py", cwd=tmp_path)
-    assert done.returncode == 0 and "probe failed" not in done.stdout + done.stderr, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "probe failed" not in done.stdout + done.stderr, done.stderr
     result = read(tmp_path / "out.json")
-    versions, top = (
-        result["environment"]["versions"],
-        next(one for one in result["findings"] if one["cause"] == "hook_leak"),
-    )
-    assert versions["python"].startswith("3.10.") and versions["torch"].startswith("2.3.0")
-    assert (result["steps"], top["status"]) == (96, status) and result["rate"] and result["account"]
-    assert {read(path)["start"] for path in tmp_path.glob(".paceline/studies/*/runs/0*/run.json")} <= {"python", "fork"}
+    versions = result["environment"]["versions"]
+    leak = next(finding for finding in result["findings"] if finding["cause"] == "hook_leak")
+    assert versions["python"].startswith("3.10.")
+    assert versions["torch"].startswith("2.3.0")
+    assert (result["steps"], leak["status"]) == (96, status)
+    assert result["rate"]
+    assert result["account"]
+    starts = {read(path)["start"] for path in tmp_path.glob(".paceline/studies/*/runs/0*/run.json")}
+    assert starts <= {"python", "fork"}

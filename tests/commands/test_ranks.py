@@ -16,7 +16,7 @@ from paceline.cluster.runner.fork_server import ForkServer
 from paceline.cluster.runner.request import Request, free_port
 from paceline.cluster.runner.trial import run_trial
 from paceline.core.change import Change, TextEdit
-from paceline.core.workload import sources
+from paceline.core.workload import sources, text_edits
 from paceline.core.workload.prepare import Workload, prepare
 from paceline.probe.events import Failure, Inspected
 from paceline.rules.detection import suspects_in
@@ -40,21 +40,23 @@ dist.destroy_process_group()
 
 
 @pytest.fixture(scope="module")
-def template(tmp_path_factory):
+def torchrun_server(tmp_path_factory):
+    """The address of a fork server for jobs that torchrun starts."""
     script = write_script(tmp_path_factory.mktemp("template"), "import torch")
-    template = ForkServer(prepare(Workload(script="torchrun", args=[*TORCHRUN[1:], script])), os.environ)
-    yield template.ready()
-    template.close()
+    server = ForkServer(prepare(Workload(script="torchrun", args=[*TORCHRUN[1:], script])), os.environ)
+    yield server.ready()
+    server.close()
 
 
 @pytest.fixture
-def trial(template, tmp_path, monkeypatch):
+def trial(torchrun_server, tmp_path, monkeypatch):
+    """Run a command line as a trial, with the given edits to its source, and return the recording."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*words, cold=False, environment=None, text_edits=(), **options):
+    def run(*words, cold=False, environment=None, edits=(), **options):
         program = sources.frozen(prepare(Workload(script=words[0], args=words[1:])))
-        request = Request(program=text_edits.patched(program, text_edits), arm="test", timeout=120, **options)
-        run_trial(request, tmp_path / "run", os.environ | (environment or {}), None if cold else template)
+        request = Request(program=text_edits.patched(program, edits), arm="test", timeout=120, **options)
+        run_trial(request, tmp_path / "run", os.environ | (environment or {}), None if cold else torchrun_server)
         recording = Recording(tmp_path / "run")
         assert not recording.events_of_all_ranks(Failure)
         return recording
@@ -71,18 +73,21 @@ def test_all_ranks_stop_and_are_inspected_at_the_same_steps_and_the_barrier_is_n
     write_script(tmp_path, JOINED, LATE)
     recording = trial(*TORCHRUN, "train.py", "100000", seconds=2, inspect=True)
     first, second = map(recording.of_rank, recording.ranks)
-    assert first.step_count == second.step_count and first.events(Inspected)
+    assert first.step_count == second.step_count
+    assert first.events(Inspected)
     assert list(first.steps["altered"]) == list(second.steps["altered"])
-    found = top_finding(recording)
-    assert (found.hypothesis.rank, found.hypothesis.where.text) == (1, "time.sleep(0.02)")
+    finding = top_finding(recording)
+    assert (finding.hypothesis.rank, finding.hypothesis.where.text) == (1, "time.sleep(0.02)")
 
 
 @pytest.mark.parametrize("name", ["larger_share", "accumulated_wide", "reduced_metrics", "sharded_monitor"])
 def test_a_fault_between_the_ranks_gets_its_cause_rank_and_line(trial, name):
     case = CASES[name]
-    found = top_finding(trial(*TORCHRUN, str(case.script), seconds=3, inspect=True))
-    assert found.hypothesis.rank == case.rank and any(line in found.hypothesis.where.text for line in case.lines)
-    assert not case.cause or found.cause in case.cause
+    finding = top_finding(trial(*TORCHRUN, str(case.script), seconds=3, inspect=True))
+    assert finding.hypothesis.rank == case.rank
+    assert any(line in finding.hypothesis.where.text for line in case.lines)
+    if case.cause:
+        assert finding.cause in case.cause
 
 
 def test_one_exchange_for_each_update_keeps_the_loss_and_the_replicas_alike(tmp_path, trial):
@@ -95,7 +100,8 @@ def test_one_exchange_for_each_update_keeps_the_loss_and_the_replicas_alike(tmp_
     for change in (Change(), Change({"sync_once": True})):
         trial(*TORCHRUN, "train.py", change=change)
         sums += map(float, (tmp_path / "run" / "stdout.txt").read_text().split())
-    assert len(sums) == 4 and sums == pytest.approx([sums[0]] * 4, rel=1e-5)
+    assert len(sums) == 4
+    assert sums == pytest.approx([sums[0]] * 4, rel=1e-5)
 
 
 def test_the_ranks_share_one_sandbox_and_a_failing_one_gives_its_own_traceback(tmp_path, trial):
@@ -104,22 +110,30 @@ def test_the_ranks_share_one_sandbox_and_a_failing_one_gives_its_own_traceback(t
         tmp_path, JOINED, steps, "if rank == 1:\n    raise ValueError(open('shared').read())\nupdate(optimizer)"
     )
     recording = trial(*TORCHRUN, "train.py")
-    assert recording.failed and "ValueError: from rank 0" in recording.stderr_tail(60) and not recording.info.lost
+    assert recording.failed
+    assert "ValueError: from rank 0" in recording.stderr_tail(60)
+    assert not recording.info.lost
     assert not (tmp_path / "shared").exists()
 
 
 def test_a_killed_rank_ends_the_trial_which_is_run_again_whole(tmp_path, trial):
     write_script(tmp_path, JOINED, LATE)
-    seen = []
+    ranks = []
 
-    def kill():
-        folders = wait_for(lambda: len(found := list(tmp_path.glob("run/process-*"))) == 2 and found)
-        seen.extend(psutil.Process(int(one.name.split("-")[1])) for one in folders)
-        seen[0].send_signal(signal.SIGKILL)
+    def folders_of_both_ranks():
+        folders = list(tmp_path.glob("run/process-*"))
+        return folders if len(folders) == 2 else None
 
-    threading.Thread(target=kill).start()
+    def kill_a_rank():
+        folders = wait_for(folders_of_both_ranks)
+        ranks.extend(psutil.Process(int(folder.name.split("-")[1])) for folder in folders)
+        ranks[0].send_signal(signal.SIGKILL)
+
+    threading.Thread(target=kill_a_rank).start()
     recording = trial(*TORCHRUN, "train.py", "100")
-    assert recording.finished and recording.info.lost == 1 and not alive(seen)
+    assert recording.finished
+    assert recording.info.lost == 1
+    assert not alive(ranks)
     assert [recording.of_rank(rank).step_count for rank in (0, 1)] == [100, 100]
     assert len(list(tmp_path.glob("run/process-*"))) == 2
 
@@ -183,11 +197,13 @@ def test_ranks_that_start_afresh_get_the_patch_and_keep_off_the_real_jobs_port(t
     slower = TextEdit(str(tmp_path / "train.py"), at, at + 3, "0.03")
     with socket.create_server(("127.0.0.1", 0)) as real:
         words = [*launcher, "train.py", str(real.getsockname()[1])]
-        recording = trial(*words, seconds=2, text_edits=[slower], environment={"PACELINE_GUARD": "interception"})
+        recording = trial(*words, seconds=2, edits=[slower], environment={"PACELINE_GUARD": "interception"})
         real.setblocking(False)
         with pytest.raises(BlockingIOError):
             real.accept()
-    assert top_finding(recording).hypothesis.rank == 1 and "sleep" in top_finding(recording).hypothesis.where.text
+    hypothesis = top_finding(recording).hypothesis
+    assert hypothesis.rank == 1
+    assert "sleep" in hypothesis.where.text
     assert len({recording.of_rank(rank).step_count for rank in (0, 1)}) == 1
 
 
@@ -196,16 +212,16 @@ def test_fix_hands_over_a_patch_that_runs_under_torchrun(tmp_path):
     write_script(tmp_path, CASES["reduced_metrics"].script.read_text().replace("range(300)", "range(120)"))
     done = paceline("fix", "--json", "out.json", *TORCHRUN, "train.py", cwd=tmp_path)
     result = read(tmp_path / "out.json")
-    assert (result["changes"][0]["cause"], result["changes"][0]["tier"]) == ("frequent_collective", "exact"), (
-        done.stdout
-    )
+    change = result["changes"][0]
+    assert (change["cause"], change["tier"]) == ("frequent_collective", "exact"), done.stdout
 
     def output():
         return subprocess.run([BIN / "torchrun", *TORCHRUN[1:], "train.py"], cwd=tmp_path, capture_output=True).stdout
 
     before = output()
     git(tmp_path, "apply", result["patch_file"])
-    assert b"loss" in before and output() == before
+    assert b"loss" in before
+    assert output() == before
 
 
 @pytest.mark.slow
@@ -214,9 +230,10 @@ def test_more_ranks_are_compared_by_throughput_and_split_work_is_told_from_multi
     write_script(tmp_path, JOINED, loop + "    time.sleep(0.02)\n    update(optimizer, batch, y[:4])\n")
     words = ["compare", "--vary", "ranks=1,2", "--repeats", 3, "--json", "out.json", "torchrun", "train.py"]
     done = paceline(*words, cwd=tmp_path)
-    one, two = read(tmp_path / "out.json")["arms"]
-    assert two["rate"] > 1.3 * one["rate"] and (two["scaling"]["ranks"], two["scaling"]["work"]) == (2, "split")
-    assert two["scaling"]["efficiency"]["value"] == pytest.approx(two["speedup"]["value"] / 2, rel=1e-3)
+    one_rank, two_ranks = read(tmp_path / "out.json")["arms"]
+    assert two_ranks["rate"] > 1.3 * one_rank["rate"]
+    assert (two_ranks["scaling"]["ranks"], two_ranks["scaling"]["work"]) == (2, "split")
+    assert two_ranks["scaling"]["efficiency"]["value"] == pytest.approx(two_ranks["speedup"]["value"] / 2, rel=1e-3)
     assert "has an efficiency of" in done.stdout
 
 
@@ -224,12 +241,15 @@ def test_more_ranks_are_compared_by_throughput_and_split_work_is_told_from_multi
 def test_run_on_two_nodes_gives_one_study_and_one_mlflow_run(tmp_path):
     write_script(tmp_path, JOINED, LATE)
     launch = ["torchrun", "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
-    words = [command("run", *launch, "--node-rank", node, "train.py", 150) for node in (0, 1)]
-    nodes = [subprocess.Popen(one, cwd=tmp_path, stderr=subprocess.PIPE, text=True) for one in words]
-    said = "".join(one.communicate()[1] for one in nodes)
-    assert [one.returncode for one in nodes] == [0, 0] and said.count("Rank 1 straggles") == 1, said
+    commands = [command("run", *launch, "--node-rank", node, "train.py", 150) for node in (0, 1)]
+    nodes = [subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True) for words in commands]
+    stderr = "".join(node.communicate()[1] for node in nodes)
+    assert [node.returncode for node in nodes] == [0, 0], stderr
+    assert stderr.count("Rank 1 straggles") == 1, stderr
     (study,) = tmp_path.glob(".paceline/studies/*")
     result = read(study / "result.json")
-    assert result["straggler"] == 1 and [rank["steps"] for rank in result["ranks"]] == [150, 150]
-    assert "time.sleep" in result["findings"][0]["where"]["text"] and result["findings"][0]["rank"] == 1
-    assert sum("paceline.run" in one.data.tags for one in mlflow_runs(tmp_path / ".paceline")[1]) == 1
+    assert result["straggler"] == 1
+    assert [rank["steps"] for rank in result["ranks"]] == [150, 150]
+    assert "time.sleep" in result["findings"][0]["where"]["text"]
+    assert result["findings"][0]["rank"] == 1
+    assert sum("paceline.run" in run.data.tags for run in mlflow_runs(tmp_path / ".paceline")[1]) == 1

@@ -18,7 +18,7 @@ from support import PRELUDE, SGD, alive, command, mlflow_runs, paceline, read, w
 
 pytestmark = pytest.mark.trains
 
-LOOKS_AT_ITSELF = """
+PRINTS_ITS_STATE = """
     import random, signal, sys, threading, time
     random.seed(0)
     signal.signal(signal.SIGALRM, lambda *_: print("alarm"))
@@ -43,8 +43,9 @@ ENDLESS = """
 
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
+    """One script run with and without Paceline: its folder, the plain process, and the probed one."""
     folder = tmp_path_factory.mktemp("a 'folder' ü")
-    write_script(folder, PRELUDE, SGD, LOOKS_AT_ITSELF)
+    write_script(folder, PRELUDE, SGD, PRINTS_ITS_STATE)
     words = ["train.py", "a b", "--", "--steps", "5"]
     plain = subprocess.run([sys.executable, *words], cwd=folder, input="typed\n", capture_output=True, text=True)
     (folder / "made.txt").unlink()
@@ -106,6 +107,7 @@ def test_a_script_with_no_steps_is_told_the_way_out_even_if_mlflow_is_broken(tmp
 
 
 def start_endless(folder):
+    """Start `run` on a training that never ends, and return once it has made 200 steps."""
     write_script(folder, PRELUDE, SGD, ENDLESS)
     with (folder / "steps.txt").open("w") as out:
         process = subprocess.Popen(
@@ -140,12 +142,12 @@ def test_a_long_run_shows_in_mlflow_while_it_trains_and_ctrl_c_gives_the_verdict
 
 def test_a_killed_run_loses_under_a_second_and_leaves_no_process(tmp_path):
     process = start_endless(tmp_path)
-    family = [one for one in psutil.process_iter(["cwd"]) if one.info["cwd"] == str(tmp_path)]
+    family = [member for member in psutil.process_iter(["cwd"]) if member.info["cwd"] == str(tmp_path)]
     process.kill()
     process.communicate()
     wait_for(lambda: not alive(family))
-    made = len((tmp_path / "steps.txt").read_text().split())
-    assert made - 100 <= api.load(home=tmp_path / ".paceline").steps <= made + 1
+    steps_made = len((tmp_path / "steps.txt").read_text().split())
+    assert steps_made - 100 <= api.load(home=tmp_path / ".paceline").steps <= steps_made + 1
 
 
 @pytest.mark.slow
@@ -165,8 +167,8 @@ def test_torchrun_ranks_are_recorded_apart(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     (recording,) = map(Recording, Study.find(tmp_path / ".paceline").usable_folders())
-    own = {rank: recording.of_rank(rank, alone=True).steps["samples"].tolist() for rank in recording.ranks}
-    assert own == {0: [8] * 30, 1: [16] * 30}
+    samples = {rank: recording.of_rank(rank, alone=True).steps["samples"].tolist() for rank in recording.ranks}
+    assert samples == {0: [8] * 30, 1: [16] * 30}
     assert recording.steps["samples"].iloc[0] == 24
 
 

@@ -21,12 +21,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="package")
 def machine(tmp_path_factory):
-    """It has two cards, which compute real values."""
-    folder, python = tmp_path_factory.mktemp("gpus"), str(simulated_gpu.CUDA_BIN / "python")
+    """A simulated machine with two cards, which compute real values."""
+    folder = tmp_path_factory.mktemp("gpus")
+    python = str(simulated_gpu.CUDA_BIN / "python")
     environment = simulated_gpu.environment(folder, "fast,fast", values=True)
-    template = ForkServer(prepare(Workload(script=write_script(folder, "import torch"), python=python)), environment)
-    yield Machine(python, environment, template.ready())
-    template.close()
+    script = write_script(folder, "import torch")
+    server = ForkServer(prepare(Workload(script=script, python=python)), environment)
+    yield Machine(python, environment, server.ready())
+    server.close()
 
 
 @pytest.fixture

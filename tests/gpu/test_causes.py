@@ -23,10 +23,12 @@ for step in range(60):
 
 @pytest.fixture
 def traced(record):
+    """Record a script twice, the second time under torch's profiler, and return the evidence of both."""
+
     def run(text):
-        look = record(ON_GPU, text, inspect=True)
-        plan = Evidence(look).trace_plan
-        return Evidence(look, record(ON_GPU, text, trace=plan, steps=plan.stop))
+        profiling_run = record(ON_GPU, text, inspect=True)
+        plan = Evidence(profiling_run).trace_plan
+        return Evidence(profiling_run, record(ON_GPU, text, trace=plan, steps=plan.stop))
 
     return run
 
@@ -130,6 +132,6 @@ def test_workers_are_not_tried_on_data_that_lies_on_the_gpu(record):
     loop = "for batch in DataLoader(TensorDataset(x, y), batch_size=4): update(optimizer, *batch)"
     recording = record(ON_GPU, loop)
     known = {"has_module": True, "trainings": 1, "times": None, "cpus": 2, "cpu_types": (), "backends": ()}
-    look = TuningFacts(effect=recording.effect, events=recording.events, **known)
-    reasons = {all_settings()[name].why_no_effect(look) for name in ("workers", "persistent_workers", "pin_memory")}
+    facts = TuningFacts(effect=recording.effect, events=recording.events, **known)
+    reasons = {all_settings()[name].why_no_effect(facts) for name in ("workers", "persistent_workers", "pin_memory")}
     assert reasons == {"the loader's data is on the GPU already"}

@@ -19,8 +19,8 @@ def cluster(tmp_path_factory):
     """The environment of a driver, which has no GPU itself."""
     nodes = [["cpu"]]
     for card in ("slow", "fast"):
-        whole = simulated_gpu.environment(tmp_path_factory.mktemp(card), card)
-        nodes.append([card, {name: value for name, value in whole.items() if os.environ.get(name) != value}])
+        variables = simulated_gpu.environment(tmp_path_factory.mktemp(card), card)
+        nodes.append([card, {name: value for name, value in variables.items() if os.environ.get(name) != value}])
     words = [CUDA_BIN / "python", ROOT / "tests/cluster/several_nodes.py", json.dumps(nodes)]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as ray:
         yield os.environ | json.loads(ray.stdout.readline())
@@ -28,7 +28,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def submit(cluster, tmp_path):
-    """An experiment, made smaller by replacing texts in it."""
+    """Submit an experiment, made smaller by replacing texts in it, and return its JSON."""
 
     def run(name, smaller):
         (tmp_path / "user").mkdir()
@@ -44,6 +44,7 @@ def submit(cluster, tmp_path):
 
 
 def assert_tracked(home):
+    """MLflow has a run with both its rate and a GPU's power, and Optuna has the trials."""
     metrics = [set(run.data.metrics) for run in mlflow_runs(home)[1]]
     assert [names for names in metrics if "rate" in names and any("gpu" in name and "power" in name for name in names)]
     (study,) = optuna.get_all_study_summaries(f"sqlite:///{home}/optuna.db")

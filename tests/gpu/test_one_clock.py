@@ -1,4 +1,4 @@
-"""On a GPU every judgement rests on the device's time, wherever the host waits for it."""
+"""On a GPU every judgement is based on the device's time, wherever the host waits for it."""
 
 import pytest
 
@@ -58,14 +58,14 @@ def test_a_second_network_without_gradients_leaves_the_steps_even(record):
     assert recording.steps["seconds"][10:].quantile([0.1, 0.9]).tolist() == pytest.approx([0.02, 0.02], rel=0.15)
 
 
-def test_steps_that_run_only_stamps_have_the_gpus_time_too(shell, tmp_path):
+def test_steps_in_sampling_mode_have_the_gpus_time_too(shell, tmp_path):
     shell("paceline", "run", write_script(tmp_path, ON_GPU, steady(0.004, 2500, reads_every=20)))
     result = api.load(home=tmp_path / ".paceline")
-    stamped = result.timeline[~result.timeline["detailed"]]
+    sampled = result.timeline[~result.timeline["detailed"]]
     assert result.shape == "steady"
-    assert len(stamped) > 200
-    assert stamped["step_ms"].quantile([0.1, 0.9]).tolist() == pytest.approx([4, 4], rel=0.2)
-    assert (stamped["forward_ms"] / stamped["step_ms"]).median() > 0.5
+    assert len(sampled) > 200
+    assert sampled["step_ms"].quantile([0.1, 0.9]).tolist() == pytest.approx([4, 4], rel=0.2)
+    assert (sampled["forward_ms"] / sampled["step_ms"]).median() > 0.5
 
 
 def test_growth_is_blamed_on_the_line_that_launches_it(record):

@@ -54,16 +54,16 @@ dist.destroy_process_group()
 
 
 def outputs_of_trials(folder):
-    return {
-        line for path in folder.glob(".paceline/studies/*/runs/*/stdout.txt") for line in path.read_text().splitlines()
-    }
+    """The distinct lines that the trials printed."""
+    outputs = folder.glob(".paceline/studies/*/runs/*/stdout.txt")
+    return {line for path in outputs for line in path.read_text().splitlines()}
 
 
 def test_a_read_back_that_idles_the_gpu_is_proven_and_patched(study, tmp_path):
     script = write_script(tmp_path, ON_GPU, READS)
     result = study("diagnose", script, values=True)
-    (found,) = [finding for finding in result["findings"] if finding["cause"] == "host_sync"]
-    assert (found["status"], found["where"]["text"]) == ("proven", "total += loss.item()")
+    (read_back,) = [finding for finding in result["findings"] if finding["cause"] == "host_sync"]
+    assert (read_back["status"], read_back["where"]["text"]) == ("proven", "total += loss.item()")
     assert 0.3 < result["gpu"]["busy_share"] < 0.6
     patch = study("fix", "--from", result["study"], "--same-result", script, values=True)["patch"]
     assert "+    total += loss.detach().double()" in patch
@@ -117,9 +117,8 @@ def test_a_card_whose_name_is_no_utf8_is_sampled_all_the_same(shell, tmp_path):
     script = write_script(tmp_path, ON_GPU, "for _ in range(150): launch(0.02); update(optimizer)")
     shell("paceline", "run", script, SIMULATED_GPU_NAME="NVIDIA \udcf8")
     client, runs = mlflow_runs(tmp_path / ".paceline")
-    ((run, name),) = [
-        (run, name) for run in runs for name in run.data.metrics if "utilization" in name and "gpu" in name
-    ]
+    metrics = [(run, name) for run in runs for name in run.data.metrics]
+    ((run, name),) = [(run, name) for run, name in metrics if "utilization" in name and "gpu" in name]
     assert max(point.value for point in client.get_metric_history(run.info.run_id, name)) > 80
 
 

@@ -49,7 +49,7 @@ def loader(**options):
 
 
 def let_the_probe_look(model):
-    """Its gauges are read at the first step after a pause."""
+    """Its metrics are read at the first step after a pause."""
     time.sleep(0.55)
     fit(model)
 

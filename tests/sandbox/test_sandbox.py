@@ -204,7 +204,7 @@ def test_child_programs_shared_memory_and_sockets_work(sandboxed, tmp_path_facto
     assert not os.path.exists("own.sock")
 
 
-def test_a_run_gets_the_source_as_it_was_when_the_study_began(sandboxed, tmp_path, warm):
+def test_a_run_gets_the_source_as_it_was_when_the_study_began(sandboxed, tmp_path, fork_server):
     paths = [
         write_script(tmp_path, "import part\nprint('old', part.AGE)"),
         write_script(tmp_path, "AGE = 1", name="part.py"),
@@ -212,7 +212,7 @@ def test_a_run_gets_the_source_as_it_was_when_the_study_began(sandboxed, tmp_pat
     request = Request(program=sources.frozen(prepare("train.py")), arm="a")
     for path in paths:
         path.write_text("raise SystemExit('edited')")
-    run_trial(request, tmp_path / "run", {**os.environ, "PACELINE_GUARD": sandboxed.method}, warm)
+    run_trial(request, tmp_path / "run", {**os.environ, "PACELINE_GUARD": sandboxed.method}, fork_server)
     assert (tmp_path / "run/stdout.txt").read_text() == "old 1\n"
     assert all("edited" in path.read_text() for path in paths)
 
