@@ -1,6 +1,6 @@
 """Autograd's anomaly detection, left on after debugging.
 
-Evidence: Steady. The flag, and who set it.
+Evidence: Autograd's anomaly detection is on.
 Experiment: `anomaly_off`
-Fix: Remove the call.
+Fix: Turn it off.
 """

@@ -3,5 +3,5 @@
 Evidence: `cudnn.benchmark` is on and shapes keep changing, or off with fixed shapes.
 Experiment: `cudnn_benchmark`
 Fix: Flip the flag.
-Limits: Off with fixed shapes is a finding only once it gains.
+Limits: The second case is reported only if it gains.
 """

@@ -1,6 +1,6 @@
 """A line that holds the training up: in stalls, by waiting in every step, or from another thread.
 
-Evidence: A line holds the stalls or waits in every step, or a thread holds the GIL.
+Evidence: A line stalls or waits, or another thread holds the GIL.
 Experiment: Throttling
-Fix: Less often, or in the background.
+Fix: Run it less often, as for `side_work`.
 """

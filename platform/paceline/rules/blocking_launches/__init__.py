@@ -2,5 +2,5 @@
 
 Evidence: Launches return only after their kernels, or `CUDA_LAUNCH_BLOCKING` is set.
 Experiment: `async_launches`
-Fix: Remove the line.
+Fix: Leave the variable unset.
 """

@@ -1,7 +1,7 @@
 """Something else has the cores: the host, a quota, another process, or a thread of the script's own.
 
-Evidence: Steal, throttling or other processes.
+Evidence: The host, a CPU quota or other processes take the cores.
 Experiment: None
-Fix: Dedicated cores.
-Limits: Has no line, so stays suspected.
+Fix: Advice: dedicated cores.
+Limits: Stays suspected.
 """

@@ -1,7 +1,7 @@
 """The training waits for its next batch.
 
-Evidence: Waiting for batches takes a third of the time.
+Evidence: Waiting for batches takes 35% of the time, or idles the GPU.
 Experiment: `workers`, `batched_fetch`, then `replay_batch`
-Fix: Index once a batch; do less per sample.
+Fix: Add workers; index a `TensorDataset` once a batch.
 Limits: Needs a DataLoader. Replaying proves only that loading is the limit. A loader's own `__iter__` is only located.
 """

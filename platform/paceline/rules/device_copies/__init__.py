@@ -2,5 +2,5 @@
 
 Evidence: Copies within the GPU, with no compute beside them.
 Experiment: None
-Fix: Fewer clones.
+Fix: Advice: fewer clones.
 """

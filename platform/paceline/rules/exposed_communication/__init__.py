@@ -1,6 +1,6 @@
 """Collectives run with no compute beside them.
 
-Evidence: Collectives with no compute beside them, waiting included. On a CPU, half the time is communication.
+Evidence: Collectives with no compute beside them. On a CPU, they take half the time.
 Experiment: None
-Fix: Advice, by the collective.
+Fix: Advice, depending on the collective.
 """

@@ -2,6 +2,6 @@
 
 Evidence: One path is opened for each sample.
 Experiment: `keep_files_open`
-Fix: One handle per process.
-Limits: Tested for HDF5, zip, tar, NumPy, torch and pandas; a plain `open` is only located. `run` counts HDF5 alone.
+Fix: Keep one handle per process, unless it writes.
+Limits: The experiment covers HDF5, zip, tar, NumPy, torch and pandas, but no plain `open`. `run` counts HDF5 alone.
 """

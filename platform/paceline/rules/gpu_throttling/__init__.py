@@ -2,6 +2,6 @@
 
 Evidence: The clock falls, and NVML gives heat or a lowered power limit as the reason.
 Experiment: None
-Fix: Cooling, or the limit.
-Limits: Has no line, so stays suspected.
+Fix: Advice: cooling, or a higher limit.
+Limits: Stays suspected.
 """

@@ -1,6 +1,6 @@
 """The GPU runs its kernels faster than the host can launch them.
 
-Evidence: The GPU idles while the host dispatches.
+Evidence: The GPU idles while the host launches kernels.
 Experiment: `fused`, `compile=reduce-overhead`
-Fix: The same, or the larger batch that memory has room for.
+Fix: Those settings. Advice: a larger batch.
 """

@@ -2,6 +2,6 @@
 
 Evidence: cuDNN's transposing kernels.
 Experiment: `channels_last`
-Fix: Use channels last.
+Fix: Use channels-last.
 Limits: Goes by the names of NVIDIA's kernels.
 """

@@ -1,7 +1,7 @@
 """Memory that grows until the system has to page, or the GPU's allocator has to retry.
 
-Evidence: Memory grows, with paging or a projected end; or the GPU's allocator retries.
+Evidence: Memory grows until it pages or will run out; or the GPU's allocator retries.
 Experiment: `release_memory`
-Fix: Keep less; allocator settings.
-Limits: The line is the growing container's, if any.
+Fix: Advice: keep less; allocator settings.
+Limits: Has a line only if a container grows.
 """

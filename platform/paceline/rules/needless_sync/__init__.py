@@ -3,5 +3,5 @@
 Evidence: Gradients are exchanged several times for one update.
 Experiment: `sync_once`
 Fix: `no_sync()`.
-Limits: Patched only if all ranks can tell the last pass alike.
+Limits: Patched only if all ranks agree on which pass is last.
 """

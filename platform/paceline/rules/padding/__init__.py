@@ -1,7 +1,7 @@
 """Positions in a batch of sequences that carry nothing, and are computed all the same.
 
-Evidence: Steady. Over 60% of the first layer's positions repeat one id, or zeros.
+Evidence: Over 60% of the input's positions are padding.
 Experiment: `trim_padding`
-Fix: Pad to the batch's longest; bucket by length.
-Limits: Tested only with an `attention_mask`. The line is found by its words. Not under `run`.
+Fix: `padding="longest"`.
+Limits: Tested only with an `attention_mask`. The line is guessed from its text. Not under `run`.
 """

@@ -1,7 +1,7 @@
 """torch.compile compiling again and again, because a shape or a Python value keeps changing.
 
-Evidence: Spikes. Compilations in over three steps, and the failed guard.
+Evidence: `torch.compile` compiles in more than three steps.
 Experiment: `eager`
-Fix: Fixed shapes, or `dynamic=True`.
-Limits: A compiled script is not inspected.
+Fix: `dynamic=True`, or no compiling.
+Limits: A compiled script is not timed line by line.
 """

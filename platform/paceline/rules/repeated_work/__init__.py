@@ -1,8 +1,8 @@
 """The same value computed again: in every step, for a sample in every epoch, or in the backward pass.
 
-Evidence: The same value in every step, or for a sample in every epoch; a new loader pass per batch; gradient
-    checkpointing.
+Evidence: A value is recomputed in every step or epoch; a new loader iterator per batch; gradient checkpointing.
 Experiment: Memoizing; `keep_iterators`; `keep_activations`
-Fix: Compute it once.
-Limits: A value is reported only once proven. Samples need a second epoch.
+Fix: Move it out of the loop, or cache it (about 1 GB a process); keep one iterator; stop checkpointing.
+Limits: A value is reported only once proven, and not patched if it may be random or change. Samples need a second
+    epoch.
 """

@@ -1,7 +1,7 @@
 """Whichever ranks of a job are on one node, the others wait for them.
 
 Evidence: The straggler is on one node.
-Experiment: The ranks move on by one node, twice
-Fix: Leave the node out.
-Limits: Located if the slowness stays with the node; otherwise the question may stay open.
+Experiment: Moving the ranks, twice
+Fix: Advice: leave the node out.
+Limits: Located if the slowness stays with the node.
 """

@@ -2,5 +2,5 @@
 
 Evidence: One rank is late, and a statement takes longer there.
 Experiment: Throttling
-Fix: Share the work, or do it less often.
+Fix: As for `side_work`.
 """

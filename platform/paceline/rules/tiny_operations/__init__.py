@@ -1,8 +1,8 @@
 """A Python loop over elements, or many torch operations that are too small to repay their dispatch.
 
-Evidence: A loop of 100 small torch calls or 200 Python rounds a step, one call that runs as hundreds, or an update of
-    many small tensors.
+Evidence: 100 small torch calls or 200 Python iterations a step, one call that runs as hundreds, or an update of many
+    small tensors.
 Experiment: None
-Fix: Vectorise.
+Fix: A fused optimizer; torch's own activation; compile a training of over 30 s. Advice: vectorise.
 Limits: Torch calls under 35% of the time stay suspected: recurrent models may need them. Not under `run`.
 """

@@ -2,6 +2,6 @@
 
 Evidence: Tensor-core kernels for an alignment of 1 or 2.
 Experiment: `aligned_products`
-Fix: Sizes in multiples of 8.
-Limits: No patch, since that changes the checkpoints. Goes by the names of NVIDIA's kernels.
+Fix: Advice: sizes in multiples of 8, which changes checkpoints.
+Limits: Goes by the names of NVIDIA's kernels.
 """

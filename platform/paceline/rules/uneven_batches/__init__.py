@@ -2,5 +2,5 @@
 
 Evidence: The late rank is the one with the largest input.
 Experiment: None
-Fix: One batch size, or group by length.
+Fix: Advice: one batch size, or group by length.
 """
