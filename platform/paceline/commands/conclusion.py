@@ -3,20 +3,17 @@
 import contextlib
 import importlib.util
 import math
-from pathlib import Path
 from typing import TextIO
 
-from paceline.commands.fix.sections import PATCH_FILE
 from paceline.core import files, serial
 from paceline.core.redaction import redact
 from paceline.core.saying import say
 from paceline.report import hints
-from paceline.report.outcome import Outcome
-from paceline.report.plots import plot
+from paceline.report.render import image
 from paceline.report.result import Result
+from paceline.report.sections import Chart, Medium, Report
 from paceline.report.tracking import stores
 from paceline.report.tracking.writer import Writer
-from paceline.rules import settings_file
 from paceline.storage.recording.info import Status
 from paceline.storage.study import Ending, Study
 
@@ -24,14 +21,13 @@ from paceline.storage.study import Ending, Study
 _MLFLOW_WAIT_AFTER_INTERRUPT_SECONDS = 5
 
 
-def conclude(study: Study, outcome: Outcome, writer: Writer, out: TextIO | None, status: Status) -> Result:
+def conclude(study: Study, report: Report, writer: Writer, out: TextIO | None, status: Status) -> Result:
     """Print the result to `out`, unless that is None, and write the study's files."""
-    result = Result(study, outcome)
+    result = Result(study, report)
     _tell(f"\n{result}\n", out)
     try:
-        _write_patch(study, outcome)
-        _write_tuned_settings(outcome)
-        _write_plot(study, outcome, out)
+        _write_files(study, report)
+        _write_plot(study, report, out)
         page = study.folder / "report.html"
         page.write_text(result.to_html(), encoding="utf-8")
         files.write_json(study.folder / "result.json", result.to_dict() | serial.fields_of(Ending(status, str(result))))
@@ -55,24 +51,19 @@ def _tell(text: str, out: TextIO | None) -> None:
         say(text, out)
 
 
-def _write_patch(study: Study, outcome: Outcome) -> None:
-    if outcome.patch is None:
-        (study.folder / PATCH_FILE).unlink(missing_ok=True)  # a resumed study may have withdrawn its patch
-    else:
-        Path(outcome.patch.path).write_bytes(outcome.patch.diff.text.encode("latin-1"))
+def _write_files(study: Study, report: Report) -> None:
+    for name, content in report.files.items():
+        if content is None:
+            (study.folder / name).unlink(missing_ok=True)
+        else:
+            (study.folder / name).write_bytes(content)
 
 
-def _write_tuned_settings(outcome: Outcome) -> None:
-    if outcome.tuning is not None and outcome.tuning.settings_file:
-        text = settings_file.to_toml(outcome.asked | outcome.tuning.best)
-        Path(outcome.tuning.settings_file).write_text(text, encoding="utf-8")
-
-
-def _write_plot(study: Study, outcome: Outcome, out: TextIO | None) -> None:
-    has_curves = any(arm.curves or arm.step_curve for arm in outcome.arms)
-    if has_curves and importlib.util.find_spec("matplotlib"):
+def _write_plot(study: Study, report: Report, out: TextIO | None) -> None:
+    charts = [section for section in report.sections_for(Medium.IMAGE) if isinstance(section, Chart)]
+    if charts and importlib.util.find_spec("matplotlib"):
         path = study.folder / "rate.png"
-        plot(outcome, path)
+        image.save(charts[0], path, subject=report.title, font_cache=study.home / "cache")
         _tell(f"Plot: {hints.shown(path)}", out)
 
 

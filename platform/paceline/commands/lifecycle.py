@@ -13,6 +13,7 @@ from paceline.cluster import connection
 from paceline.cluster.executor import WITHOUT_RAY, Executor, LocalExecutor
 from paceline.cluster.ray_executor import NoRoom, RayExecutor
 from paceline.commands import conclusion
+from paceline.commands.base import StudyCommand
 from paceline.commands.options import Invocation
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.workload import job_size, sources
@@ -28,11 +29,12 @@ from paceline.storage.decisions import EngineDecisions
 from paceline.storage.recording.info import Status
 from paceline.storage.study import Study
 from paceline.study.engine.blocks import BlockRunner
-from paceline.study.engine.command import Command
 from paceline.study.engine.home_lock import HomeLock
 
 
-def start(command: type[Command], title: str, programs: Sequence[Program], given: Invocation, plan: object) -> Result:
+def start(
+    command: type[StudyCommand], title: str, programs: Sequence[Program], given: Invocation, plan: object
+) -> Result:
     """Create a study and run it. `plan` holds the command's own options, which it reads back from the study."""
     if len({program.python for program in programs}) > 1:
         raise UsageError("The workloads of one study must use the same Python.")
@@ -56,7 +58,7 @@ def require_closed_network(given: Invocation) -> None:
         raise UsageError(f"The study was not started: {objection}.")
 
 
-def run_study(command: Command, programs: Sequence[Program], given: Invocation) -> Result:
+def run_study(command: StudyCommand, programs: Sequence[Program], given: Invocation) -> Result:
     """Run what the command's study still lacks, and conclude it."""
     study = command.study
     started = time.monotonic()
@@ -72,8 +74,8 @@ def run_study(command: Command, programs: Sequence[Program], given: Invocation) 
                 runner = BlockRunner(study, programs, executor, progress, started, given.options.storage, writer, lock)
                 runner.run(command)
                 writer.request()  # MLflow is updated while Ray shuts down
-            outcome = command.read()
-        return conclusion.conclude(study, outcome, writer, None if given.quiet else sys.stdout, Status.FINISHED)
+            report = command.read()
+        return conclusion.conclude(study, report, writer, None if given.quiet else sys.stdout, Status.FINISHED)
 
 
 def _runs_on_this_machine(given: Invocation) -> bool:

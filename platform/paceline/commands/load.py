@@ -2,18 +2,20 @@
 
 import importlib
 import os
+import pkgutil
 import traceback
 from pathlib import Path
 from typing import TextIO
 
 from paceline.commands import conclusion
+from paceline.commands.base import StudyCommand
 from paceline.core.errors import PacelineError
 from paceline.core.saying import say
 from paceline.report.result import Result
+from paceline.report.sections import Report
 from paceline.report.tracking.writer import Writer
 from paceline.storage.recording.info import Status
 from paceline.storage.study import DEFAULT_HOME, Study
-from paceline.study.engine.command import Command
 
 
 def load(study: str | os.PathLike[str] | None = None, *, home: str | os.PathLike[str] | None = None) -> Result:
@@ -21,38 +23,40 @@ def load(study: str | os.PathLike[str] | None = None, *, home: str | os.PathLike
 
     Nothing is run, and nothing is written.
     """
-    return _analyse(Study.find(home or DEFAULT_HOME, study))
+    found = Study.find(home or DEFAULT_HOME, study)
+    return Result(found, _analyse(found))
 
 
 def report(name: str | os.PathLike[str] | None, home: str | None, out: TextIO | None) -> Result:
     """Print the analysis. If the study has ended, also rewrite its result and send MLflow whatever it lacks."""
     study = Study.find(home or DEFAULT_HOME, name)
-    result = _analyse(study)
+    analysis = _analyse(study)
     if study.in_progress() or not os.access(study.folder, os.W_OK):
+        result = Result(study, analysis)
         if out is not None:
             say(str(result), out)
         return result
     study.tidy()
     status = _final_status(study)
-    return conclusion.conclude(study, result._outcome, Writer(study.folder), out, status)
+    return conclusion.conclude(study, analysis, Writer(study.folder), out, status)
 
 
-def command_of(study: Study) -> type[Command]:
+def command_of(study: Study) -> type[StudyCommand]:
     """Return the class that reads the study. It is found in the folder that has its command's name."""
     name = study.plan.command
-    if name.isidentifier() and Path(__file__).with_name(name).is_dir():
-        module = "result" if name == "run" else "command"  # run/command.py has to stay light
-        importlib.import_module(f"{__package__}.{name}.{module}")
-    for command in Command.__subclasses__():
+    folder = Path(__file__).parent / name
+    if name.isidentifier() and folder.is_dir():
+        for module in pkgutil.iter_modules([str(folder)]):
+            importlib.import_module(f"{__package__}.{name}.{module.name}")
+    for command in StudyCommand.__subclasses__():
         if command.name == name:
             return command
     raise PacelineError(f"This Paceline has no `{name}` command, so it cannot read the study. Upgrade it.")
 
 
-def _analyse(study: Study) -> Result:
+def _analyse(study: Study) -> Report:
     try:
-        command = command_of(study)(study)
-        return Result(study, command.read())
+        return command_of(study)(study).read()
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         # Damage that leaves a file well-formed shows only where its content is used.
         frame = traceback.extract_tb(error.__traceback__)[-1]

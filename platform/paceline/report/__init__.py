@@ -1,1 +1,1 @@
-"""Results in words: terminal, Markdown, HTML and JSON."""
+"""Reports: the section model, its renderers, and the builders that commands share. Nothing here knows a command."""

@@ -7,9 +7,13 @@ import sys
 
 from paceline.core.redaction import MARK
 from paceline.core.workload.conditions import NO_CONDITIONS
-from paceline.core.workload.program import ProgramKind
+from paceline.core.workload.program import Description, ProgramKind
 from paceline.core.workload.text_edits import Diff
 from paceline.storage.study import DEFAULT_HOME, Study
+
+# A study that ran out of time is offered enough more to make a difference.
+_BUDGET_FACTOR = 3
+_LEAST_BUDGET_SECONDS = 60
 
 
 def _working_folder() -> str:
@@ -20,30 +24,59 @@ def _working_folder() -> str:
 
 
 def shown(path: str | os.PathLike[str], folder: str | None = None) -> str:
-    """Relative, if it lies in the folder, which is the current one by default."""
+    """Make a path relative, if it lies in the folder, which is the current one by default."""
     return os.fspath(path).removeprefix((folder or _working_folder()) + os.sep)
 
 
-def _home(study: Study, folder: str | None = None) -> list[str]:
+def _home_option(study: Study, folder: str | None = None) -> list[str]:
     home = shown(study.home, folder)
     return [] if home == DEFAULT_HOME else ["--home", home]
 
 
 def on_home(command: str, study: Study) -> str:
-    return shlex.join(["paceline", command, *_home(study)])
+    """Return a command on the study's home, such as `paceline ui`."""
+    return shlex.join(["paceline", command, *_home_option(study)])
 
 
 def on_study(command: str, study: Study, *options: object) -> str:
-    stored, needed = study.options, []
-    if command == "resume":
-        needed += ["--address", stored.address] if stored.address else []
-        needed += ["--storage", stored.storage] if stored.storage and MARK in stored.storage else []
-    return shlex.join(["paceline", command, *_home(study), *needed, *map(str, options), study.name])
+    """Return a command that takes the study's name, such as `paceline resume`."""
+    stored = study.options
+    words = ["paceline", command, *_home_option(study)]
+    if command == "resume" and stored.address:
+        words += ["--address", stored.address]
+    if command == "resume" and stored.storage and MARK in stored.storage:
+        words += ["--storage", stored.storage]
+    return shlex.join([*words, *map(str, options), study.name])
 
 
 def more_budget(study: Study) -> str:
-    more = ["--budget", math.ceil(max(3 * budget, 60))] if (budget := study.options.budget) else []
-    return f"`{on_study('resume', study, *more)}`"
+    """Return the command, in backticks, that resumes the study with more time."""
+    budget = study.options.budget
+    if not budget:
+        return f"`{on_study('resume', study)}`"
+    larger_budget = math.ceil(max(_BUDGET_FACTOR * budget, _LEAST_BUDGET_SECONDS))
+    return f"`{on_study('resume', study, '--budget', larger_budget)}`"
+
+
+def on_workload(command: str, study: Study, *options: str) -> str | None:
+    """Return a command on the study's script; None for a function. Paths among the options must be absolute."""
+    workload = study.plan.workloads[0]
+    if workload.kind == ProgramKind.FUNCTION:
+        return None
+    folder = workload.cwd
+    words = ["paceline", command, *_home_option(study, folder), *(shown(option, folder) for option in options)]
+    if not _is_this_python(workload.python):
+        words += ["--python", workload.python]
+    words += _impose_options(workload)
+    for name, count in (("gpus", study.options.gpus), ("nodes", study.options.nodes)):
+        if count is not None:
+            words.append(f"--{name}={count}")
+    if command != "run":  # a real training's network is open
+        words += [f"--allow-host={host}" for host in study.options.allow_hosts]
+    line = shlex.join([*words, *workload.words])
+    if folder == _working_folder():
+        return line
+    return f"cd {shlex.quote(folder)} && {line}"
 
 
 def _is_this_python(path: str) -> bool:
@@ -52,32 +85,27 @@ def _is_this_python(path: str) -> bool:
     return same_folder and os.path.realpath(path) == os.path.realpath(sys.executable)
 
 
-def on_workload(command: str, study: Study, *options: str) -> str | None:
-    """None for a function, which has no command line. Paths among the options are absolute."""
-    workload = study.plan.workloads[0]
-    if workload.kind == ProgramKind.FUNCTION:
-        return None
-    folder = workload.cwd
-    words = ["paceline", command, *_home(study, folder), *(shown(option, folder) for option in options)]
-    words += ["--python", workload.python] * (not _is_this_python(workload.python))
-    for name, values in vars(workload.conditions or NO_CONDITIONS).items():
-        if values != getattr(NO_CONDITIONS, name):
-            words += [
-                w for v in (values if isinstance(values, tuple) else [values]) for w in ("--impose", f"{name}={v}")
-            ]
-    words += [f"--{name}={count}" for name in ("gpus", "nodes") if (count := getattr(study.options, name)) is not None]
-    words += [f"--allow-host={host}" for host in study.options.allow_hosts if command != "run"]
-    words += workload.words
-    return (f"cd {shlex.quote(folder)} && " if folder != _working_folder() else "") + shlex.join(words)
+def _impose_options(workload: Description) -> list[str]:
+    words = []
+    for name, imposed in vars(workload.conditions or NO_CONDITIONS).items():
+        if imposed == getattr(NO_CONDITIONS, name):
+            continue
+        values = imposed if isinstance(imposed, tuple) else (imposed,)
+        for value in values:
+            words += ["--impose", f"{name}={value}"]
+    return words
 
 
 def to_apply(diff: Diff, path: str) -> str:
-    here = diff.folder == os.path.realpath(_working_folder())
-    words = ["git", *([] if here else ["-C", diff.folder]), "apply", *(["--unidiff-zero"] if not diff.context else [])]
-    return shlex.join([*words, shown(path) if here else path])
+    """Return the command that applies the patch file at `path`."""
+    options = [] if diff.context else ["--unidiff-zero"]
+    if diff.folder == os.path.realpath(_working_folder()):
+        return shlex.join(["git", "apply", *options, shown(path)])
+    return shlex.join(["git", "-C", diff.folder, "apply", *options, path])
 
 
 def about_secrets(study: Study) -> str:
-    """To follow a command on its workload."""
-    masked = MARK in str([study.plan.workloads[0].args, study.options.settings])
-    return f" Secrets are not stored: give yours in place of {MARK}, a setting's with --set." * masked
+    """Return the sentence that follows a command on the workload, if a secret in it is masked."""
+    if MARK not in str([study.plan.workloads[0].args, study.options.settings]):
+        return ""
+    return f" Secrets are not stored: give yours in place of {MARK}, a setting's with --set."

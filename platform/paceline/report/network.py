@@ -13,6 +13,7 @@ from paceline.storage.recording.layout import NODE_PREFIX
 from paceline.storage.recording.recording import Recording
 
 _MOST_SHOWN = 5
+_SEARCHED_STDERR_LINES = 60  # enough for a chained traceback
 _HUB_IS_OFFLINE = re.compile(r"OfflineModeIsEnabled|LocalEntryNotFoundError|HF_HUB_OFFLINE|offline[- ]mode", re.I)
 
 
@@ -25,10 +26,16 @@ def _first_attempts(attempts: Iterable[Attempt]) -> list[Attempt]:
 
 def _describe(attempt: Attempt) -> str:
     lines = ", called from ".join(f"{os.path.basename(file)}:{number}" for file, number in attempt.lines)
-    text = attempt.destination + (f" by {attempt.program}" if attempt.program else "")
+    text = attempt.destination
+    if attempt.program:
+        text += f" by {attempt.program}"
     if attempt.in_background:
-        return f"{text} from a background thread" + (f", while the script was at {lines}" if lines else "")
-    return f"{text} at {lines}" if lines else text
+        text += " from a background thread"
+    if not lines:
+        return text
+    if attempt.in_background:
+        return f"{text}, while the script was at {lines}"
+    return f"{text} at {lines}"
 
 
 def _blocked(attempts: Sequence[Attempt]) -> str:
@@ -41,10 +48,10 @@ def _blocked(attempts: Sequence[Attempt]) -> str:
 
 
 def on_failure(recording: Recording) -> str | None:
-    """What the closed network may have to do with a run's failure."""
+    """Say what the closed network may have to do with a run's failure."""
     if attempts := _first_attempts(recording.blocked):
         return _blocked(attempts)
-    if not recording.is_real and _HUB_IS_OFFLINE.search(recording.stderr_tail(60)):
+    if not recording.is_real and _HUB_IS_OFFLINE.search(recording.stderr_tail(_SEARCHED_STDERR_LINES)):
         return (
             f"A trial run cannot reach {hub_host(os.environ)}, and takes models and data from the cache. Run the "
             f"script once by itself to fill that, or give `{OPTION} all`, which makes all its writes real."
@@ -53,8 +60,12 @@ def on_failure(recording: Recording) -> str | None:
 
 
 def on_runs(folders: Iterable[Path]) -> list[str]:
-    nodes = (node for folder in folders for node in (folder, *folder.glob(f"{NODE_PREFIX}*")))
-    attempts = _first_attempts(attempt for node in nodes for attempt in blocked.read(node))
+    """Return a note on what these runs tried to reach, on any of their nodes."""
+    all_attempts: list[Attempt] = []
+    for folder in folders:
+        for node_folder in (folder, *folder.glob(f"{NODE_PREFIX}*")):
+            all_attempts += blocked.read(node_folder)
+    attempts = _first_attempts(all_attempts)
     if not attempts:
         return []
     return [f"{_blocked(attempts)} Steps that waited on it were left out, so what it costs was not measured."]

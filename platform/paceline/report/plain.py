@@ -1,4 +1,4 @@
-"""What results of every kind share. It imports nothing heavy, since `attach` runs beside a real training."""
+"""Text and JSON helpers for every report. It imports nothing heavy, since `attach` runs beside a real training."""
 
 import json
 import math
@@ -11,28 +11,24 @@ from paceline.core import serial
 from paceline.core.errors import UsageError
 from paceline.core.serial import Json
 from paceline.core.values import Location
-from paceline.report.words import table
 
-SCHEMA = 1
-WIDTH = 110
-
-
-def wrapped(text: str, first: str = "") -> list[str]:
-    indent = " " * len(first)
-    whole = {"break_long_words": False, "break_on_hyphens": False}  # so that a path can be copied
-    return textwrap.wrap(text, WIDTH, initial_indent=first, subsequent_indent=indent, **whole)  # type: ignore[arg-type]
+SCHEMA = 1  # of the JSON result
+WIDTH = 110  # of the terminal's text, in characters
+_SHORTEST_FENCE = 3
+_SMALLEST_TIMESTAMP = 1e9  # a larger number is a time of day, which six digits would ruin
 
 
-def aligned(cells: list[list[str]], figures: int = 2) -> list[str]:
-    """A table whose first columns are figures."""
-    for column in range(figures):
-        width = max((len(row[column]) for row in cells), default=0)
-        cells = [[cell.rjust(width) if at == column else cell for at, cell in enumerate(row)] for row in cells]
-    return ["  " + line for line in table(cells)]
+def wrapped(text: str, indent: str = "") -> list[str]:
+    """Wrap text to the terminal's width. Words stay whole, so that a path can be copied."""
+    return textwrap.wrap(
+        text, WIDTH, initial_indent=indent, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def fence_for(text: str) -> str:
-    return "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    """Return a Markdown code fence that is longer than any run of backticks in the text."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    return "`" * max(_SHORTEST_FENCE, longest_run + 1)
 
 
 def fenced(text: str) -> str:
@@ -41,21 +37,36 @@ def fenced(text: str) -> str:
 
 
 def rounded(document: Json) -> Json:
-    return json.loads(serial.dumps(document), parse_float=_rounded, parse_constant=_rounded)  # type: ignore[no-any-return]
+    """Convert to plain JSON values, with six significant digits and with null for what is not finite."""
+    converted: Json = json.loads(serial.dumps(document), parse_float=_round, parse_constant=_round)
+    return converted
 
 
-def _rounded(text: str) -> float | None:
+def _round(text: str) -> float | None:
     number = float(text)
-    return None if not math.isfinite(number) else number if number > 1e9 else float(f"{number:.6g}")  # a time of day
+    if not math.isfinite(number):
+        return None
+    if number > _SMALLEST_TIMESTAMP:
+        return number
+    return float(f"{number:.6g}")
 
 
-def place(line: Location | None) -> Json | None:
-    return {"file": line.file, "line": line.line, "text": line.text} if line else None
+def place(where: Location | None) -> Json | None:
+    """Return a statement's location as the JSON result gives it."""
+    if where is None:
+        return None
+    return {"file": where.file, "line": where.line, "text": where.text}
 
 
-def save(document: Json, path: str | os.PathLike[str], way_out: str) -> None:
+def pick(value: object, *names: str) -> Json:
+    """Return these attributes as JSON fields. All are null if the value is None."""
+    return {name: getattr(value, name, None) for name in names}
+
+
+def save(document: Json, path: str | os.PathLike[str], advice: str) -> None:
+    """Write a JSON file. `advice` ends the error message if that fails."""
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
     except OSError as error:
-        raise UsageError(f"Cannot write {os.fspath(path)}: {error.strerror}. {way_out}") from None
+        raise UsageError(f"Cannot write {os.fspath(path)}: {error.strerror}. {advice}") from None

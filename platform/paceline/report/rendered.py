@@ -11,7 +11,7 @@ from paceline.report.sections import Report
 
 @dataclass(frozen=True)
 class RenderedReport:
-    """What a command returns when it has a report and no study. `str()` gives the terminal's text."""
+    """A report in every form. A command that has no study returns this. `str()` gives the terminal's text."""
 
     report: Report
 

@@ -1,7 +1,7 @@
-"""What every command returns."""
+"""What the Python function of every study returns."""
 
+import copy
 import html
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -9,23 +9,26 @@ from typing import Any
 import pandas as pd
 
 from paceline.core.serial import Json
-from paceline.report import document, markdown, page, plain, terminal
-from paceline.report.outcome import Outcome
+from paceline.report import plain
+from paceline.report.rendered import RenderedReport
+from paceline.report.sections import Report
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
 
 _ARM_INTERVALS = ("speedup", "trend_percent_per_100", "slow_runs", "slow_steps")
-_RATIO = ("value", "low", "high")
+_INTERVAL_PARTS = ("value", "low", "high")
 
 
 def _frame(rows: list[Json], **nested: tuple[str, ...]) -> pd.DataFrame:
-    """Nested fields get the same columns whether or not they were measured."""
-    flat = [
-        {key: value for key, value in row.items() if key not in nested}
-        | {f"{key}_{part}": (row.get(key) or {}).get(part) for key, parts in nested.items() for part in parts}
-        for row in rows
-    ]
-    return pd.DataFrame(flat)
+    """Flatten JSON rows. A nested field gets the same columns whether or not it was measured."""
+    flat_rows = []
+    for row in rows:
+        flat = {key: value for key, value in row.items() if key not in nested}
+        for key, parts in nested.items():
+            inner = row.get(key) or {}
+            flat |= {f"{key}_{part}": inner.get(part) for part in parts}
+        flat_rows.append(flat)
+    return pd.DataFrame(flat_rows)
 
 
 class Result:
@@ -34,9 +37,10 @@ class Result:
     Every field of the JSON result is an attribute too (`result.shape`, `result.slowdown`).
     """
 
-    def __init__(self, study: Study, outcome: Outcome) -> None:
-        self._study, self._outcome = study, outcome
-        self._document = document.build(outcome, study.name)
+    def __init__(self, study: Study, report: Report) -> None:
+        self._study = study  # core/workload/unpickling.py reads it by this name
+        self._rendered = RenderedReport(report)
+        self._document = self._rendered.to_dict()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._document:
@@ -44,10 +48,11 @@ class Result:
         return self._document[name]
 
     def __str__(self) -> str:
-        return terminal.render(self._outcome)
+        return str(self._rendered)
 
     def __repr__(self) -> str:
-        return f"<Result {self._study.name}: {terminal.render(self._outcome).partition(chr(10))[0]}>"
+        first_line = str(self).partition("\n")[0]
+        return f"<Result {self._study.name}: {first_line}>"
 
     @property
     def folder(self) -> Path:
@@ -56,12 +61,13 @@ class Result:
 
     @property
     def arms(self) -> pd.DataFrame:
-        return _frame(self._document["arms"], **dict.fromkeys(_ARM_INTERVALS, _RATIO))
+        """One row for each arm. Intervals are columns such as `speedup_value` and `speedup_low`."""
+        return _frame(self._document["arms"], **dict.fromkeys(_ARM_INTERVALS, _INTERVAL_PARTS))
 
     @property
     def findings(self) -> pd.DataFrame:
         """Most time lost first. Nested fields are columns such as `where_line` and `speedup_low`."""
-        return _frame(self._document["findings"], where=("file", "line", "text"), speedup=_RATIO)
+        return _frame(self._document["findings"], where=("file", "line", "text"), speedup=_INTERVAL_PARTS)
 
     @property
     def trial_results(self) -> pd.DataFrame:
@@ -71,25 +77,26 @@ class Result:
     @property
     def timeline(self) -> pd.DataFrame:
         """One row for each step of each run."""
-        return self._joined("step_table")
+        return self._of_all_runs("step_table")
 
     @property
     def hardware(self) -> pd.DataFrame:
         """One row for each hardware sample of each run."""
-        return self._joined("hardware")
+        return self._of_all_runs("hardware")
 
-    def _joined(self, table: str) -> pd.DataFrame:
-        recordings = map(Recording, self._study.usable_folders())
-        tables = [getattr(one, table).assign(run=one.folder.name, arm=one.info.arm) for one in recordings]
+    def _of_all_runs(self, table_name: str) -> pd.DataFrame:
+        tables = []
+        for recording in map(Recording, self._study.usable_folders()):
+            tables.append(getattr(recording, table_name).assign(run=recording.folder.name, arm=recording.info.arm))
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
     def to_html(self) -> str:
         """The report: one page that needs no other file."""
-        return page.render(self._outcome, self._study.name)
+        return self._rendered.to_html()
 
     def to_markdown(self) -> str:
         """A short version, to paste into a forum or a bug report."""
-        return markdown.render(self._outcome)
+        return self._rendered.to_markdown()
 
     def _repr_html_(self) -> str:
         # In a frame, so that its styles and the notebook's leave each other alone.
@@ -97,7 +104,7 @@ class Result:
         return f'<iframe sandbox="allow-scripts" style="width:100%;height:720px;border:0" srcdoc="{text}"></iframe>'
 
     def to_dict(self) -> Json:
-        return json.loads(json.dumps(self._document))  # type: ignore[no-any-return]
+        return copy.deepcopy(self._document)
 
     def save_json(self, path: str | os.PathLike[str]) -> None:
         plain.save(self._document, path, f"The result is in {self.folder}/result.json.")

@@ -5,8 +5,8 @@ This module imports nothing heavy, since `attach` builds a report beside a real 
 """
 
 import enum
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 from paceline.core.serial import Json
 from paceline.core.values import Interval
@@ -28,6 +28,11 @@ class Section:
 
     media: Medium = Medium.TEXT
     joined: bool = False  # in the terminal, no blank line goes above it
+
+
+def only_in(media: Medium, sections: Sequence[Section]) -> list[Section]:
+    """Keep sections out of all other media."""
+    return [replace(section, media=section.media & media) for section in sections]
 
 
 @dataclass(frozen=True)
@@ -249,7 +254,7 @@ class Appendix(Section):
 
 @dataclass(frozen=True)
 class Report:
-    """All that a command has to say: sections for people, and JSON fields for programs."""
+    """All that a command has to say: sections for people, JSON fields for programs, and files to hand over."""
 
     title: str
     sections: Sequence[Section]
@@ -257,6 +262,8 @@ class Report:
     _: KW_ONLY
     kicker: str = ""  # the small line above the page's headline
     preformatted: bool = False  # its Markdown is the terminal's text in a code block
+    # By their names in the study's folder. None removes a file that an earlier report left there.
+    files: Mapping[str, bytes | None] = field(default_factory=dict)
 
     def sections_for(self, medium: Medium) -> list[Section]:
         return [section for section in self.sections if medium in section.media]

@@ -1,56 +1,72 @@
-"""Intervals and lists, as people read them."""
+"""Intervals, counts and lists, as people read them."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from paceline.core.units import number
 from paceline.core.values import Interval
 
-_ABSURD = 100
+VISIBLE_SHARE = 0.005  # a smaller share would be shown as 0%
+MAX_STATEMENT_WIDTH = 200  # characters: generated code can have endless lines
+_ABSURD_BOUNDS_RATIO = 100  # two or three runs that disagree give bounds that mean nothing
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def is_absurd(interval: Interval) -> bool:
-    """Two or three runs that disagree give bounds that mean nothing."""
-    return interval.high > _ABSURD * interval.low
+    """Whether the bounds are too far apart to be worth showing."""
+    return interval.high > _ABSURD_BOUNDS_RATIO * interval.low
 
 
 def span(interval: Interval, unit: str = "x") -> str:
+    """Word an interval's bounds, such as "1.2-1.5x"."""
     if not is_absurd(interval):
         return f"{number(interval.low)}-{number(interval.high)}{unit}"
     if interval.low > 1:
         return f"over {number(interval.low)}{unit}"
-    return f"under {number(interval.high)}{unit}" if interval.high < 1 else "undecided"
+    if interval.high < 1:
+        return f"under {number(interval.high)}{unit}"
+    return "undecided"
 
 
-def ratio(interval: Interval) -> str:
+def ratio(interval: Interval, comparison: str = "") -> str:
+    """Word a speedup, such as "1.3x (95%: 1.2-1.5)". `comparison`, such as "faster", follows the estimate."""
+    estimate = f"{number(interval.value)}x {comparison}".rstrip()
     if math.isnan(interval.low):
-        return f"{number(interval.value)}x (one run of each)"
+        return f"{estimate} (one run of each)"
     bounds = span(interval, "")
-    return f"{number(interval.value)}x ({'' if bounds == 'undecided' else '95%: '}{bounds})"
+    if bounds == "undecided":
+        return f"{estimate} (undecided)"
+    return f"{estimate} (95%: {bounds})"
 
 
 def phase_name(phase: str) -> str:
-    return {"data": "data wait"}.get(phase, phase)
+    return "data wait" if phase == "data" else phase
 
 
-def listed(items: Sequence[str], joint: str = "and") -> str:
-    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} {joint} {items[-1]}"
+def phase_shares(phases: Mapping[str, float | None], least_share: float = VISIBLE_SHARE) -> str:
+    """Word the phases that take at least that share, such as "forward 40%, backward 60%"."""
+    shown = {phase: share for phase, share in phases.items() if share and share >= least_share}
+    return ", ".join(f"{phase_name(phase)} {share:.0%}" for phase, share in shown.items())
+
+
+def listed(items: Sequence[str], conjunction: str = "and") -> str:
+    if len(items) == 1:
+        return items[0]
+    return f"{', '.join(items[:-1])} {conjunction} {items[-1]}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
-
-
-def table(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    plural = "" if count == 1 else "s"
+    return f"{count:,} {noun}{plural}"
 
 
 def printable(text: str) -> str:
-    """Source lines and file names can hold escape codes; they must not reach a terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
+    """Blank out control characters. Source lines and file names can hold escape codes, which a terminal obeys."""
+    return _CONTROL_CHARACTER.sub(" ", text)
 
 
 def cut(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 3].rstrip() + "..."
+    if len(text) <= width:
+        return text
+    return text[: width - 3].rstrip() + "..."

@@ -1,4 +1,4 @@
-"""What `attach` saw, in words and as JSON."""
+"""The reports of `attach`: on one training, and on the trainings to choose from."""
 
 import os
 import shlex
@@ -8,69 +8,63 @@ from dataclasses import dataclass
 
 from paceline.analysis.kinds import Kind, StackActivity
 from paceline.analysis.outside import TrainingProcess
+from paceline.commands.attach import hardware_sections
 from paceline.commands.attach.findings import ACTIVITIES, Observation, and_other_lines, costly_rows, detail_of
 from paceline.commands.attach.processes import RunningTraining, StartCommand
 from paceline.core.policy import POLICY
 from paceline.core.redaction import MARK
 from paceline.core.serial import Json
 from paceline.core.units import duration
-from paceline.report import plain
-from paceline.report.words import counted, cut, listed, printable, table
-
-_MOST_ROWS, _LEAST_SHARE, _UNSEEN_SHARE = 8, 0.03, 0.35
-_UNSEEN = (StackActivity.BACKWARD, StackActivity.UPDATE, StackActivity.COLLECTIVE, StackActivity.AWAITING_GPU)
-_OUTSIDE = (
-    *("cpu_cores", "allowed_cpus", "quota_cores", "threads", "run_queue_cores", "steal_cores", "throttled_cores"),
-    *("rss_bytes", "swap_bytes", "available_bytes", "major_faults_per_s", "disk_wait_share", "disk_read_bytes_per_s"),
-    *("disk_write_bytes_per_s", "cpu_mhz", "cpu_temperature_c"),
+from paceline.report.plain import pick, place
+from paceline.report.sections import (
+    Code,
+    Column,
+    ColumnStyle,
+    FindingBlock,
+    Heading,
+    Headline,
+    Paragraph,
+    Report,
+    Section,
+    Table,
 )
-_OF_A_GPU = ("utilization_percent", "memory_bytes", "clock_mhz", "power_watts", "temperature_c", "throttle_reasons")
+from paceline.report.words import MAX_STATEMENT_WIDTH, VISIBLE_SHARE, counted, cut, listed
+from paceline.rules.finding import Finding
+from paceline.storage.recording.snapshot import Snapshot
 
-
-def _account(trainer: TrainingProcess | None) -> list[Json]:
-    return [
-        {"where": plain.place(row.where), "kind": row.kind, "ms": None, "share": row.share, "detail": detail_of(row)}
-        for row in (trainer.rows if trainer else ())
-    ]
-
-
-def _table(trainer: TrainingProcess) -> list[str]:
-    shown = [row for row in trainer.rows[:_MOST_ROWS] if row.share >= _LEAST_SHARE]
-    cells = [
-        [
-            f"{row.share:.0%}",
-            row.kind,
-            str(row.where or "-"),
-            cut(row.where.text, 52) if row.where else "",
-            detail_of(row),
-        ]
-        for row in shown
-    ]
-    if (rest := 1 - sum(row.share for row in shown)) >= 0.005:
-        cells.append([f"{rest:.0%}", "", "", f"the other {counted(len(trainer.rows) - len(shown), 'row')}", ""])
-    return plain.aligned(cells, 1)
+_MAX_ROWS = 8
+_LEAST_ROW_SHARE = 0.03
+_FINDING_STATEMENT_WIDTH = 70
+_ACCOUNT_COLUMNS = (Column(style=ColumnStyle.SHARE), Column(), Column(), Column(terminal_width=52), Column())
+# Activities whose time cannot be traced to a statement from outside, and the shares from which they get a note.
+_OPAQUE = (StackActivity.BACKWARD, StackActivity.UPDATE, StackActivity.COLLECTIVE, StackActivity.AWAITING_GPU)
+_NOTABLE_OPAQUE_SHARE = 0.35
+_LEAST_NAMED_SHARE = 0.05
+_START_TIME_ERROR_SECONDS = 2  # a process's start time is known only roughly
 
 
 @dataclass(frozen=True)
 class Attached:
+    """A training that was observed, and how it had been started."""
+
     seen: Observation
     started: StartCommand
 
-    def _level(self, name: str) -> float | None:
-        return self.seen.snapshot.hardware.get(name)
-
     @property
     def verdict(self) -> str:
-        seen, name, snapshot = self.seen, self.started.name, self.seen.snapshot
-        if any(one.stopped for one in snapshot.processes):
+        name, snapshot, shown = self.started.name, self.seen.snapshot, self.seen.shown
+        if any(process.stopped for process in snapshot.processes):
             return f"{name} is stopped, as by Ctrl+Z or a debugger."
-        if seen.shown is None:
-            why = "It ended" if snapshot.ended else "Its stacks cannot be read" if snapshot.blind else "Too few samples"
-            return f"{name}: no account. {why}."
-        if not seen.shown.trains:
-            top = seen.shown.rows[0]
+        if shown is None:
+            return f"{name}: no account. {_why_no_account(snapshot)}."
+        if not shown.trains:
+            top = shown.rows[0]
             busy = f" It spent {top.share:.0%} of them at {top.where}." if top.where else ""
             return f"{name} was not seen in a backward pass or an update in these {duration(snapshot.seconds)}.{busy}"
+        return self._blame() or f"{name}: no line can be blamed from outside. {_what_works(snapshot, shown)}"
+
+    def _blame(self) -> str | None:
+        seen, name = self.seen, self.started.name
         located = [(finding.where, finding.hypothesis.share) for finding in seen.findings if finding.is_measured]
         for row in costly_rows(seen):
             if (row.where, row.share) in located:
@@ -79,170 +73,176 @@ class Attached:
         for finding in seen.findings:
             if finding.where:
                 return f"{name}: {finding.where} is suspected, but that cannot be told for sure from outside."
-        if (gpu_busy := snapshot.gpu_busy_bounds[0]) >= POLICY.dominant_share:
-            return f"{name}: no line can be blamed from outside. The GPU works {gpu_busy:.0%} of the time."
-        model = sum(row.share for row in seen.shown.rows if row.kind == Kind.MODEL)
-        return (
-            f"{name}: no line can be blamed from outside. The model's passes and update take {model:.0%} of the time."
-        )
+        return None
 
-    def command(self, name: str) -> str | None:
+    def report(self) -> Report:
+        seen, notes = self.seen, self._notes()
+        sections = [*self._account_sections(), hardware_sections.table(seen), *map(_finding_block, seen.findings)]
+        sections += [Paragraph(note, wrap=True) for note in notes]
+        commands = [command for command in map(self._command, ("diagnose", "fix")) if command]
+        if commands:
+            advice = "To prove it, or to get a patch. Both rerun the script, and would compete with it here"
+            sections += [Heading(advice), Code(commands)]
+        return Report(self.started.name, sections, self._fields(notes), preformatted=True)
+
+    def _account_sections(self) -> list[Section]:
+        seen, shown = self.seen, self.seen.shown
+        if shown is None:
+            sections: list[Section] = [Headline(self.verdict, wrap=True)]
+        else:
+            whose = f"rank {shown.rank}, process {shown.pid}" if len(seen.ranks) > 1 else f"process {shown.pid}"
+            sampled = f"{shown.samples:,} samples in {duration(seen.snapshot.seconds)}, of {whose}."
+            sections = [Headline(self.verdict, [sampled], wrap=True), _account_table(shown)]
+        if len(seen.ranks) > 1:
+            waiting = (StackActivity.BACKWARD, StackActivity.COLLECTIVE)
+            shares = ", ".join(f"rank {process.rank} {process.share_of(*waiting):.0%}" for process in seen.ranks)
+            sections.append(Paragraph(f"In backward passes and collectives: {shares}.", wrap=True))
+        return sections
+
+    def _command(self, name: str) -> str | None:
+        """Return a Paceline command on the same script, with its folder, its variables and its interpreter."""
         started = self.started
         if started.words is None:
             return None
         python = ["--python", started.python] if started.python else []
         variables = "".join(f"{key}={shlex.quote(value)} " for key, value in sorted(started.variables.items()))
-        moves = f"cd {shlex.quote(started.folder)} && " if started.folder not in (None, os.getcwd()) else ""
-        return moves + variables + shlex.join(["paceline", name, *python, *started.words])
+        command = variables + shlex.join(["paceline", name, *python, *started.words])
+        if started.folder is None or started.folder == os.getcwd():
+            return command
+        return f"cd {shlex.quote(started.folder)} && {command}"
 
-    @property
-    def notes(self) -> list[str]:
-        snapshot, shown = self.seen.snapshot, self.seen.shown
-        found = [snapshot.blind] if snapshot.blind else []
-        unseen = [(doing, shown.share_of(doing)) for doing in _UNSEEN] if shown else []
-        if sum(share for _, share in unseen) >= _UNSEEN_SHARE:
-            parts = listed([f"{ACTIVITIES[doing]} ({share:.0%})" for doing, share in unseen if share >= 0.05])
-            found.append(
-                f"Where the time for {parts} comes from cannot be seen from outside, so nothing is blamed for it. "
-                "`diagnose` traces it to its statements."
-            )
-        if snapshot.on_gpu:
-            found.append("These are the host's shares. Any line may be waiting for kernels that others have launched.")
-        files = {row.where.file for row in shown.rows if row.where} if shown else set()
-        edited = [one for one in files if _changed_at(snapshot.root + one) > snapshot.started + 2]
-        found += [f"{one} has changed since the training began, so its lines may have moved." for one in sorted(edited)]
-        found += ["It ended while it was being looked at."] * (snapshot.ended and shown is not None)
-        found += [f"{snapshot.left_out} more of its processes were not sampled."] * bool(snapshot.left_out)
+    def _notes(self) -> list[str]:
+        notes = _on_observation(self.seen.snapshot, self.seen.shown)
         if self.started.words is None:
-            found.append("It runs no script that could be rerun. From Python, `paceline.diagnose` takes a function.")
+            notes.append("It runs no script that could be rerun. From Python, `paceline.diagnose` takes a function.")
         elif self.started.folder is None:
-            found.append("Its folder cannot be read: run the commands where you started it.")
-        if MARK in str(self.command("fix")):
-            found.append(f"Give your own secrets in place of {MARK}.")
-        return found
+            notes.append("Its folder cannot be read: run the commands where you started it.")
+        if MARK in str(self._command("fix")):
+            notes.append(f"Give your own secrets in place of {MARK}.")
+        return notes
 
-    def _gpus(self) -> list[Json]:
-        return [
-            {"index": one.index, "name": one.name, "max_clock_mhz": one.max_clock_mhz}
-            | {name: self._level(f"gpu_{one.index}_{name}") for name in _OF_A_GPU}
-            for one in self.seen.snapshot.machine.gpus
-        ]
-
-    def _outside(self) -> list[str]:
-        def said(*parts: tuple[str, float | None]) -> str:
-            return ", ".join(form.format(value) for form, value in parts if value is not None) or "not measured"
-
-        level, sizes = self._level, ("rss_bytes", "swap_bytes", "disk_read_bytes_per_s", "disk_write_bytes_per_s")
-        used, swap, read, written = (None if (one := level(name)) is None else one / 2**20 for name in sizes)
-        cores = [("uses {:.1f}", level("cpu_cores")), ("may use {:g}", level("allowed_cpus"))]
-        cores += [("quota {:g}", level("quota_cores")), ("waits for {:.2f}", level("run_queue_cores"))]
-        cores += [("stolen {:.2f}", level("steal_cores")), ("throttled {:.2f}", level("throttled_cores"))]
-        rows = [
-            ["Cores", said(*cores)],
-            ["Threads", said(("{:g} busy", self.seen.busy_threads), ("{:.0f} in all", level("threads")))],
-            ["Memory", said(("{:,.0f} MB", used), ("{:,.0f} MB in swap", swap))],
-            [
-                "Disk",
-                said(
-                    ("waits {:.0%} of the time", level("disk_wait_share")),
-                    ("reads {:.1f} MB/s", read),
-                    ("writes {:.1f} MB/s", written),
-                ),
-            ],
-        ]
-        for gpu in self._gpus():
-            use = [("{:.0f}% in use", gpu["utilization_percent"]), ("at {:.0f} MHz", gpu["clock_mhz"])]
-            use += [("of {:.0f} at most", gpu["max_clock_mhz"]), ("{:.0f} C", gpu["temperature_c"])]
-            rows.append([f"GPU {gpu['index']}", said(*use)])
-        return ["  " + line for line in table(rows)]
-
-    def __str__(self) -> str:
-        seen, lines = self.seen, plain.wrapped(self.verdict)
-        if (shown := seen.shown) is not None:
-            whose = f"rank {shown.rank}, " * (len(seen.ranks) > 1) + f"process {shown.pid}"
-            lines += [
-                f"{shown.samples:,} samples in {duration(seen.snapshot.seconds)}, of {whose}.",
-                "",
-                *_table(shown),
-            ]
-        if len(seen.ranks) > 1:
-            shares = (
-                f"rank {one.rank} {one.share_of(StackActivity.BACKWARD, StackActivity.COLLECTIVE):.0%}"
-                for one in seen.ranks
-            )
-            lines += ["", *plain.wrapped(f"In backward passes and collectives: {', '.join(shares)}.")]
-        lines += ["", *self._outside()]
-        for finding in seen.findings:
-            where = finding.where
-            title = f"{where}  {cut(where.text, 70)}" if where else finding.cause.replace("_", " ")
-            lines += ["", f"{finding.status.upper():11}{title}"]
-            lines += plain.wrapped(f"{finding.hypothesis.summary} Not tested: {finding.fix}", " " * 11)
-        lines += [line for note in self.notes for line in ("", *plain.wrapped(note))]
-        if self.started.words is not None:
-            lines += ["", "To prove it, or to get a patch. Both rerun the script, and would compete with it here:"]
-            lines += [f"  {self.command('diagnose')}", f"  {self.command('fix')}"]
-        return printable("\n".join(lines))
-
-    def to_dict(self) -> Json:
-        seen = self.seen
-        findings = [
-            {
-                "cause": finding.cause,
-                "status": finding.status.value,
-                "where": plain.place(finding.where),
-                "evidence": finding.hypothesis.summary,
-                "fix": finding.fix,
-                "lost_share": finding.lost_share,
-                "ceiling": finding.ceiling,
-                "rank": finding.hypothesis.rank,
-                "speedup": None,
-            }
-            for finding in seen.findings
-        ]
-        ranks = [{"rank": one.rank, "pid": one.pid, "account": _account(one)} for one in seen.ranks]
-        return plain.rounded(
-            {"schema": plain.SCHEMA, "command": "attach", "workload": self.started.name, "verdict": self.verdict}
-            | {"pid": seen.snapshot.pid, "seconds": seen.snapshot.seconds, "samples": seen.shown and seen.shown.samples}
-            | dict.fromkeys(("steps", "step_ms", "rate", "shape"))
-            | {"account": _account(seen.shown), "findings": findings, "ranks": ranks if len(ranks) > 1 else []}
-            | {"straggler": seen.straggler and seen.straggler.rank}
-            | {"workers_busy_share": seen.shown and seen.shown.workers_busy, "gpus": self._gpus()}
-            | {"outside": {name: self._level(name) for name in _OUTSIDE} | {"busy_threads": seen.busy_threads}}
-            | {"diagnose_with": self.command("diagnose"), "fix_with": self.command("fix"), "notes": self.notes}
-        )
-
-    def to_markdown(self) -> str:
-        return plain.fenced(str(self))
-
-    def save_json(self, path: str | os.PathLike[str]) -> None:
-        plain.save(self.to_dict(), path, "")
+    def _fields(self, notes: Sequence[str]) -> Json:
+        seen, shown = self.seen, self.seen.shown
+        ranks = [{**pick(process, "rank", "pid"), "account": _account_fields(process)} for process in seen.ranks]
+        return {
+            "command": "attach",
+            "workload": self.started.name,
+            "verdict": self.verdict,
+            **pick(seen.snapshot, "pid", "seconds"),
+            "samples": shown.samples if shown else None,
+            **dict.fromkeys(("steps", "step_ms", "rate", "shape")),
+            "account": _account_fields(shown) if shown else [],
+            "findings": [_finding_fields(finding) for finding in seen.findings],
+            "ranks": ranks if len(ranks) > 1 else [],
+            "straggler": seen.straggler.rank if seen.straggler else None,
+            "workers_busy_share": shown.workers_busy if shown else None,
+            "gpus": hardware_sections.gpu_fields(seen.snapshot),
+            "outside": hardware_sections.host_fields(seen),
+            "diagnose_with": self._command("diagnose"),
+            "fix_with": self._command("fix"),
+            "notes": notes,
+        }
 
 
-def _changed_at(path: str) -> float:
-    return os.path.getmtime(path) if os.path.exists(path) else 0.0
+def _why_no_account(snapshot: Snapshot) -> str:
+    if snapshot.ended:
+        return "It ended"
+    return "Its stacks cannot be read" if snapshot.blind else "Too few samples"
 
 
-@dataclass(frozen=True)
-class Candidates:
-    found: Sequence[RunningTraining]
+def _what_works(snapshot: Snapshot, shown: TrainingProcess) -> str:
+    least_gpu_share = snapshot.gpu_busy_bounds[0]
+    if least_gpu_share >= POLICY.dominant_share:
+        return f"The GPU works {least_gpu_share:.0%} of the time."
+    model_share = sum(row.share for row in shown.rows if row.kind == Kind.MODEL)
+    return f"The model's passes and update take {model_share:.0%} of the time."
 
-    def __str__(self) -> str:
-        if not self.found:
-            return "You have no process on this machine that has loaded PyTorch."
-        rows = [
-            [
-                str(one.pid),
-                *map(duration, (time.time() - one.started, one.cpu_seconds)),
-                str(one.processes),
-                cut(one.command, 200),
-            ]
-            for one in self.found
-        ]
-        lines = table([["PID", "AGE", "CPU", "PROCESSES", "COMMAND"], *rows])
-        return printable("\n".join([*lines, "", f"Look at one with: paceline attach {self.found[0].pid}"]))
 
-    def to_markdown(self) -> str:
-        return plain.fenced(str(self))
+def _account_table(process: TrainingProcess) -> Table:
+    shown = [row for row in process.rows[:_MAX_ROWS] if row.share >= _LEAST_ROW_SHARE]
+    cells = []
+    for row in shown:
+        statement = row.where.text if row.where else ""
+        cells.append([f"{row.share:.0%}", row.kind, str(row.where or "-"), statement, detail_of(row)])
+    rest_share = 1 - sum(row.share for row in shown)
+    if rest_share >= VISIBLE_SHARE:
+        cells.append([f"{rest_share:.0%}", "", "", f"the other {counted(len(process.rows) - len(shown), 'row')}", ""])
+    return Table(_ACCOUNT_COLUMNS, cells, show_titles=False, indent=2)
 
-    def save_json(self, path: str | os.PathLike[str]) -> None:
-        plain.save(plain.rounded({"schema": plain.SCHEMA, "command": "attach", "processes": self.found}), path, "")
+
+def _account_fields(process: TrainingProcess) -> list[Json]:
+    return [
+        {"where": place(row.where), "kind": row.kind, "ms": None, "share": row.share, "detail": detail_of(row)}
+        for row in process.rows
+    ]
+
+
+def _finding_block(finding: Finding[None]) -> FindingBlock:
+    where = finding.where
+    title = f"{where}  {cut(where.text, _FINDING_STATEMENT_WIDTH)}" if where else finding.cause.replace("_", " ")
+    evidence = f"{finding.hypothesis.summary} Not tested: {finding.fix}"
+    return FindingBlock(finding.status, title, status=finding.status, evidence=evidence, wrap_title=False)
+
+
+def _finding_fields(finding: Finding[None]) -> Json:
+    return {
+        **pick(finding, "cause", "status"),
+        "where": place(finding.where),
+        "evidence": finding.hypothesis.summary,
+        **pick(finding, "fix", "lost_share", "ceiling"),
+        "rank": finding.hypothesis.rank,
+        "speedup": None,
+    }
+
+
+def _on_observation(snapshot: Snapshot, shown: TrainingProcess | None) -> list[str]:
+    notes = []
+    if snapshot.blind:
+        notes.append(snapshot.blind)
+    if shown is not None:
+        notes += _on_opaque_time(shown)
+    if snapshot.on_gpu:
+        notes.append("These are the host's shares. Any line may be waiting for kernels that others have launched.")
+    if shown is not None:
+        for file in _edited_files(snapshot, shown):
+            notes.append(f"{file} has changed since the training began, so its lines may have moved.")
+        if snapshot.ended:
+            notes.append("It ended while it was being looked at.")
+    if snapshot.left_out:
+        notes.append(f"{snapshot.left_out} more of its processes were not sampled.")
+    return notes
+
+
+def _on_opaque_time(shown: TrainingProcess) -> list[str]:
+    shares = {ACTIVITIES[activity]: shown.share_of(activity) for activity in _OPAQUE}
+    if sum(shares.values()) < _NOTABLE_OPAQUE_SHARE:
+        return []
+    parts = listed([f"{name} ({share:.0%})" for name, share in shares.items() if share >= _LEAST_NAMED_SHARE])
+    return [
+        f"Where the time for {parts} comes from cannot be seen from outside, so nothing is blamed for it. "
+        "`diagnose` traces it to its statements."
+    ]
+
+
+def _edited_files(snapshot: Snapshot, shown: TrainingProcess) -> list[str]:
+    edited = []
+    for file in sorted({row.where.file for row in shown.rows if row.where}):
+        path = snapshot.root + file
+        if os.path.exists(path) and os.path.getmtime(path) > snapshot.started + _START_TIME_ERROR_SECONDS:
+            edited.append(file)
+    return edited
+
+
+def list_trainings(trainings: Sequence[RunningTraining]) -> Report:
+    """Return the report of `attach` without a pid."""
+    sections: list[Section] = [Paragraph("You have no process on this machine that has loaded PyTorch.")]
+    if trainings:
+        columns = [Column(title) for title in ("PID", "AGE", "CPU", "PROCESSES", "COMMAND")]
+        table = Table(columns, [_training_cells(training) for training in trainings])
+        sections = [table, Paragraph(f"Look at one with: paceline attach {trainings[0].pid}")]
+    return Report("Trainings", sections, {"command": "attach", "processes": trainings}, preformatted=True)
+
+
+def _training_cells(training: RunningTraining) -> list[str]:
+    age, cpu_time = duration(time.time() - training.started), duration(training.cpu_seconds)
+    return [str(training.pid), age, cpu_time, str(training.processes), cut(training.command, MAX_STATEMENT_WIDTH)]

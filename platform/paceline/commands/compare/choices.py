@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from paceline.cluster import nodes
-from paceline.commands import options as shared
 from paceline.commands.compare.plan import ArmPlan, ComparePlan
+from paceline.commands.options import RESTARTS_NEED_RETRAIN, placeholders_of
 from paceline.core.change import NO_CHANGE, Change, Value
 from paceline.core.errors import UsageError
 from paceline.core.workload import job_size
@@ -28,7 +28,7 @@ def parse_vary(vary: Mapping[str, Sequence[object] | str], placeholders: Sequenc
         if name in varied or not values:
             raise UsageError(f"Vary {name} once, with one or more values.")
         if name == "restart_every":
-            raise UsageError(shared.RESTARTS_NEED_RETRAIN)
+            raise UsageError(RESTARTS_NEED_RETRAIN)
         varied[name] = [_parse_value(name, value, placeholders) for value in values]
     return varied
 
@@ -60,7 +60,7 @@ class _Choice(NamedTuple):
 def _choices(context: Context, name: str, values: Sequence[Value]) -> list[_Choice]:
     if name == "node":
         return _node_choices(context, values)
-    if name == "device" and name not in shared.placeholders_of(context.programs):
+    if name == "device" and name not in placeholders_of(context.programs):
         devices = list(nodes.devices_of(context.nodes)) if ALL in values else values
         return [_device_choice(context, str(device)) for device in devices]
     changes = [Change({name: value}) for value in values]
@@ -93,7 +93,7 @@ def _arm(context: Context, name: str, program: int, choices: Sequence[_Choice]) 
     node = next((choice.node for choice in choices if choice.node), None)
     card = next((choice.card for choice in choices if choice.card and choice.node == node), None)
     ranks = None
-    if "ranks" in settings and "ranks" not in shared.placeholders_of(context.programs):
+    if "ranks" in settings and "ranks" not in placeholders_of(context.programs):
         ranks = int(settings["ranks"])
         settings = settings.without("ranks")
     return ArmPlan(name=name, program=program, settings=settings, node=node, ranks=ranks, card=card)

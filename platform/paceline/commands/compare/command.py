@@ -8,26 +8,29 @@ from typing import Any, Unpack
 
 from paceline.analysis.verdict import judge
 from paceline.commands import lifecycle
-from paceline.commands import options as shared
-from paceline.commands.compare import sections
+from paceline.commands.base import StudyCommand
+from paceline.commands.compare import gate_sections, sections
 from paceline.commands.compare.arms import arm_of, headroom_of, statements_that_moved
 from paceline.commands.compare.choices import ALL, parse_vary
 from paceline.commands.compare.comparison import Comparison
 from paceline.commands.compare.gate import Gate
 from paceline.commands.compare.plan import CompareDecisions, ComparePlan
 from paceline.commands.compare.procedure import CompareProcedure, GateProcedure
+from paceline.commands.compare.result import CompareResult, work_matches
 from paceline.commands.compare.stored import compare_stored, studies_named
+from paceline.commands.options import DEFAULT_BUDGET_SECONDS, SharedOptions, check, placeholders_of
 from paceline.core.change import Value
 from paceline.core.errors import PacelineError, UsageError, check_count
 from paceline.core.workload import commits as revisions
 from paceline.core.workload.prepare import WorkloadLike, prepare
 from paceline.core.workload.program import Program, ProgramKind
 from paceline.report import hints, notes
-from paceline.report.outcome import Outcome
 from paceline.report.result import Result
+from paceline.report.sections import Report
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
-from paceline.study.engine.command import Batch, Command, Context
+from paceline.study.arm import Arm
+from paceline.study.engine.command import Batch, Context
 
 MOST_ARMS = 200
 _FEWEST_ARMS = 2
@@ -44,7 +47,7 @@ def compare(
     repeats: int | None = None,
     fail_if_slower: float | None = None,
     name: str | None = None,
-    **options: Unpack[shared.SharedOptions],
+    **options: Unpack[SharedOptions],
 ) -> Result:
     """Run each workload with each combination of the values in `vary`, in paired blocks.
 
@@ -63,7 +66,7 @@ def compare(
     if studies := studies_named(given, options.get("home")):
         if vary or commits or repeats:
             raise UsageError("Stored runs are compared as they are, with no --vary, --commits or --repeats.")
-        return compare_stored(Compare, studies, shared.check(options, []), fail_if_slower)
+        return compare_stored(Compare, studies, check(options, []), fail_if_slower)
     programs = list(map(prepare, given))
     if commits is not None:
         programs = _at_commits(programs, commits)
@@ -72,9 +75,9 @@ def compare(
         names = list(map(str, workload))
     else:
         names = _distinct_names(programs)
-    checked = shared.check(options, programs, default_budget=shared.DEFAULT_BUDGET_SECONDS if repeats is None else None)
+    checked = check(options, programs, default_budget=DEFAULT_BUDGET_SECONDS if repeats is None else None)
     check_count("repeats", repeats, _FEWEST_REPEATS, _MOST_REPEATS)
-    placeholders = shared.placeholders_of(programs)
+    placeholders = placeholders_of(programs)
     varied = parse_vary(vary or {}, placeholders)
     _check_arm_count(len(programs), varied)
     if "ranks" in varied and "ranks" not in placeholders:
@@ -143,7 +146,7 @@ def _distinct_names(programs: Sequence[Program]) -> list[str]:
     return names
 
 
-class Compare(Command):
+class Compare(StudyCommand):
     """Runs a comparison, with or without a gate, and reads its arms."""
 
     name = "compare"
@@ -160,7 +163,7 @@ class Compare(Command):
     def batches(self, context: Context) -> Iterator[Batch]:
         return self._procedure.batches(context)
 
-    def read(self) -> Outcome:
+    def read(self) -> Report:
         comparison = self._procedure.to_read()
         if not comparison.arms or not comparison.runs[0]:
             raise self._nothing_to_compare(comparison)
@@ -169,14 +172,22 @@ class Compare(Command):
         runs_folder = self.study.folder / "runs"
         typical = min(run.run for run in comparison.runs[0].values() if run.shape == arms[0].shape)
         recording = comparison.pilot or Recording(runs_folder / typical)
-        own_notes = sections.on_comparison(self.study, comparison, arms, self._procedure.common_steps())
-        outcome = replace(
-            self.outcome(recording, judge(recording), own_notes),
-            arms=arms,
-            headroom=headroom_of(comparison),
-            moved=statements_that_moved(comparison, arms, runs_folder),
-        )
-        return self._procedure.concluded(outcome)
+        overview = self.overview(recording, judge(recording), self._notes(comparison, arms))
+        gate_verdict = None
+        if isinstance(comparison, Gate):
+            gate_verdict = comparison.worst_check()
+            closing = gate_sections.on_check(self.study, comparison, gate_verdict)
+            overview = replace(overview, notes=[*overview.notes, closing])
+        moved = statements_that_moved(comparison, arms, runs_folder)
+        result = CompareResult(arms=arms, headroom=headroom_of(comparison), moved=moved, check=gate_verdict)
+        return sections.build_report(overview, result)
+
+    def _notes(self, comparison: Comparison, arms: Sequence[Arm]) -> list[str]:
+        own_notes = sections.on_conditions(comparison, self._procedure.common_steps())
+        for match in work_matches(comparison):
+            own_notes += sections.on_work(match)
+        own_notes += sections.on_limits(self.study, comparison, arms)
+        return list(dict.fromkeys(own_notes))
 
     def _nothing_to_compare(self, comparison: Comparison) -> PacelineError:
         study, indices = self.study, range(len(comparison.arms))

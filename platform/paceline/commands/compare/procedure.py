@@ -5,17 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from paceline.cluster.runner.request import Request, Resources
-from paceline.commands.compare import gate_sections
+from paceline.commands.base import require_steps
 from paceline.commands.compare.choices import plan_arms
 from paceline.commands.compare.comparison import Comparison
 from paceline.commands.compare.gate import Gate, GateVerdict
 from paceline.commands.compare.plan import PILOT, ArmPlan, CompareDecisions, CompareLabels
 from paceline.core.change import Change
 from paceline.core.errors import PacelineError
-from paceline.report.outcome import Outcome
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
-from paceline.study.engine.command import Batch, Command, Context
+from paceline.study.engine.command import Batch, Context
 
 _ROUNDS_TO_FIT = 7  # a long script is cut to leave room for so many
 _BATCH_SIZE_FACTORS = (1, 0.25, 4, 16)  # times the script's own, in a sweep
@@ -118,7 +117,7 @@ class CompareProcedure(Generic[ComparisonT]):
             pilot = self._request(context, arms[0], CompareLabels(arm=0, round=PILOT))
             yield Batch([[replace(pilot, inspect=True, seconds=seconds)]], "a first look")
             recording = Recording(self._study.usable_folders()[0])
-            Command.require_steps(recording)
+            require_steps(recording)
             if batch_size := int(pilot.change.get("batch_size") or recording.effect.get("batch_size") or 0):
                 arms = _batch_size_sweep(arms[0], batch_size)
         with self._study.deciding(CompareDecisions) as decisions:
@@ -145,7 +144,7 @@ class CompareProcedure(Generic[ComparisonT]):
         for recording in map(Recording, self._study.usable_folders()):
             labels = recording.info.labels(CompareLabels)
             if labels.round == 0 and labels.arm == 0:
-                Command.require_steps(recording)
+                require_steps(recording)
 
     def _decide_length(self, seconds_left: float) -> None:
         steps = self.common_steps()
@@ -163,12 +162,9 @@ class CompareProcedure(Generic[ComparisonT]):
     def error_without_runs(self, message: str) -> PacelineError:
         return PacelineError(message)
 
-    def concluded(self, outcome: Outcome) -> Outcome:
-        return replace(outcome, exit_code=0)
-
 
 class GateProcedure(CompareProcedure[Gate]):
-    """Runs a comparison with --fail-if-slower: its first round is a survey, and its outcome has a check."""
+    """Runs a comparison with --fail-if-slower: its first round is a survey, and it ends in a check."""
 
     def _first_round_limits(self, seconds_left: float) -> _Limits:
         limits = super()._first_round_limits(seconds_left)
@@ -200,11 +196,6 @@ class GateProcedure(CompareProcedure[Gate]):
         if any(self._comparison.crashes.values()):
             return PacelineError(message)
         return Undecided(message)
-
-    def concluded(self, outcome: Outcome) -> Outcome:
-        worst = self._comparison.worst_check()
-        closing = gate_sections.on_check(self._study, self._comparison, worst)
-        return replace(outcome, check=worst, exit_code=worst.exit_code, notes=[*outcome.notes, closing])
 
 
 def _batch_size_sweep(arm: ArmPlan, batch_size: int) -> list[ArmPlan]:

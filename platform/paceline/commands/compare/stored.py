@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from paceline.commands import conclusion
-from paceline.commands import options as shared
+from paceline.commands.base import StudyCommand
 from paceline.commands.compare.plan import ArmPlan, CompareDecisions, CompareLabels, ComparePlan
+from paceline.commands.options import Invocation
 from paceline.core import files, serial
 from paceline.core.change import NO_CHANGE
 from paceline.core.errors import UsageError
@@ -18,7 +19,6 @@ from paceline.report.tracking.writer import Writer
 from paceline.storage.recording.info import Status
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import DEFAULT_HOME, Study
-from paceline.study.engine.command import Command
 
 
 def _study_name(workload: object) -> str | os.PathLike[str] | None:
@@ -57,7 +57,7 @@ def _recording(study: Study) -> Recording:
 
 
 def compare_stored(
-    command: type[Command], studies: Sequence[Study], given: shared.Invocation, fail_if_slower: float | None
+    command: type[StudyCommand], studies: Sequence[Study], given: Invocation, fail_if_slower: float | None
 ) -> Result:
     """Make a study whose arms are these studies' recordings, and conclude it."""
     recordings = list(map(_recording, studies))

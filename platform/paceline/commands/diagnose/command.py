@@ -7,10 +7,11 @@ from typing import Unpack
 
 from paceline.cluster.runner.request import Request, Resources
 from paceline.commands import lifecycle
-from paceline.commands import options as shared
-from paceline.commands.diagnose import sections
+from paceline.commands.base import StudyCommand, require_steps
+from paceline.commands.diagnose import coverage, sections
 from paceline.commands.diagnose.diagnosis import Diagnosis
 from paceline.commands.diagnose.plan import DiagnosePlan, DiagnosisLabels, NextBlock
+from paceline.commands.options import DEFAULT_BUDGET_SECONDS, SharedOptions, check
 from paceline.core.change import NO_CHANGE, Change, Experiment
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.redaction import MARK, unseal
@@ -18,13 +19,13 @@ from paceline.core.workload.prepare import WorkloadLike, prepare
 from paceline.core.workload.program import Program
 from paceline.probe.events import Limit
 from paceline.probe.spec import SwitchingPlan
-from paceline.report import accounting, hints, notes
-from paceline.report.outcome import Outcome
+from paceline.report import accounting, notes
 from paceline.report.result import Result
+from paceline.report.sections import Report
 from paceline.rules.finding import Finding
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
-from paceline.study.engine.command import Batch, Command, Context
+from paceline.study.engine.command import Batch, Context
 from paceline.study.labels import Role
 
 # What can differ between an earlier run and this study: fields of `Description`, with their words.
@@ -37,7 +38,7 @@ _LONGEST_SWITCHING_SECONDS = 30.0
 
 
 def diagnose(
-    workload: WorkloadLike, *, from_run: str | os.PathLike[str] | None = None, **options: Unpack[shared.SharedOptions]
+    workload: WorkloadLike, *, from_run: str | os.PathLike[str] | None = None, **options: Unpack[SharedOptions]
 ) -> Result:
     """Find out why a training is slow or gets slower, and test each suspect with an intervention.
 
@@ -48,7 +49,7 @@ def diagnose(
         print(result.findings[["cause", "status", "where_line", "speedup_value"]])
     """
     program = prepare(workload)
-    given = shared.check(options, [program], default_budget=shared.DEFAULT_BUDGET_SECONDS)
+    given = check(options, [program], default_budget=DEFAULT_BUDGET_SECONDS)
     plan = DiagnosePlan()
     if from_run is not None:
         source = _earlier_run(given.home, from_run, program)
@@ -72,8 +73,8 @@ def _earlier_run(home: str | os.PathLike[str], name: str | os.PathLike[str], pro
     return study
 
 
-class Diagnose(Command):
-    """Turns the blocks that a `Diagnosis` wants into runs, and its suspects into an outcome."""
+class Diagnose(StudyCommand):
+    """Turns the blocks that a `Diagnosis` wants into runs, and its suspects into a report."""
 
     name = "diagnose"
 
@@ -95,7 +96,7 @@ class Diagnose(Command):
             yield Batch([self._requests(context, block)] * repeats, sections.doing(block), again=True)
             diagnosis.add(self.new_recordings())
             first = diagnosis.runs[0].recording
-            self.require_steps(first)
+            require_steps(first)
             if block.brief and first.stopped_by == Limit.TIME:
                 context.say(accounting.so_far(diagnosis.evidence(first)))
 
@@ -129,7 +130,7 @@ class Diagnose(Command):
         doubled = round(2 * (self.options.budget or 0))
         return replace(suspect, budget_to_settle=max(suspect.budget_to_settle, doubled))
 
-    def read(self) -> Outcome:
+    def read(self) -> Report:
         diagnosis = self._diagnosis_so_far()
         diagnosis.review()
         if not diagnosis.rounds:
@@ -137,17 +138,19 @@ class Diagnose(Command):
         profiles = diagnosis.rounds[0].profiles
         assert profiles.evidence is not None
         closer = profiles.usable[0] if self._plan.earlier and profiles.usable else None
-        own_notes = sections.on_diagnosis(self._plan, self.options.budget or 0, profiles)
         suspects = [self._with_larger_budget(suspect) for suspect in diagnosis.suspects()]
-        outcome = self.outcome_with_findings(profiles.evidence, suspects, own_notes, closer)
-        all_notes = [*outcome.notes, *self._notes_on_fix(outcome)]
-        return replace(outcome, notes=all_notes, tune_with=hints.on_workload("tune", self.study))
-
-    def _notes_on_fix(self, outcome: Outcome) -> list[str]:
-        if self.options.settings or self._plan.earlier or not any(found.is_measured for found in outcome.findings):
-            return []
-        command = hints.on_workload("fix", self.study, "--from", self.study.name)
-        return [f"`{command}` tries to write the patch."] if command else []
+        evidence = profiles.evidence
+        if self._plan.earlier:
+            unreached_onset = coverage.onset_out_of_reach(evidence, self.options.budget or 0)
+            own_notes = sections.on_earlier_run(self._plan, unreached_onset)
+        else:
+            shapes = [profile.verdict.shape for profile in profiles.usable]
+            own_notes = sections.on_profiles(shapes, evidence.verdict, coverage.cut_short_at(evidence))
+        examined = self.examine(evidence, suspects, own_notes, closer)
+        # `fix --from` takes only a study that profiled the unchanged script itself.
+        if examined.has_measured_finding and not self.options.settings and not self._plan.earlier:
+            examined = replace(examined, notes=[*examined.notes, *sections.on_fixing(self.study)])
+        return sections.build_report(examined)
 
 
 def _labels(block: NextBlock, variant: Change = NO_CHANGE) -> DiagnosisLabels:

@@ -7,12 +7,13 @@ from typing import Unpack
 
 from paceline.analysis.evidence import Evidence
 from paceline.commands import lifecycle
-from paceline.commands import options as shared
+from paceline.commands.base import StudyCommand
 from paceline.commands.fix import sections
 from paceline.commands.fix.plan import FixDecisions, FixPlan
 from paceline.commands.fix.planner import FixPlanner
 from paceline.commands.fix.result import result_of
 from paceline.commands.fix.rounds import FixProgress
+from paceline.commands.options import DEFAULT_BUDGET_SECONDS, SharedOptions, check
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.redaction import redact_source
 from paceline.core.values import Location
@@ -20,14 +21,14 @@ from paceline.core.workload import patch_files, sources, text_edits
 from paceline.core.workload.prepare import WorkloadLike, prepare
 from paceline.core.workload.program import Description, Program, ProgramKind
 from paceline.report import hints, notes
-from paceline.report.outcome import Outcome
 from paceline.report.result import Result
+from paceline.report.sections import Report
 from paceline.rewriting import Patch, Tier
 from paceline.rules.detection import suspects_in
 from paceline.storage import programs as stored_programs
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
-from paceline.study.engine.command import Batch, Command, Context
+from paceline.study.engine.command import Batch, Context
 from paceline.study.labels import Role
 
 _MOST_PATCHES = 50  # of the user's: each can cost a round of runs
@@ -40,7 +41,7 @@ def fix(
     patches: Sequence[str | os.PathLike[str]] = (),
     from_run: str | os.PathLike[str] | None = None,
     same_result: bool = False,
-    **options: Unpack[shared.SharedOptions],
+    **options: Unpack[SharedOptions],
 ) -> Result:
     """Write edits that make a script faster, test each, and hand over those that are proven as one patch.
 
@@ -54,7 +55,7 @@ def fix(
     program = sources.frozen(prepare(workload))
     if program.kind == ProgramKind.FUNCTION:
         raise UsageError("`fix` patches files, so it needs a script or a module. `diagnose` also takes a function.")
-    given = shared.check(options, [program], default_budget=shared.DEFAULT_BUDGET_SECONDS)
+    given = check(options, [program], default_budget=DEFAULT_BUDGET_SECONDS)
     paths = [patches] if isinstance(patches, (str, os.PathLike)) else patches
     if len(paths) > _MOST_PATCHES:
         raise UsageError(f"That is {len(paths)} patches, and the most is {_MOST_PATCHES}. Try them in several studies.")
@@ -98,7 +99,7 @@ def _earlier_recording(study: Study, program: Program) -> str:
     return str(max(usable, key=lambda recording: recording.step_count).folder)
 
 
-class FixCommand(Command):
+class FixCommand(StudyCommand):
     """Runs the batches of a `FixPlanner`, and reads the result from its rounds."""
 
     name = "fix"
@@ -119,17 +120,18 @@ class FixCommand(Command):
             yield batch
             self._progress.add(self.new_recordings())
 
-    def read(self) -> Outcome:
+    def read(self) -> Report:
         study = self.study
         self._progress.add(self.recordings())
         first = self._first_profile()
         if first is None or not first.step_count:
             raise PacelineError(notes.NOTHING_RECORDED.format(study.name))
         evidence = Evidence(first, self._progress.traced(0))
-        outcome = self.outcome_with_findings(evidence, suspects_in(evidence), [])
+        examined = self.examine(evidence, suspects_in(evidence), [])
         try_with = hints.on_workload("fix", study, "--try", "YOUR.patch")
-        result = result_of(self._progress, study.decisions(FixDecisions), outcome.findings, try_with)
+        result = result_of(self._progress, study.decisions(FixDecisions), examined.findings, try_with)
         patch = None
         if result.confirmation is not None:
-            patch = sections.patch_file(study, result.confirmation.diff, result.confirmation.speedup)
-        return replace(outcome, fixed=result, patch=patch, notes=[*sections.on_fixing(study, result), *outcome.notes])
+            patch = self.patch_file(result.confirmation.diff, result.confirmation.speedup)
+        examined = replace(examined, notes=[*sections.on_fixing(study, result), *examined.notes])
+        return sections.build_report(examined, result, patch)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from paceline.analysis.evidence import Evidence
 from paceline.cluster.runner.request import Request
+from paceline.commands.base import require_steps
 from paceline.commands.fix import proposals, sections
 from paceline.commands.fix.patch_test import PatchTest
 from paceline.commands.fix.plan import ALL_PATCHES, BASELINE, FixDecisions, FixLabels, FixRound, change_of
@@ -23,7 +24,7 @@ from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
 from paceline.study.checks import SEEDS, MissingRun
 from paceline.study.costs import seconds_to_reach
-from paceline.study.engine.command import Batch, Command, Context
+from paceline.study.engine.command import Batch, Context
 from paceline.study.labels import Role
 from paceline.study.paired_test import FEWEST_PAIRS, pairs_to_next_analysis
 
@@ -153,7 +154,7 @@ class FixPlanner:
         profile = self._progress.profile(number) if number else self._first_profile()
         if profile is None or (number and notes.why_useless(profile)):
             return
-        Command.require_steps(profile)
+        require_steps(profile)
         if profile.step_count <= 1:
             raise UsageError(
                 f"{self._program.name} made one step, which gives no rate. Give it more steps or --budget."

@@ -1,65 +1,161 @@
-"""What `fix` found, in words."""
+"""The report of `fix`, and its progress lines."""
 
 from paceline.commands.fix.patch_test import PatchTest
 from paceline.commands.fix.plan import ALL_PATCHES, BASELINE, FixRound
 from paceline.commands.fix.result import FixResult, LeftOut, Omission, Shortfall
+from paceline.core.serial import Json
 from paceline.core.units import ms, number
-from paceline.core.values import Interval
-from paceline.core.workload.text_edits import Diff
-from paceline.report import hints
-from paceline.report.outcome import Outcome, PatchFile
+from paceline.report import accounting, examination, findings, hints, patches
+from paceline.report.examination import Examination
+from paceline.report.overview import advice_sections, note_sections, study_report
+from paceline.report.patches import PatchFile
+from paceline.report.plain import pick, place
+from paceline.report.sections import Bullets, FindingBlock, Heading, Medium, Report, Section, only_in
 from paceline.report.words import counted, ratio
 from paceline.rewriting import Tier
 from paceline.storage.study import Study
 from paceline.study.checks import PatchCheck, RejectReason
 from paceline.study.paired_test import FEWEST_PAIRS
 
-PATCH_FILE = "fix.patch"
+# Outside these, two digits of a percentage would need an exponent.
+_SMALLEST_QUOTED_SHARE = 0.001
+_LARGEST_QUOTED_SHARE = 0.995
 _REJECTIONS = {
-    RejectReason.CRASH: "the script then fails ({0.detail})",
+    RejectReason.CRASH: "the script then fails ({detail})",
     RejectReason.SLOW: "it is far slower",
-    RejectReason.STEPS: "it alters the number of steps ({0.detail})",
+    RejectReason.STEPS: "it alters the number of steps ({detail})",
     RejectReason.WORK: "it trains on less data, or a smaller model",
     RejectReason.WEIGHTS: "it changes the weights, which this edit must not",
     RejectReason.OUTPUT: "it changes what the script prints, which this edit must not",
     RejectReason.NEEDED: "the update needs what it skips",
-    RejectReason.LOSS: "it moves the loss by {1}, where another seed moves it by {2}",
+    RejectReason.LOSS: "it moves the loss by {loss_gap}, where another seed moves it by {seed_gap}",
     RejectReason.UNSEEN: "no loss was seen, so its result could not be checked",
-    RejectReason.TIER: "its tier is {0.detail}, and --same-result admits only exact",
+    RejectReason.TIER: "its tier is {detail}, and --same-result admits only exact",
 }
 
 
-def _percent(share: float | None) -> str:
-    share = share or 0.0
-    return "under 0.1%" if share < 0.001 else f"{100 * share:.2g}%" if share < 0.995 else "100% or more"
+def build_report(examined: Examination, fixed: FixResult, patch: PatchFile | None) -> Report:
+    edits = _edit_sections(fixed, patch)
+    body = [
+        *only_in(Medium.HTML, edits),  # a page is read from the top, and a terminal from the bottom
+        *accounting.sections(examined.account, "without the patch" if patch else ""),
+        *only_in(Medium.TERMINAL | Medium.MARKDOWN, edits),
+    ]
+    if patch and fixed.remaining:
+        body.append(Heading("What is left after the patch"))
+    speedups = [(change.patch.summary, change.speedup) for change in fixed.changes if change.speedup]
+    body += [
+        *findings.sections(fixed.remaining),
+        *examination.evidence_sections(
+            examined, grown_in_terminal=not examined.has_measured_finding, more_speedups=speedups
+        ),
+        *advice_sections(_advice(examined, fixed, patch)),
+        *note_sections(examined.notes),
+    ]
+    fields = examination.fields(examined) | _fields(fixed, patch)
+    return study_report(examined, _headline(examined.workload, fixed), body, fields, patches.files(patch))
 
 
-def arm_name(planned: FixRound, arm: int) -> str:
-    if arm == ALL_PATCHES:
-        return "patched"
-    if arm == BASELINE:
-        return "patched so far" if planned.kept else "as it is"
-    summary = planned.patches[arm].summary
-    return f"without: {summary}" if planned.is_confirmation else summary
+def _headline(workload: str, fixed: FixResult) -> list[str]:
+    confirmed = fixed.confirmation
+    if confirmed is None:
+        why = "no edit was proven" if fixed.left_out else "Paceline has no edit to try"
+        return [f"No patch for {workload}: {why}."]
+    return [
+        f"{workload} trains {ratio(confirmed.speedup, 'faster')} with {counted(len(fixed.changes), 'change')}.",
+        f"On {confirmed.pairs} fresh pairs of runs the average step goes from {ms(confirmed.step_ms_before)} to "
+        f"{ms(confirmed.step_ms_after)}, with {_what_was_checked(confirmed.check)}.",
+    ]
 
 
-def doing(planned: FixRound) -> str:
-    return "testing " + counted(len(planned.patches), "further edit" if planned.kept else "edit")
+def _edit_sections(fixed: FixResult, patch: PatchFile | None) -> list[Section]:
+    """Return the proven changes, their diff, and the edits that were left out."""
+    sections: list[Section] = [
+        FindingBlock("proven", _title(change), status="proven", evidence=_describe_proof(change), wrap_title=False)
+        for change in fixed.changes
+    ]
+    sections += patches.sections(patch)
+    if fixed.left_out:
+        reasons = [f"{_title(left_out.test)}: {_why_left_out(left_out)}." for left_out in fixed.left_out]
+        sections += [Heading("Tried, and left out", media=Medium.TERMINAL | Medium.HTML), Bullets(reasons, "left out")]
+    return sections
 
 
-def on_keeping(tested: PatchTest) -> str:
-    return f"About {number(tested.gain or 1)}x, to be confirmed: {tested.patch.summary}."
+def _advice(examined: Examination, fixed: FixResult, patch: PatchFile | None) -> list[str]:
+    if fixed.remaining and fixed.try_with:
+        return [f"Write an edit, save it as a diff, and have it proven: `{fixed.try_with}`"]
+    if fixed.remaining or patch:
+        return []
+    return examination.general_advice(examined)
 
 
-def patch_file(study: Study, diff: Diff, speedup: Interval) -> PatchFile:
-    path = str(study.folder / PATCH_FILE)
-    return PatchFile(diff=diff, path=path, apply_with=hints.to_apply(diff, path), speedup=speedup)
+def _fields(fixed: FixResult, patch: PatchFile | None) -> Json:
+    return {
+        **patches.fields(patch),
+        "speedup": patch.speedup if patch else None,
+        "changes": [_change_fields(change) for change in fixed.changes],
+        "tried": [_change_fields(left_out.test) | {"reason": _why_left_out(left_out)} for left_out in fixed.left_out],
+        "remaining": [findings.fields(finding) for finding in fixed.remaining],
+        "try_with": fixed.try_with,
+    }
 
 
-def why_left_out(left_out: LeftOut) -> str:
+def _change_fields(test: PatchTest) -> Json:
+    return {
+        "where": place(test.patch.where),
+        **pick(test.patch, "cause", "summary"),
+        "tier": test.check.tier,
+        **pick(test, "speedup", "pays_from_step"),
+        "checked": _what_was_checked(test.check) if test.check.tier else None,
+        "differs": _what_differs(test),
+    }
+
+
+def _title(test: PatchTest) -> str:
+    patch = test.patch
+    return f"{patch.where}  {patch.summary}" if patch.where else patch.summary
+
+
+def _describe_proof(test: PatchTest) -> str:
+    tier, checked, difference = str(test.check.tier).capitalize(), _what_was_checked(test.check), _what_differs(test)
+    sentences = []
+    if test.speedup:
+        sentences.append(f"{ratio(test.speedup)}.")
+    if difference:
+        sentences.append(f"{tier}: {difference}. Checked: {checked}.")
+    else:
+        sentences.append(f"{tier}: {checked}.")
+    if test.pays_from_step:
+        sentences.append(f"It pays from step {test.pays_from_step:,} on.")
+    return " ".join(sentences)
+
+
+def _what_was_checked(check: PatchCheck) -> str:
+    if check.same_weights:
+        same = "the same weights" if check.weights_seen else "the same losses"
+        output = ", and the same output" if check.same_output else ""
+        return f"{same} after {check.steps:,} steps{output}"
+    text = f"a loss curve that differs by {_percent(check.loss_gap)} over {check.steps:,} steps"
+    if check.seed_gap is not None:
+        text += f", where another seed moves it by {_percent(check.seed_gap)}"
+    if not check.repeats_itself:
+        text += " (no two runs of this script give the same weights)"
+    return text
+
+
+def _what_differs(test: PatchTest) -> str | None:
+    if test.check.tier != Tier.BEHAVIOUR:
+        return None
+    if test.patch.differs:
+        return test.patch.differs
+    return "it prints something else" if test.check.same_weights else "it trains to other weights"
+
+
+def _why_left_out(left_out: LeftOut) -> str:
     test, check = left_out.test, left_out.test.check
     if check.rejection is not None:
-        return _REJECTIONS[check.rejection].format(check, _percent(check.loss_gap), _percent(check.seed_gap))
+        wording = _REJECTIONS[check.rejection]
+        return wording.format(detail=check.detail, loss_gap=_percent(check.loss_gap), seed_gap=_percent(check.seed_gap))
     if left_out.why == Omission.UNTESTED:
         return "the budget ended before it was tested"
     if test.speedup and len(test.pairs) > FEWEST_PAIRS:
@@ -73,71 +169,48 @@ def why_left_out(left_out: LeftOut) -> str:
     return f"{seen}, but that was not confirmed"
 
 
-def on_fixing(study: Study, result: FixResult) -> list[str]:
+def _percent(share: float | None) -> str:
+    if share is None or share < _SMALLEST_QUOTED_SHARE:
+        return "under 0.1%"
+    if share < _LARGEST_QUOTED_SHARE:
+        return f"{100 * share:.2g}%"
+    return "100% or more"
+
+
+def on_fixing(study: Study, fixed: FixResult) -> list[str]:
+    """Return the notes on what was not edited, or not tested to the end."""
     notes = [
         f"{name} was not edited, since {why}. A patch of your own can still be tested."
-        for name, why in result.unparsed.items()
+        for name, why in fixed.unparsed.items()
     ]
-    for place in result.withheld:
+    for where in fixed.withheld:
         notes.append(
-            f"An edit for {place} was not tried, since a line that it changes holds what looks like a secret, which "
+            f"An edit for {where} was not tried, since a line that it changes holds what looks like a secret, which "
             "the patch would show. Move that literal to a line of its own, or to an environment variable."
         )
-    if result.confirmation and (steps := result.confirmation.cut_after_steps):
+    if fixed.confirmation and fixed.confirmation.cut_after_steps:
+        steps = fixed.confirmation.cut_after_steps
         notes.append(f"The runs were cut after {steps:,} steps; later ones were not checked.")
-    if result.shortfall == Shortfall.LAST_ROUND:
+    if fixed.shortfall == Shortfall.LAST_ROUND:
         notes.append(f"The budget ended before the tests did; {hints.more_budget(study)} goes on.")
-    elif result.shortfall == Shortfall.EARLIER_ROUND:
+    elif fixed.shortfall == Shortfall.EARLIER_ROUND:
         notes.append("The budget left no room to test every edit. Start anew with a larger --budget.")
     return notes
 
 
-def what_was_checked(checked: PatchCheck) -> str:
-    if checked.same_weights:
-        same = "the same weights" if checked.weights_seen else "the same losses"
-        return f"{same} after {checked.steps:,} steps" + ", and the same output" * bool(checked.same_output)
-    gap = _percent(checked.loss_gap)
-    text = f"a loss curve that differs by {gap} over {checked.steps:,} steps"
-    text += f", where another seed moves it by {_percent(checked.seed_gap)}" if checked.seed_gap is not None else ""
-    return text + " (no two runs of this script give the same weights)" * (not checked.repeats_itself)
+def arm_name(planned: FixRound, arm: int) -> str:
+    if arm == ALL_PATCHES:
+        return "patched"
+    if arm == BASELINE:
+        return "patched so far" if planned.kept else "as it is"
+    summary = planned.patches[arm].summary
+    return f"without: {summary}" if planned.is_confirmation else summary
 
 
-def what_differs(tested: PatchTest) -> str | None:
-    checked = tested.check
-    if checked.tier != Tier.BEHAVIOUR:
-        return None
-    return tested.patch.differs or (
-        "it prints something else" if checked.same_weights else "it trains to other weights"
-    )
+def doing(planned: FixRound) -> str:
+    """Return the progress line's words for a round."""
+    return "testing " + counted(len(planned.patches), "further edit" if planned.kept else "edit")
 
 
-def about(tested: PatchTest) -> str:
-    """To follow a change's summary."""
-    parts = [f"{ratio(tested.speedup)}." if tested.speedup else ""]
-    parts.append(f"{str(tested.check.tier).capitalize()}: {what_differs(tested) or what_was_checked(tested.check)}.")
-    parts += [f"Checked: {what_was_checked(tested.check)}."] if what_differs(tested) else []
-    parts += [f"It pays from step {step:,} on."] if (step := tested.pays_from_step) else []
-    return " ".join(filter(None, parts))
-
-
-def title_of(tested: PatchTest) -> str:
-    return f"{tested.patch.where}  {tested.patch.summary}" if tested.patch.where else tested.patch.summary
-
-
-def headline(outcome: Outcome, fixed: FixResult) -> list[str]:
-    whole = fixed.confirmation
-    if whole is None:
-        why = "no edit was proven" if fixed.left_out else "Paceline has no edit to try"
-        return [f"No patch for {outcome.workload}: {why}."]
-    gain = ratio(whole.speedup).replace("x ", "x faster ", 1)
-    return [
-        f"{outcome.workload} trains {gain} with {counted(len(fixed.changes), 'change')}.",
-        f"On {whole.pairs} fresh pairs of runs the average step goes from {ms(whole.step_ms_before)} to "
-        f"{ms(whole.step_ms_after)}, with {what_was_checked(whole.check)}.",
-    ]
-
-
-def on_remaining(fixed: FixResult) -> str | None:
-    if not fixed.remaining or not fixed.try_with:
-        return None
-    return f"Write an edit, save it as a diff, and have it proven: `{fixed.try_with}`"
+def on_keeping(test: PatchTest) -> str:
+    return f"About {number(test.gain or 1)}x, to be confirmed: {test.patch.summary}."

@@ -8,19 +8,20 @@ from typing import Unpack
 
 from paceline.analysis.verdict import judge, main_lines
 from paceline.commands import lifecycle
-from paceline.commands import options as shared
+from paceline.commands.base import StudyCommand
+from paceline.commands.options import MAX_RETRAININGS, SharedOptions, check
 from paceline.commands.retrain import trends
 from paceline.commands.retrain.planner import RetrainPlan, WorkloadPlanner
-from paceline.commands.retrain.sections import explain_idle, verdict_on
+from paceline.commands.retrain.sections import RetrainResult, build_report, explain_idle, verdict_on
 from paceline.commands.retrain.trends import Way, Ways, by_workload
 from paceline.core.errors import PacelineError, UsageError, check_count
 from paceline.core.workload.prepare import WorkloadLike, prepare
 from paceline.report import notes
-from paceline.report.outcome import Outcome
 from paceline.report.result import Result
+from paceline.report.sections import Report
 from paceline.storage.recording.info import Status
 from paceline.study.arm import Arm
-from paceline.study.engine.command import Batch, Command, Context
+from paceline.study.engine.command import Batch, Context
 
 _FEWEST_RETRAININGS = 2
 _MOST_REPEATS = 100
@@ -32,7 +33,7 @@ def retrain(
     times: int = 20,
     repeats: int | None = None,
     name: str | None = None,
-    **options: Unpack[shared.SharedOptions],
+    **options: Unpack[SharedOptions],
 ) -> Result:
     """Train `times` times in one process, and as often in fresh ones, and compare.
 
@@ -43,13 +44,13 @@ def retrain(
         result = paceline.retrain(train, times=50)
         print(result.arms[["name", "shape", "slowdown"]])
     """
-    check_count("times", times, _FEWEST_RETRAININGS, shared.MAX_RETRAININGS)
+    check_count("times", times, _FEWEST_RETRAININGS, MAX_RETRAININGS)
     check_count("repeats", repeats, 1, _MOST_REPEATS)
     named = workload if isinstance(workload, Mapping) else {"": workload}
     if not named:
         raise UsageError("Give at least one workload.")
     programs = {label: prepare(given) for label, given in named.items()}
-    checked = shared.check(options, programs.values(), restarts=True)
+    checked = check(options, programs.values(), restarts=True)
     first = next(iter(programs.values()))
     if not name:
         name = first.name if len(programs) == 1 else os.path.basename(first.source or first.name)
@@ -57,7 +58,7 @@ def retrain(
     return lifecycle.start(Retrain, name, list(programs.values()), checked, plan)
 
 
-class Retrain(Command):
+class Retrain(StudyCommand):
     """Studies each workload in turn, and reads the trend of each way of retraining."""
 
     name = "retrain"
@@ -66,7 +67,7 @@ class Retrain(Command):
         for index in range(len(self.study.asked(RetrainPlan).names)):
             yield from WorkloadPlanner(self, context, index).batches()
 
-    def read(self) -> Outcome:
+    def read(self) -> Report:
         measured = by_workload(self.recordings())
         if not measured:
             raise PacelineError(notes.NOTHING_RECORDED.format(self.study.name))
@@ -85,13 +86,13 @@ class Retrain(Command):
         restarts = []
         for workload, ways in measured.items():
             restarts += trends.restarts(workload, ways)
-        return replace(
-            self.outcome(recording, verdict, own_notes),
-            headline=next(arm for arm in arms if arm.name == recording.info.arm),
+        result = RetrainResult(
+            leading_arm=next(arm for arm in arms if arm.name == recording.info.arm),
             lines=main_lines(recording, verdict) if verdict.changes else (),
             arms=arms,
             restarts=restarts,
         )
+        return build_report(self.overview(recording, verdict, own_notes), result)
 
     def _arms(self, measured: Mapping[str, Ways]) -> list[Arm]:
         failures = Counter(info.arm for info in self.study.infos().values() if info.status == Status.FAILED)

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from paceline.cluster.runner.request import Request
+from paceline.commands.base import StudyCommand, require_steps
 from paceline.commands.retrain import trends
 from paceline.commands.retrain.sections import explain_idle
 from paceline.commands.retrain.trends import RetrainLabels, Way, by_workload
 from paceline.core.errors import WorkloadError
 from paceline.storage.decisions import KEY_PREFIX
 from paceline.storage.recording.recording import Recording
-from paceline.study.engine.command import Batch, Command, Context
+from paceline.study.engine.command import Batch, Context
 
 # Repeats that were not asked for are made only while they are cheap.
 _DEFAULT_REPEATS = 3
@@ -41,7 +42,7 @@ class RetrainDecisions:
 class WorkloadPlanner:
     """Yields the batches for the workload with this index, within its equal share of the time left."""
 
-    def __init__(self, command: Command, context: Context, index: int) -> None:
+    def __init__(self, command: StudyCommand, context: Context, index: int) -> None:
         self._command = command
         self._context = context
         self._plan = command.study.asked(RetrainPlan)
@@ -90,7 +91,7 @@ class WorkloadPlanner:
         """Return the first run in one process, or raise WorkloadError if it did not retrain."""
         recordings = self._command.recordings()
         sequence = next(run for run in recordings if run.info.labels(RetrainLabels).workload == self._name)
-        Command.require_steps(sequence)
+        require_steps(sequence)
         if trends.without_steps(sequence) >= self._times - 1:
             raise WorkloadError(explain_idle(sequence))
         return sequence

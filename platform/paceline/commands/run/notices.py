@@ -4,7 +4,7 @@ from paceline.commands.run.slowdowns import Slowed, Stuck
 from paceline.core.units import duration
 from paceline.core.values import Location
 from paceline.report import hints
-from paceline.report.terminal import describe_shape
+from paceline.report.shapes import describe_shape
 from paceline.report.words import cut, printable
 from paceline.rules.hypothesis import Hypothesis
 from paceline.storage.study import Notice, Study

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import TextIO
 
 from paceline.analysis.trace.evidence import TraceEvidence
-from paceline.commands.traces.sections import Read, TraceReport, summed_up
+from paceline.commands.traces import sections
+from paceline.commands.traces.summary import TraceSet, TraceSummary, summarise
 from paceline.core.saying import say
-from paceline.report import hints
+from paceline.report import hints, timeline
+from paceline.report.rendered import RenderedReport
 from paceline.storage.recording import trace_files
 from paceline.storage.study import DEFAULT_HOME
 
@@ -27,12 +29,13 @@ def are_traces(words: Sequence[str], home: str | None) -> bool:
     return os.path.exists(path) and path.resolve().parent.name != "studies"
 
 
-def report(words: Sequence[str], home: str | None, out: TextIO | None) -> TraceReport:
+def report(words: Sequence[str], home: str | None, out: TextIO | None) -> RenderedReport:
     """Analyse the traces that the arguments name, print the result to `out`, and write it as a web page."""
-    result = TraceReport([_summarise(path) for path in trace_files.files_in(words)])
+    given = TraceSet([_read(path) for path in trace_files.files_in(words)])
+    result = RenderedReport(sections.build_report(given))
     if out is not None:
         say(f"{result}\n", out)
-    name = Path(result.lead.file).name.removesuffix(".gz").removesuffix(".json").strip(".")
+    name = Path(given.lead.file).name.removesuffix(".gz").removesuffix(".json").strip(".")
     page = _home_folder(home) / "traces" / (name or "trace") / "report.html"
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
@@ -49,9 +52,13 @@ def _home_folder(home: str | None) -> Path:
     return Path(os.path.expanduser(home or DEFAULT_HOME))
 
 
-def _summarise(path: Path) -> Read:
+def _read(path: Path) -> TraceSummary:
     # The reader's estimate of the memory needed holds only for traces as profilers write them. The error is raised
     # outside the handler, so that the memory is free again by then.
     with contextlib.suppress(MemoryError):
-        return summed_up(TraceEvidence(trace_files.read(path)))
+        return _summarise(TraceEvidence(trace_files.read(path)))
     raise trace_files.too_large(path)
+
+
+def _summarise(trace: TraceEvidence) -> TraceSummary:
+    return summarise(trace, sections.on_trace(trace), timeline.of_a_usual_step(trace))

@@ -1,236 +1,211 @@
-"""What profiler traces show, as text, Markdown, a page and JSON."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
+"""The report on profiler traces."""
 
 from paceline import __version__
-from paceline.analysis.account import Account
 from paceline.analysis.trace.account import TraceRow
 from paceline.analysis.trace.evidence import DeviceShares, TraceEvidence
+from paceline.commands.traces.summary import TraceSet, TraceSummary
 from paceline.core import serial
-from paceline.core.policy import POLICY
 from paceline.core.serial import Json
-from paceline.core.units import ms, number
-from paceline.report import accounting, document, gpu, lanes, markdown, page, plain, terminal
-from paceline.report.words import counted, listed, phase_name, printable, table
-from paceline.rules.detection import suspects_in_trace
+from paceline.core.units import ms
+from paceline.report import accounting, findings, gpu
+from paceline.report.plain import pick, place
+from paceline.report.sections import (
+    Column,
+    FindingBlock,
+    Footer,
+    Heading,
+    Headline,
+    Medium,
+    Notes,
+    Report,
+    Section,
+    Table,
+)
+from paceline.report.words import VISIBLE_SHARE, counted, cut, listed, phase_shares
 from paceline.rules.finding import Finding
-from paceline.rules.ranking import ranked_in_trace
 
 _SCHEDULE = "schedule=torch.profiler.schedule(wait=5, warmup=2, active=5), and call the profiler's step() in the loop"
+_TITLES = ("trace", "step", "data wait", "GPU busy", "copies", "only communication", "top finding")
+_FUNCTION_WIDTH = 40
 
 
-@dataclass(frozen=True, kw_only=True)
-class Read:
-    """All that is shown of one trace. Its events, which can take gigabytes, are not kept."""
-
-    file: str
-    rank: int | None
-    world_size: int | None
-    steps: int
-    step_ms: float | None
-    phases: dict[str, float | None]
-    gpu_name: str | None
-    shares: DeviceShares | None
-    account: Account
-    findings: Sequence[Finding[None]]
-    notes: Sequence[str]
-    lanes: lanes.Lanes
-
-
-def _notes(trace: TraceEvidence) -> list[str]:
-    steps, others = trace.steps, {n: share for n, share in trace.busy_shares.items() if n != trace.number}
-    notes = {
-        "It marks no steps, so these figures are of the whole trace, start-up included, and no cause is named. "
-        f"Record with {_SCHEDULE}.": not steps.count,
-        "It has no step markers, so a step is taken from one optimizer update to the next.": steps.by_updates,
-        "Its last step was cut off, and is left out of the figures.": steps.cut_off,
-        f"One step may be all warm-up. Record with {_SCHEDULE}.": steps.count and trace.step_count == 1,
-        "It has no stacks, so operators are named in place of lines. Pass with_stack=True to the profiler; "
-        "that slows the host, so the GPU will seem more idle.": not trace.has_stacks,
-        "Its stacks give the line at which a function begins, not the statement in it. Recording them slows the "
-        "host.": trace.has_stacks and len(trace.timeline.functions),
-        "It holds no work on a GPU. If there was some, add ProfilerActivity.CUDA to the activities.": not trace.device,
-        "It holds no operators. Add ProfilerActivity.CPU to the activities.": trace.timeline.operators.empty,
-        f"The figures are of the busiest GPU, {trace.number}. Of the others, "
-        + ", ".join(f"{n} is busy {share:.0%}" for n, share in others.items())
-        + ".": others,
+def build_report(given: TraceSet) -> Report:
+    lead = given.lead
+    verdict, *details = _headline(lead)
+    notes = _notes(given)
+    sections: list[Section] = [Headline(verdict, details)]
+    if len(given.traces) > 1:
+        rows = [_trace_cells(trace, as_rank=given.are_ranks) for trace in given.traces]
+        sections.append(Table([Column(title) for title in _TITLES], rows))
+    sections += [*lead.picture, *_account_sections(lead), *map(_finding_block, lead.findings)]
+    if notes:
+        sections += [Heading("Notes", media=Medium.HTML), Notes(notes, wrap=True)]
+    sections.append(Footer(f"Paceline {__version__}."))
+    fields = {
+        "command": "report",
+        "verdict": verdict,
+        **_trace_fields(lead),
+        **pick(given, "straggler", "waiting_share"),
+        "notes": notes,
+        "traces": [_trace_fields(trace) for trace in given.traces],
     }
-    return [note for note, applies in notes.items() if applies]
+    return Report(lead.file, sections, fields, kicker="Paceline report · a profiler trace")
 
 
-def summed_up(trace: TraceEvidence) -> Read:
-    return Read(
-        file=trace.timeline.name,
-        rank=trace.timeline.rank if trace.timeline.world_size else None,
-        world_size=trace.timeline.world_size,
-        steps=trace.steps.count,
-        step_ms=trace.step_ms if trace.steps.count else None,
-        phases=trace.phases,
-        gpu_name=trace.device.name if trace.device else None,
-        shares=trace.shares,
-        account=trace.account,
-        findings=ranked_in_trace(suspects_in_trace(trace)),
-        notes=_notes(trace),
-        lanes=lanes.of_a_usual_step(trace),
+def _headline(trace: TraceSummary) -> list[str]:
+    name = trace.file
+    if trace.rank is not None:
+        name += f" (rank {trace.rank} of {trace.world_size})"
+    pace = f"{counted(trace.steps, 'step')}, on average of {ms(trace.step_ms)}" if trace.step_ms else "no marked steps"
+    if trace.shares:
+        lines = [
+            f"{name} has {pace}, and its GPU is idle {trace.shares.idle_share:.0%} of the time.",
+            f"The {trace.gpu_name or 'GPU'} {_describe_use(trace.shares)} of the time.",
+        ]
+    else:
+        lines = [f"{name} has {pace}."]
+    if phases := phase_shares(trace.phases):
+        lines.append(f"The host's time: {phases}.")
+    return lines
+
+
+def _describe_use(shares: DeviceShares) -> str:
+    parts = [f"is busy {shares.busy_share:.0%}"]
+    if shares.copy_share >= VISIBLE_SHARE:
+        parts.append(f"copies {shares.copy_share:.0%}")
+    if shares.exposed_communication_share >= VISIBLE_SHARE:
+        parts.append(f"does nothing but communicate {shares.exposed_communication_share:.0%}")
+    return listed(parts)
+
+
+def _trace_cells(trace: TraceSummary, *, as_rank: bool) -> list[str]:
+    gpu_shares = pick(trace.shares, "busy_share", "copy_share", "exposed_communication_share")
+    shares = [trace.phases["data"], *gpu_shares.values()]
+    return [
+        f"rank {trace.rank}" if as_rank else trace.file,
+        ms(trace.step_ms) if trace.step_ms else "-",
+        *("-" if share is None else f"{share:.0%}" for share in shares),
+        trace.findings[0].cause if trace.findings else "-",
+    ]
+
+
+def _account_sections(trace: TraceSummary) -> list[Section]:
+    """A trace holds no source, so the column of statements is empty, and the function follows the detail."""
+    shown = accounting.largest_rows(trace.account)
+    cells = []
+    for row in shown:
+        assert isinstance(row, TraceRow)
+        detail = _detail(row, trace)
+        if row.where and row.where.text:
+            detail += f"; {cut(row.where.text, _FUNCTION_WIDTH)}"
+        cells.append([*accounting.leading_cells(row), "", detail])
+    if rest := accounting.rest_cells(trace.account, len(shown)):
+        *leading, name = rest
+        cells.append([*leading, "", name])
+    subject = "The average step" if trace.steps else "The whole trace"
+    return accounting.table_sections(accounting.lead(trace.account, subject), cells)
+
+
+def _detail(row: TraceRow, trace: TraceSummary) -> str:
+    return gpu.detail(row, on_device=trace.shares is not None)
+
+
+def _finding_block(finding: Finding[None]) -> FindingBlock:
+    return FindingBlock(
+        finding.status,
+        findings.on_rank(finding.hypothesis),
+        status=finding.status,
+        statement=findings.statement_of(finding.hypothesis),
+        evidence=findings.describe_ceiling(finding.ceiling) if finding.ceiling else "",
+        fix=finding.hypothesis.fix,
     )
 
 
-def _detail(row: TraceRow, one: Read) -> str:
-    return gpu.detail(row, on_device=one.shares is not None)
+def _notes(given: TraceSet) -> list[str]:
+    lead = given.lead
+    notes = []
+    if given.are_ranks:
+        notes.append("This is the rank, of those given, that waits least for the others.")
+    if given.waiting_share is not None:
+        verdict = "None of them straggles." if given.straggler is None else f"So rank {lead.rank} straggles."
+        notes.append(f"The others stay in collectives for {given.waiting_share:.0%} of a step longer. {verdict}")
+    if lead.findings:
+        notes.append("Nothing was run, so no gain is measured.")
+    notes += [finding.rule.trace_caveat for finding in lead.findings if finding.rule.trace_caveat]
+    return [*notes, *lead.notes]
 
 
-def _rows(one: Read) -> list[TraceRow]:
-    return [row for row in one.account.rows if isinstance(row, TraceRow)]
+def on_trace(trace: TraceEvidence) -> list[str]:
+    """Return the notes on what a trace lacks, and how to record a better one."""
+    return [*_on_steps(trace), *_on_content(trace)]
 
 
-class TraceReport:
-    """Of ranks, it leads with the one that waits least for the others. Of other traces, with the first."""
-
-    def __init__(self, traces: Sequence[Read]) -> None:
-        ranks = {one.rank for one in traces}
-        self._are_ranks = len(ranks) == len(traces) > 1 and None not in ranks
-        self._are_ranks &= len({one.world_size for one in traces}) == 1
-        self._all = sorted(traces, key=lambda one: one.rank or 0) if self._are_ranks else traces
-        waits = [one.shares.exposed_communication_share if one.shares and self._are_ranks else 1 for one in self._all]
-        self.lead = self._all[waits.index(min(waits))]
-
-    def _late_share(self) -> float | None:
-        """A rank's kernel for a collective runs until the last rank has come to it."""
-        shares = [one.shares.exposed_communication_share for one in self._all if one.shares]
-        whole = self._are_ranks and len(shares) == len(self._all)
-        return float(np.quantile(shares, 0.75, method="higher")) - min(shares) if whole else None
-
-    @property
-    def straggler(self) -> int | None:
-        return self.lead.rank if (self._late_share() or 0) >= POLICY.straggler_share else None
-
-    def _headline(self) -> list[str]:
-        one = self.lead
-        name = one.file + (f" (rank {one.rank} of {one.world_size})" if one.rank is not None else "")
-        pace = f"{counted(one.steps, 'step')}, on average of {ms(one.step_ms)}" if one.step_ms else "no marked steps"
-        lines = [f"{name} has {pace}."]
-        if shares := one.shares:
-            lines[0] = f"{name} has {pace}, and its GPU is idle {shares.idle_share:.0%} of the time."
-            parts = [f"is busy {shares.busy_share:.0%}"]
-            parts += [f"copies {shares.copy_share:.0%}"] * (shares.copy_share >= 0.005)
-            exposed = shares.exposed_communication_share
-            parts += [f"does nothing but communicate {exposed:.0%}"] * (exposed >= 0.005)
-            lines.append(f"The {one.gpu_name or 'GPU'} {listed(parts)} of the time.")
-        phases = [f"{phase_name(name)} {share:.0%}" for name, share in one.phases.items() if share and share >= 0.005]
-        return lines + [f"The host's time: {', '.join(phases)}."] * bool(phases)
-
-    def _account(self) -> tuple[str, list[list[str]]]:
-        one = self.lead
-        cells = accounting.rows(one.account, 40, lambda row: _detail(row, one))  # type: ignore[arg-type]
-        # A trace holds no source, so the function stands in for the statement.
-        cells = [[*row[:4], "", row[4] if not row[2] else row[5] + f"; {row[4]}" * bool(row[4])] for row in cells]
-        lead = accounting.lead(one.account)
-        return lead if one.steps else lead.replace("The average step", "The whole trace"), cells
-
-    def _table(self) -> list[list[str]]:
-        def cells(one: Read) -> list[str]:
-            names = ("busy_share", "copy_share", "exposed_communication_share")
-            shares = [one.phases["data"], *(getattr(one.shares, name, None) for name in names)]
-            return [
-                f"rank {one.rank}" if self._are_ranks else one.file,
-                ms(one.step_ms) if one.step_ms else "-",
-                *("-" if share is None else f"{share:.0%}" for share in shares),
-                one.findings[0].cause if one.findings else "-",
-            ]
-
-        heading = ["trace", "step", "data wait", "GPU busy", "copies", "only communication", "top finding"]
-        return [heading, *map(cells, self._all)] if len(self._all) > 1 else []
-
-    def _notes(self) -> list[str]:
-        notes = ["This is the rank, of those given, that waits least for the others."] * self._are_ranks
-        if self._are_ranks and (late := self._late_share()) is not None:
-            verdict = (
-                f"So rank {self.lead.rank} straggles." if self.straggler is not None else "None of them straggles."
-            )
-            notes.append(f"The others stay in collectives for {late:.0%} of a step longer. {verdict}")
-        notes += ["Nothing was run, so no gain is measured."] * bool(self.lead.findings)
-        notes += [finding.rule.trace_caveat for finding in self.lead.findings if finding.rule.trace_caveat]
-        return [*notes, *self.lead.notes]
-
-    def __str__(self) -> str:
-        lead, cells = self._account()
-        lines = [*self._headline(), *(["", *table(self._table())] if self._table() else [])]
-        lines += ["", lead, "", *plain.aligned(cells)]
-        for one in self.lead.findings:
-            lines += terminal.finding_lines(one.status, one.hypothesis, _ceiling(one), one.hypothesis.fix)
-        return printable("\n".join([*lines, "", *(line for one in self._notes() for line in terminal.wrapped(one))]))
-
-    def to_markdown(self) -> str:
-        (first, *rest), (lead, cells) = self._headline(), self._account()
-        lines = [f"**{markdown.text(first)}**", "", markdown.text(" ".join(rest))]
-        lines += ["", *markdown.table(self._table())] if self._table() else []
-        lines += ["", markdown.text(lead), "", *markdown.table([["time", "share", "kind", "where", "", ""], *cells])]
-        for one in self.lead.findings:
-            said = [one.hypothesis.summary, _ceiling(one), f"At {one.hypothesis.where}." * bool(one.hypothesis.where)]
-            lines += ["", f"- **{one.status.capitalize()}:** {markdown.text(' '.join(filter(None, said)))}"]
-            lines.append(f"  Fix: {markdown.text(one.hypothesis.fix)}")
-        return "\n".join([*lines, "", markdown.text(" ".join([*self._notes(), f"Paceline {__version__}."])), ""])
-
-    def to_html(self) -> str:
-        lead, cells = self._account()
-        return page.fill(
-            "trace.html",
-            trace=self.lead,
-            headline=self._headline(),
-            traces=self._table(),
-            account_lead=lead,
-            account=cells,
-            ceiling=_ceiling,
-            notes=self._notes(),
-            footer=f"Paceline {__version__}",
+def _on_steps(trace: TraceEvidence) -> list[str]:
+    steps = trace.steps
+    notes = []
+    if not steps.count:
+        notes.append(
+            "It marks no steps, so these figures are of the whole trace, start-up included, and no cause is named. "
+            f"Record with {_SCHEDULE}."
         )
+    if steps.by_updates:
+        notes.append("It has no step markers, so a step is taken from one optimizer update to the next.")
+    if steps.cut_off:
+        notes.append("Its last step was cut off, and is left out of the figures.")
+    if steps.count and trace.step_count == 1:
+        notes.append(f"One step may be all warm-up. Record with {_SCHEDULE}.")
+    return notes
 
-    def to_dict(self) -> Json:
-        return plain.rounded(
-            {"schema": plain.SCHEMA, "command": "report", "verdict": self._headline()[0]}
-            | _document(self.lead)
-            | {"straggler": self.straggler, "waiting_share": self._late_share()}
-            | {"notes": self._notes(), "traces": list(map(_document, self._all))}
+
+def _on_content(trace: TraceEvidence) -> list[str]:
+    notes = []
+    if not trace.has_stacks:
+        notes.append(
+            "It has no stacks, so operators are named in place of lines. Pass with_stack=True to the profiler; "
+            "that slows the host, so the GPU will seem more idle."
         )
+    elif len(trace.timeline.functions):
+        notes.append(
+            "Its stacks give the line at which a function begins, not the statement in it. "
+            "Recording them slows the host."
+        )
+    if not trace.device:
+        notes.append("It holds no work on a GPU. If there was some, add ProfilerActivity.CUDA to the activities.")
+    if trace.timeline.operators.empty:
+        notes.append("It holds no operators. Add ProfilerActivity.CPU to the activities.")
+    others = [f"{number} is busy {share:.0%}" for number, share in trace.busy_shares.items() if number != trace.number]
+    if others:
+        notes.append(f"The figures are of the busiest GPU, {trace.number}. Of the others, {', '.join(others)}.")
+    return notes
 
-    def save_json(self, path: str) -> None:
-        plain.save(self.to_dict(), path, "Give --json another file.")
 
-
-def _ceiling(finding: Finding[None]) -> str:
-    return f"Without that time it would be at most {number(finding.ceiling)}x as fast." if finding.ceiling else ""
-
-
-def _document(one: Read) -> Json:
-    def row(own: TraceRow) -> Json:
-        place = plain.place(own.where)
-        return {"where": place, "ms": own.ms, "share": own.share, "detail": _detail(own, one), "kind": own.kind}
-
+def _trace_fields(trace: TraceSummary) -> Json:
+    gpu_fields = None
+    if trace.shares:
+        gpu_fields = {"name": trace.gpu_name, **serial.fields_of(trace.shares), "idle": gpu.idle_fields(trace.account)}
     return {
-        "workload": one.file,
-        "rank": one.rank,
-        "steps": one.steps,
-        "step_ms": one.step_ms,
-        "phases": one.phases,
-        "bound": one.account.bound,
-        "gpu": one.shares
-        and {"name": one.gpu_name, **serial.fields_of(one.shares), "idle": document.idle(one.account)},
-        "account": list(map(row, _rows(one))),
-        "findings": [
-            {
-                "cause": own.cause,
-                "status": own.status,
-                "where": plain.place(own.hypothesis.where),
-                "evidence": own.hypothesis.summary,
-                "fix": own.hypothesis.fix,
-                "lost_share": own.hypothesis.share,
-                "ceiling": own.ceiling,
-                "speedup": None,
-                "rank": one.rank,
-            }
-            for own in one.findings
-        ],
+        "workload": trace.file,
+        **pick(trace, "rank", "steps", "step_ms", "phases"),
+        "bound": trace.account.bound,
+        "gpu": gpu_fields,
+        "account": [_row_fields(row, trace) for row in trace.account.rows if isinstance(row, TraceRow)],
+        "findings": [_finding_fields(finding, trace.rank) for finding in trace.findings],
+    }
+
+
+def _row_fields(row: TraceRow, trace: TraceSummary) -> Json:
+    return {"where": place(row.where), **pick(row, "ms", "share"), "detail": _detail(row, trace), "kind": row.kind}
+
+
+def _finding_fields(finding: Finding[None], rank: int | None) -> Json:
+    hypothesis = finding.hypothesis
+    return {
+        **pick(finding, "cause", "status"),
+        "where": place(hypothesis.where),
+        "evidence": hypothesis.summary,
+        "fix": hypothesis.fix,
+        "lost_share": hypothesis.share,
+        "ceiling": finding.ceiling,
+        "speedup": None,
+        "rank": rank,
     }

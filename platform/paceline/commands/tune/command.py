@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Unpack
 
 from paceline.analysis.verdict import judge
 from paceline.commands import lifecycle
-from paceline.commands import options as shared
-from paceline.commands.fix.sections import patch_file
+from paceline.commands.base import StudyCommand
+from paceline.commands.options import MAX_RETRAININGS, MAX_TRIALS, SharedOptions, check
 from paceline.commands.tune.decisions import TuneDecisions
 from paceline.commands.tune.planner import TunePlanner
+from paceline.commands.tune.result import SETTINGS_FILE, Tuning
 from paceline.commands.tune.search import open_storage
-from paceline.commands.tune.sections import on_tuning
+from paceline.commands.tune.sections import build_report, on_tuning
 from paceline.commands.tune.selection import Selection
 from paceline.commands.tune.space import SearchPlan, TunePlan, changes_arithmetic
 from paceline.commands.tune.trials import Trials
@@ -22,13 +22,13 @@ from paceline.core.redaction import seal
 from paceline.core.workload.prepare import WorkloadLike, prepare
 from paceline.core.workload.program import Program
 from paceline.report import hints, notes
-from paceline.report.outcome import Outcome, Tuning
 from paceline.report.result import Result
+from paceline.report.sections import Report
 from paceline.rules import parsing
 from paceline.rules.setting import Range, Space, all_settings, does_something
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
-from paceline.study.engine.command import Batch, Command, Context
+from paceline.study.engine.command import Batch, Context
 from paceline.study.labels import Role
 
 
@@ -41,7 +41,7 @@ def tune(
     times: int | None = None,
     storage: str | None = None,
     name: str | None = None,
-    **options: Unpack[shared.SharedOptions],
+    **options: Unpack[SharedOptions],
 ) -> Result:
     """Have Optuna search for the highest rate that is sustained to the end, and confirm the winner.
 
@@ -53,9 +53,9 @@ def tune(
         print(result.best, result.speedup)
     """
     program = prepare(workload)
-    checked = shared.check(options, [program])
-    check_count("trials", trials, 1, shared.MAX_TRIALS)
-    check_count("times", times, 2, shared.MAX_RETRAININGS)
+    checked = check(options, [program])
+    check_count("trials", trials, 1, MAX_TRIALS)
+    check_count("times", times, 2, MAX_RETRAININGS)
     parsed = None if space is None else parsing.parse_space(space, program.placeholders)
     if storage is not None:
         open_storage(storage)  # so that a wrong URL is refused before there is a study
@@ -76,7 +76,7 @@ def _starting_values(program: Program, space: Space) -> Change:
     return Change(starting)
 
 
-class Tune(Command):
+class Tune(StudyCommand):
     """Runs the batches of a `TunePlanner`, and reads the winner from its trials."""
 
     name = "tune"
@@ -96,7 +96,7 @@ class Tune(Command):
             yield batch
             self._add(self.arrived_recordings())
 
-    def read(self) -> Outcome:
+    def read(self) -> Report:
         study, trials = self.study, self._trials
         self._add(self.new_recordings())
         decisions = study.decisions(TuneDecisions)
@@ -108,17 +108,17 @@ class Tune(Command):
         patch = None
         diff = decisions.patches.get(str(tuning.best))
         if diff and (speedup := selection.patch_speedup()):
-            patch = patch_file(study, diff, speedup)
+            patch = self.patch_file(diff, speedup)
         recording = Recording(study.folder / "runs" / trials.profile.run)
         verdict = judge(recording)
         own_notes = [*on_tuning(study, trials, tuning), *notes.on_recording(recording, verdict)]
-        return replace(self.outcome(recording, verdict, own_notes), arms=selection.arms(), tuning=tuning, patch=patch)
+        return build_report(self.overview(recording, verdict, own_notes), tuning, patch)
 
     def _tuning(self, selection: Selection, search: SearchPlan, decisions: TuneDecisions) -> Tuning:
         candidate, confirmation = selection.candidate(), selection.confirmation()
         best = candidate if selection.wins() else NO_CHANGE
         placeholders = self._trials.profile.info.placeholders
-        settings_file = str(self.study.folder / "settings.toml")
+        settings_file = str(self.study.folder / SETTINGS_FILE)
         loss_margin, loss_tolerance = self._allowed_loss_rise()
         return Tuning(
             trials=self._trials.judged(),
@@ -127,6 +127,7 @@ class Tune(Command):
             refused_trials=decisions.refused_trials,
             best=best,
             candidate=candidate,
+            arms=selection.arms(),
             speedup=confirmation.speedup,
             pairs=len(confirmation.analysed),
             importance=decisions.importance,

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from paceline.analysis.evidence import Evidence
 from paceline.cluster.runner.request import Request, Resources
+from paceline.commands.base import require_steps
 from paceline.commands.fix.plan import change_of
 from paceline.commands.tune import space
 from paceline.commands.tune.decisions import TuneDecisions
@@ -26,7 +27,7 @@ from paceline.rules.fix import patches_for
 from paceline.rules.setting import TuningFacts, all_settings
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
-from paceline.study.engine.command import Batch, Command, Context
+from paceline.study.engine.command import Batch, Context
 from paceline.study.labels import Role
 
 # The profiling run sets the length of all others. It is cut to leave room for so many trials at half its time,
@@ -52,7 +53,7 @@ class TunePlanner:
         context = self._context
         yield Batch([[self._profiling_run()]], "a first look")
         recording = Recording(self._study.usable_folders()[0])
-        Command.require_steps(recording)
+        require_steps(recording)
         if not self._trials.runs[Role.PROFILE]:
             raise UsageError(
                 f"{self._program.name} made one step, which gives no rate. Give it more steps or --budget."

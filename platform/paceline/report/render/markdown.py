@@ -105,7 +105,11 @@ def _patch(section: PatchSection) -> list[str]:
 
 @_lines.register
 def _finding(section: FindingBlock) -> list[str]:
-    lines = [_bullet(section.label, f"{section.title} {section.evidence}".strip())]
+    text = section.title
+    if section.evidence:
+        separator = " " if text.endswith(".") else ": "
+        text += separator + section.evidence
+    lines = [_bullet(section.label, text)]
     if section.statement:
         lines += _code_block([section.statement], indent="  ")
     if section.fix:

@@ -2,23 +2,13 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from paceline.analysis.account import Account, account_of
-from paceline.analysis.evidence import Evidence
-from paceline.analysis.verdict import Verdict, main_lines
 from paceline.cluster.nodes import Node
 from paceline.cluster.runner.request import Request
-from paceline.commands.diagnose.sections import unsettled_tests
-from paceline.core.errors import WorkloadError
 from paceline.core.workload.program import Program
-from paceline.report import jobs, notes
-from paceline.report.outcome import Outcome
-from paceline.rules.detection import account_with, other_causes
-from paceline.rules.finding import Finding
-from paceline.rules.ranking import ranked
 from paceline.storage.recording.recording import Recording
 from paceline.storage.study import Study
 
@@ -55,10 +45,9 @@ class Context(Protocol):
 
 
 class Command:
-    """A command that runs a study. It asks for the runs that the study lacks, and reads a result from them.
+    """A command as the engine sees it: it asks for the runs that its study lacks.
 
-    Its state is the study's recordings and decisions. So `resume` is the same code started again, and `report`
-    gives the same result without running anything.
+    Its state is the study's recordings and decisions. So `resume` is the same code started again.
     """
 
     name: ClassVar[str]
@@ -70,10 +59,6 @@ class Command:
 
     def batches(self, context: Context) -> Iterator[Batch]:
         """Yield batches of runs. The engine finishes each batch before resuming this generator."""
-        raise NotImplementedError
-
-    def read(self) -> Outcome:
-        """Return what the study shows so far, without running anything."""
         raise NotImplementedError
 
     def recordings(self) -> Iterator[Recording]:
@@ -108,48 +93,3 @@ class Command:
 
     def earlier_recording(self) -> Recording | None:
         return Recording(self.earlier_folder) if self.earlier_folder.exists() else None
-
-    @staticmethod
-    def require_steps(recording: Recording) -> None:
-        """Raise WorkloadError, with the reason, if a run gave nothing to analyse."""
-        if (why := notes.why_useless(recording)) is not None:
-            raise WorkloadError(why)
-
-    def outcome(
-        self, recording: Recording, verdict: Verdict, own_notes: Sequence[str], account: Account | None = None
-    ) -> Outcome:
-        """Return what every command reports. Each adds its own parts."""
-        return Outcome(
-            command=self.name,
-            workload=self.study.plan.title,
-            runs=self.study.count_runs(),
-            recording=recording,
-            verdict=verdict,
-            account=account or account_of(recording, verdict.judged),
-            described=self.study.plan.workloads[0],
-            asked=self.options.settings,
-            notes=[*own_notes, *notes.on_study(self.study)],
-        )
-
-    def outcome_with_findings(
-        self, evidence: Evidence, suspects: Sequence[Finding], own_notes: Sequence[str], closer: Evidence | None = None
-    ) -> Outcome:
-        """Return an outcome with ranked findings. `closer` is a profiling run, if `evidence` is a real training."""
-        recording, verdict = evidence.recording, evidence.verdict
-        detailed = closer or evidence
-        own_notes = [
-            *unsettled_tests(suspects),
-            *own_notes,
-            *jobs.notes(detailed),
-            *notes.on_recording(recording, verdict),
-        ]
-        # Only the real training is sure to hold its own slowdown.
-        account = account_with(evidence if verdict.changes else detailed, suspects)
-        return replace(
-            self.outcome(recording, verdict, own_notes, account),
-            lines=main_lines(recording, verdict),
-            trace=detailed.trace,
-            findings=ranked(suspects),
-            job=evidence.job,
-            other_causes=other_causes(suspects, detailed),
-        )
