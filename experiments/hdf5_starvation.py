@@ -25,12 +25,14 @@ except ImportError:
     sys.exit("This experiment needs h5py. Run: pip install h5py")
 
 MAPS, WINDOW = 3000, 12
+GAP_SHARE = 0.02  # of the maps are missing, and as many again are broken
 
 
 def timetable() -> pd.DataFrame:
     times = pd.date_range("2020-01-01", periods=MAPS, freq="10min")
     luck = np.random.default_rng(0).random(MAPS)
-    return pd.DataFrame({"key": times.strftime("%Y%m%d%H%M"), "missing": luck < 0.02, "broken": luck > 0.98}, times)
+    columns = {"key": times.strftime("%Y%m%d%H%M"), "missing": luck < GAP_SHARE, "broken": luck > 1 - GAP_SHARE}
+    return pd.DataFrame(columns, times)
 
 
 def write_maps(path: str) -> None:

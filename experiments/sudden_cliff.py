@@ -12,6 +12,8 @@ from functools import partial
 
 import paceline
 
+PATIENCE_STEPS = 5000  # without a better loss, after which the fit stops
+
 
 def fit(steps: int, clamp_tails: bool = False, keep_errors: bool = True) -> None:
     import torch
@@ -39,7 +41,7 @@ def fit(steps: int, clamp_tails: bool = False, keep_errors: bool = True) -> None
         if keep_errors:
             errors.append(loss.item())
         best, since_best = (loss.item(), 0) if loss < best else (best, since_best + 1)
-        if since_best > 5000:
+        if since_best > PATIENCE_STEPS:
             break
 
 
