@@ -22,6 +22,7 @@ FEWEST_PAIRS = SCHEDULE[0]
 WIDE_INTERVAL_RATIO = 3  # an interval this many times as high as it is low says little about the size of a gain
 CHEAP_SECONDS = 15  # up to here, pairs are added just to narrow such an interval, or to rule a gain out
 PATIENCE_SECONDS = 36  # for an estimate that falls short of the target
+LAST_TEST_PAIRS = 6  # that such an estimate gets, whatever they cost, if no other candidate waits
 MARGINAL_RATIO = 1.12  # an estimate this near to the target could take all of the budget to settle
 MARGINAL_PATIENCE_SECONDS = 72
 MARGINAL_PAIRS = 9  # that such an estimate gets, whatever they cost
@@ -105,6 +106,11 @@ class PairedTest:
     def spent_seconds(self) -> float:
         return sum(pair.cost_seconds for pair in self.pairs)
 
+    @property
+    def _analysed_seconds(self) -> float:
+        """The cost up to the latest analysis. Stopping goes by this, so that a test never ends between two."""
+        return sum(pair.cost_seconds for pair in self.analysed)
+
     @cached_property
     def speedup(self) -> Interval | None:
         """The candidate's speed over the baseline's. None before the first interim analysis."""
@@ -174,21 +180,21 @@ class PairedTest:
         """One more pair after the first analysis about halves the interval. Later ones do far less."""
         is_wide = speedup.high > WIDE_INTERVAL_RATIO * speedup.low
         is_first = len(self.analysed) <= FEWEST_PAIRS
-        return self.question.reports_gain and is_wide and is_first and self.spent_seconds < CHEAP_SECONDS
+        return self.question.reports_gain and is_wide and is_first and self._analysed_seconds < CHEAP_SECONDS
 
     def _is_futile(self, speedup: Interval) -> bool:
         """Whether to give up with no answer. That can miss a gain, but never prove a false one."""
-        question, spent = self.question, self.spent_seconds
+        question, spent = self.question, self._analysed_seconds
         if not question.gives_up or question.is_nearly_answered(speedup, self.policy):
             return False
         target = question.target(self.policy)
         estimate_is_low = len(self.analysed) > FEWEST_PAIRS and speedup.value < target.bound
         if speedup.high < target.gain or estimate_is_low:
             return not (question.values_a_no() and spent < CHEAP_SECONDS)
+        if speedup.value < target.gain:
+            return spent > PATIENCE_SECONDS and (question.shares_budget or len(self.analysed) >= LAST_TEST_PAIRS)
         if not question.shares_budget:
             return False
-        if speedup.value < target.gain:
-            return spent > PATIENCE_SECONDS
         is_marginal = speedup.value < MARGINAL_RATIO * target.gain
         return is_marginal and len(self.analysed) >= MARGINAL_PAIRS and spent > MARGINAL_PATIENCE_SECONDS
 
