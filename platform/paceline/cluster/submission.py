@@ -14,6 +14,7 @@ from paceline.cluster.members import Members
 from paceline.cluster.placement import Placement
 from paceline.cluster.ray_support import bundle, pinned_to, valid_cpus
 from paceline.cluster.runner.fork_server import ForkServer
+from paceline.cluster.runner.untimed import fail_if_untimed
 
 _CPU_STEPS = 1000  # a slot's share is rounded down to thousandths, so that the shares never exceed the node
 
@@ -91,4 +92,6 @@ def unpack_recordings(packed: bytes, block: Block) -> None:
     ):
         archive.extractall(staging, filter="data")
         for folder in folders:
-            Path(staging, folder.name).rename(folder)
+            unpacked = Path(staging, folder.name)
+            fail_if_untimed(unpacked)
+            unpacked.rename(folder)

@@ -19,7 +19,7 @@ from paceline.cluster.nodes import Node
 from paceline.cluster.runner.fork_server import ForkServerAddress
 from paceline.cluster.runner.gpus import Card
 from paceline.cluster.runner.request import Request
-from paceline.cluster.runner.trial import run_trial
+from paceline.cluster.runner.trial import record_trial, run_trial
 
 _MIN_TIMEOUT_SECONDS = 2.0  # for a run whose partner has used the time up: it shows whose fault that was
 _MAX_NAMED_PATHS = 5  # to keep a notice short
@@ -89,7 +89,7 @@ def run_block(runs: Block, environment: dict[str, str], site: NodeSite, agent: A
             recording = Path(scratch, Path(folder).name)
             relocated = replace(request, program=shipping.relocated(request.program, site.prefix))
             run_environment = with_gpus(environment, request, granted_gpus, own_machine=False)
-            run_trial(relocated, recording, run_environment, site.fork_server)
+            record_trial(relocated, recording, run_environment, site.fork_server)
             if site.prefix:
                 _strip_prefix(recording, site.prefix)
             archive.add(recording, recording.name)

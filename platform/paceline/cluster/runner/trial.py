@@ -15,6 +15,7 @@ from paceline.cluster.runner.hardware import HardwareSampler, describe_machine
 from paceline.cluster.runner.output import CapturedOutput
 from paceline.cluster.runner.request import Request
 from paceline.cluster.runner.run_file import RunFile
+from paceline.cluster.runner.untimed import fail_if_untimed
 from paceline.cluster.runner.watchdog import StopReason, Watchdog
 from paceline.core.files import remove_scratch, short_temporary_folder
 from paceline.core.redaction import redact, redact_traceback, secrets_among
@@ -24,7 +25,6 @@ from paceline.probe.launch.fork_server import ForkOrder
 from paceline.probe.spec import NOT_FORK_SAFE, Spec
 from paceline.probe.start import STOPPED_FILE
 from paceline.sandbox import caches, choice
-from paceline.sandbox.network import blocked
 from paceline.sandbox.network.allowed import ALL
 from paceline.sandbox.network.guard import GuardPlan
 from paceline.sandbox.plan import Method, Sandbox
@@ -36,7 +36,18 @@ _STDERR_TAIL_CHARACTERS = 2000  # enough for the error that ended the run
 
 
 def run_trial(request: Request, folder: Path, environment: Mapping[str, str], server: ForkServerAddress | None) -> None:
-    """Leave a recording in `folder`, however the run ends. A run that was spoilt from outside is repeated."""
+    """Run a trial on the driver's machine, and leave its recording in `folder`."""
+    record_trial(request, folder, environment, server)
+    fail_if_untimed(folder)
+
+
+def record_trial(
+    request: Request, folder: Path, environment: Mapping[str, str], server: ForkServerAddress | None
+) -> None:
+    """Leave a recording in `folder`, however the run ends. A run that was spoilt from outside is repeated.
+
+    This is all that a joined cluster's worker does. The driver calls `fail_if_untimed` on what comes back.
+    """
     trial = _Trial(request, folder, environment)
     losses = 0
     for _ in range(_MAX_ATTEMPTS):
@@ -189,17 +200,3 @@ def _record_outcome(run_file: RunFile, outcome: int | StopReason) -> None:
         run_file.finish(outcome.status, None, outcome.text)
     else:
         run_file.finish(Status.FAILED if outcome else Status.FINISHED, outcome)
-    if run_file.info.status != Status.FAILED and (reason := _why_untimed(run_file.folder)):
-        run_file.update(status=Status.FAILED, reason=reason)
-
-
-def _why_untimed(folder: Path) -> str | None:
-    """Object to a run in which most steps waited on a blocked call, since such steps are left out of its timing."""
-    if not (folder / blocked.FILE).exists():
-        return None
-    from paceline.storage.recording.recording import Recording  # it loads pandas, which a worker may lack
-
-    waited = Recording(folder).steps["blocked"][1:]  # the first step holds the set-up, and is never judged
-    if waited.sum() <= len(waited) / 2:
-        return None
-    return f"could not be timed, since {waited.sum():,} of its steps waited on a blocked call"

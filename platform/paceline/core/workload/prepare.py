@@ -153,11 +153,9 @@ def _notebook_cells(pickled: bytes) -> dict[str, str]:
     """Collect the source of the notebook cells that a pickled function comes from. It exists only in linecache."""
     cells = {}
     for file, entry in list(linecache.cache.items()):
-        if len(entry) == 1:  # a lazy entry, which holds only a loader
-            continue
-        _, modified_time, lines, _ = entry
-        if modified_time is None and file.encode() in pickled:
-            cells[file] = "".join(lines)
+        match entry:
+            case (_, None, lines, _) if file.encode() in pickled:  # with no time of modification, it is in no file
+                cells[file] = "".join(lines)
     return cells
 
 
