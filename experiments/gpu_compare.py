@@ -109,7 +109,7 @@ def main(home, full):
     cards = [device for device in devices if device != "cpu"]
     on_cards, card_results = compare_cards(cards, home, full) if len(cards) > 1 else ([], [])
     answer = [
-        f"Measured on: {', '.join(devices)}." + " There is no GPU here, and none is simulated." * (devices == ["cpu"]),
+        f"Measured on: {', '.join(devices)}." + ("" if cards else " There is no GPU here, and none is simulated."),
         *on_cards,
         f"Would a faster device help? {sizes.verdict}",
         "The other rivals:",

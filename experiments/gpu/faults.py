@@ -27,11 +27,13 @@ def noise(*shape):
 
 
 def dense(width, depth=2):
-    return nn.Sequential(*(one for _ in range(depth) for one in (nn.Linear(width, width), nn.ReLU())))
+    return nn.Sequential(*(layer for _ in range(depth) for layer in (nn.Linear(width, width), nn.ReLU())))
 
 
 def convolutions(channels=64):
-    return nn.Sequential(*(one for _ in range(4) for one in (nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU())))
+    return nn.Sequential(
+        *(layer for _ in range(4) for layer in (nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU()))
+    )
 
 
 def halved(on=True):
@@ -56,7 +58,7 @@ def host_sync(repaired):
 
     def loss():
         scores = model(rows).mean(1)
-        seen[:] = scores.tolist() if repaired else [one.item() for one in scores.detach()]  # host_sync
+        seen[:] = scores.tolist() if repaired else [score.item() for score in scores.detach()]  # host_sync
         return scores.mean()
 
     return model, loss

@@ -52,7 +52,9 @@ def assert_tracked(home):
 
 
 def test_retraining_is_measured_on_a_gpu_and_across_a_switch_of_device(submit, tmp_path):
-    result = submit("retrain_decay.py", {"(30, 20)": "(20, 8)", "else 90": "else 60", "else 150": "else 60"})
+    smaller = {"(30, 20)": "(20, 8)", "else 90": "else 60", "else 30": "else 90"}
+    smaller["budget=None if full else 150"] = "trials=2"
+    result = submit("retrain_decay.py", smaller)
     arms = {arm["name"]: arm for arm in result["arms"]}
     assert result["gpu"]["name"].endswith("Simulated")
     assert arms["imposed leak, one process"]["shape"] == "decay"
@@ -62,7 +64,9 @@ def test_retraining_is_measured_on_a_gpu_and_across_a_switch_of_device(submit, t
 
 def test_the_small_lstm_gains_little_from_the_faster_card_and_a_large_batch_gains(submit, tmp_path):
     smaller = {'[16, 256 if full else 48], "batch_size": [64, 4, 16, 512]': '[16], "batch_size": [64, 16, 256]'}
-    smaller |= {"repeats=3": "repeats=2", '"repeats": 6': '"repeats": 3', "else 60": "else 30", "else 50": "else 15"}
+    smaller |= {"repeats=3": "repeats=2", '"repeats": 6': '"repeats": 3', "else 50": "else 15"}
+    # Limited by work and not by a budget, which a busy machine could spend on starting the workers.
+    smaller |= {"budget=None if full else 60": "repeats=2", "trials=10": "trials=2"}
     answer = " ".join(submit("gpu_compare.py", smaller)["answer"].split())
     assert "the LSTM is bound by launches, and gains little from the faster card" in answer
     assert "width 256 is bound by compute, and gains from the faster card" in answer

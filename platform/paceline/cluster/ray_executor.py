@@ -37,7 +37,7 @@ _DEATH_POLL_SECONDS = 0.2
 
 
 class NoRoom(PacelineError):
-    """Other Ray work held the nodes until the budget ended."""
+    """The budget ended while a block still waited for its nodes."""
 
 
 @dataclass
@@ -186,7 +186,10 @@ class RayExecutor(Executor):
             if self._contention.settle_for_less(placement, free):
                 stuck.append(task)
             elif seconds_left < 0:
-                raise NoRoom(f"The budget ended while other Ray work held the CPUs or GPUs of {names}.")
+                raise NoRoom(
+                    f"The budget ended before a run could start on {names}: "
+                    "other Ray work held the CPUs or GPUs, or a worker was slow to start."
+                )
             elif not self._contention.holds_its_nodes(placement):
                 self._note_once(
                     f"The study had to wait for {names}: other Ray work held it, or a worker was slow to start."
