@@ -8,9 +8,9 @@ import pytest
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.headroom import headroom
 from paceline.analysis.measurement import measure
-from paceline.commands.diagnose.sections import evidence_of
 from paceline.core.values import Location
 from paceline.probe.stream import BACKWARD, OTHER
+from paceline.report.findings import evidence_of
 from paceline.rules.detection import suspects_in
 from paceline.rules.finding import Finding
 from paceline.rules.hypothesis import Hypothesis, Intervention

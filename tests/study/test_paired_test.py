@@ -147,3 +147,17 @@ def test_a_wide_interval_gets_one_more_pair_only_if_that_is_cheap(cost_seconds, 
 
 def test_a_run_with_no_partner_is_in_no_pair():
     assert pair_up({2: "c", 0: "a", 1: "b"}, {0: "A", 2: "C", 3: "D"}) == [("a", "A"), ("c", "C")]
+
+
+def test_a_test_that_has_begun_towards_an_analysis_reaches_it():
+    gains = [0.9, 1.35] * 7  # just above the target, and far from certain
+    pairs = [PairTimes(gain, 1.0, cost_seconds=7.0) for gain in gains]
+    assert not PairedTest(GainsAtLeast(1.04), pairs[:9]).is_settled
+    assert not PairedTest(GainsAtLeast(1.04), pairs[:13]).is_settled
+    assert PairedTest(GainsAtLeast(1.04), pairs[:14]).is_settled
+
+
+def test_the_last_test_of_a_study_gives_up_on_a_costly_estimate_under_its_target():
+    pairs = [PairTimes(gain, 1.0, cost_seconds=60.0) for gain in [1.0, 1.26] * 3]
+    assert not PairedTest(ShowsInARerun(), pairs[:4]).is_settled
+    assert PairedTest(ShowsInARerun(), pairs).is_settled

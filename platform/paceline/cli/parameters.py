@@ -84,7 +84,7 @@ WORKLOAD = (
 # For those that run it as trials, which is all but `run`.
 TRIALS = (
     *WORKLOAD,
-    option("--gpus", "N", "on each node of a trial (one for each of a launcher's ranks, or 1)", type=int),
+    option("--gpus", "N", "on each node of a trial (one for each of a launcher's ranks, or else all)", type=int),
     option("--nodes", "N", "that a trial spans (the launcher's own number)", type=int),
     option("--max-memory", "SIZE", "a run that uses more, such as 8GB, fails"),
     option("--hang-after", "SECONDS", "a run that makes no step for so long fails (600)", type=float),

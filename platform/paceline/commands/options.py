@@ -62,7 +62,7 @@ def placeholders_of(programs: Iterable[Program]) -> list[str]:
     return list(dict.fromkeys(name for program in programs for name in program.placeholders))
 
 
-def check(
+def check_options(
     given: SharedOptions, programs: Iterable[Program], *, default_budget: float | None = None, restarts: bool = False
 ) -> Invocation:
     """Check and parse the shared options, or raise UsageError. `restarts` admits the setting restart_every."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from paceline.commands.lifecycle import require_closed_network, run_study
 from paceline.commands.load import command_of, report
-from paceline.commands.options import MAX_TRIALS, Invocation, check
+from paceline.commands.options import MAX_TRIALS, Invocation, check_options
 from paceline.core.errors import UsageError, check_count
 from paceline.report.result import Result
 from paceline.report.tracking.stores import optuna_url
@@ -35,7 +35,7 @@ def resume(
     stored = Study.find(home or DEFAULT_HOME, study)
     command = command_of(stored)
     stored.infos()  # refuses a recording from a newer version, before anything is altered
-    check({"budget": budget}, [])
+    check_options({"budget": budget}, [])
     check_count("trials", trials, 1, MAX_TRIALS)
     _require_resumable(stored, has_tune_options=bool(trials or storage))
     new_totals = {name: value for name, value in (("budget", budget), ("trials", trials)) if value is not None}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from paceline.analysis.account import Account
 from paceline.analysis.evidence import Evidence
@@ -12,8 +12,10 @@ from paceline.core.catalog import classes_in_rules
 from paceline.core.values import Location
 from paceline.probe.events import OnGpu
 from paceline.probe.plugins import Instrument
-from paceline.rules.finding import Finding
 from paceline.rules.hypothesis import Hypothesis, Intervention
+
+if TYPE_CHECKING:
+    from paceline.rules.finding import Finding
 
 
 class Cause:
@@ -56,7 +58,7 @@ class Cause:
         """Return why this recording cannot show the cause, or None if it can."""
         return None
 
-    def amend_account(self, account: Account, finding: Finding, evidence: Evidence) -> Account:
+    def amend_account(self, account: Account, finding: "Finding", evidence: Evidence) -> Account:
         """Return the account, corrected by what has been learnt about one of this cause's findings."""
         proof, verdict = finding.proof, evidence.verdict
         if self.spreads_as is None or proof is None or not proof.gains:

@@ -37,7 +37,7 @@ from numpy.typing import NDArray
 
 from paceline.probe.events import Process
 from paceline.probe.stream import FORWARD, OTHER, PHASES, TIMESTAMPED
-from paceline.storage.recording.arrays import TINY_SECONDS, Floats, Mask, Rows, map_file
+from paceline.storage.arrays import TINY_SECONDS, Floats, Mask, Rows, map_file
 
 # Packages whose frames are in the stack.txt of older trials, and that have since moved into `probe` and `rules`.
 FORMER_PACKAGES = ("bootstrap", "settings")

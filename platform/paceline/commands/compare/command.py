@@ -18,7 +18,7 @@ from paceline.commands.compare.plan import CompareDecisions, ComparePlan
 from paceline.commands.compare.procedure import CompareProcedure, GateProcedure
 from paceline.commands.compare.result import CompareResult, work_matches
 from paceline.commands.compare.stored import compare_stored, studies_named
-from paceline.commands.options import DEFAULT_BUDGET_SECONDS, SharedOptions, check, placeholders_of
+from paceline.commands.options import DEFAULT_BUDGET_SECONDS, SharedOptions, check_options, placeholders_of
 from paceline.core.change import Value
 from paceline.core.errors import PacelineError, UsageError, check_count
 from paceline.core.workload import commits as revisions
@@ -66,7 +66,7 @@ def compare(
     if studies := studies_named(given, options.get("home")):
         if vary or commits or repeats:
             raise UsageError("Stored runs are compared as they are, with no --vary, --commits or --repeats.")
-        return compare_stored(Compare, studies, check(options, []), fail_if_slower)
+        return compare_stored(Compare, studies, check_options(options, []), fail_if_slower)
     programs = list(map(prepare, given))
     if commits is not None:
         programs = _at_commits(programs, commits)
@@ -75,7 +75,7 @@ def compare(
         names = list(map(str, workload))
     else:
         names = _distinct_names(programs)
-    checked = check(options, programs, default_budget=DEFAULT_BUDGET_SECONDS if repeats is None else None)
+    checked = check_options(options, programs, default_budget=DEFAULT_BUDGET_SECONDS if repeats is None else None)
     check_count("repeats", repeats, _FEWEST_REPEATS, _MOST_REPEATS)
     placeholders = placeholders_of(programs)
     varied = parse_vary(vary or {}, placeholders)
@@ -179,7 +179,7 @@ class Compare(StudyCommand):
             closing = gate_sections.on_check(self.study, comparison, gate_verdict)
             overview = replace(overview, notes=[*overview.notes, closing])
         moved = statements_that_moved(comparison, arms, runs_folder)
-        result = CompareResult(arms=arms, headroom=headroom_of(comparison), moved=moved, check=gate_verdict)
+        result = CompareResult(arms=arms, headroom=headroom_of(comparison), moved=moved, check_options=gate_verdict)
         return sections.build_report(overview, result)
 
     def _notes(self, comparison: Comparison, arms: Sequence[Arm]) -> list[str]:

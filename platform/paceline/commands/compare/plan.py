@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from paceline.core.change import Change, Value
-from paceline.study.labels import PairedLabels
+from paceline.storage.recording.info import Labels
 
 PILOT = -1  # the round of a profiling run, which is not compared
 
@@ -33,7 +33,7 @@ class ArmPlan:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareLabels(PairedLabels):
+class CompareLabels(Labels):
     """The labels of a run of `compare`. A round runs each arm once, and runs are paired by it."""
 
     arm: int

@@ -11,7 +11,7 @@ from paceline.commands.base import StudyCommand, require_steps
 from paceline.commands.diagnose import coverage, sections
 from paceline.commands.diagnose.diagnosis import Diagnosis
 from paceline.commands.diagnose.plan import DiagnosePlan, DiagnosisLabels, NextBlock
-from paceline.commands.options import DEFAULT_BUDGET_SECONDS, SharedOptions, check
+from paceline.commands.options import DEFAULT_BUDGET_SECONDS, SharedOptions, check_options
 from paceline.core.change import NO_CHANGE, Change, Experiment
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.redaction import MARK, unseal
@@ -49,7 +49,7 @@ def diagnose(
         print(result.findings[["cause", "status", "where_line", "speedup_value"]])
     """
     program = prepare(workload)
-    given = check(options, [program], default_budget=DEFAULT_BUDGET_SECONDS)
+    given = check_options(options, [program], default_budget=DEFAULT_BUDGET_SECONDS)
     plan = DiagnosePlan()
     if from_run is not None:
         source = _earlier_run(given.home, from_run, program)

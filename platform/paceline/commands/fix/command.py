@@ -13,7 +13,7 @@ from paceline.commands.fix.plan import FixDecisions, FixPlan
 from paceline.commands.fix.planner import FixPlanner
 from paceline.commands.fix.result import result_of
 from paceline.commands.fix.rounds import FixProgress
-from paceline.commands.options import DEFAULT_BUDGET_SECONDS, SharedOptions, check
+from paceline.commands.options import DEFAULT_BUDGET_SECONDS, SharedOptions, check_options
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.redaction import redact_source
 from paceline.core.values import Location
@@ -55,7 +55,7 @@ def fix(
     program = sources.frozen(prepare(workload))
     if program.kind == ProgramKind.FUNCTION:
         raise UsageError("`fix` patches files, so it needs a script or a module. `diagnose` also takes a function.")
-    given = check(options, [program], default_budget=DEFAULT_BUDGET_SECONDS)
+    given = check_options(options, [program], default_budget=DEFAULT_BUDGET_SECONDS)
     paths = [patches] if isinstance(patches, (str, os.PathLike)) else patches
     if len(paths) > _MOST_PATCHES:
         raise UsageError(f"That is {len(paths)} patches, and the most is {_MOST_PATCHES}. Try them in several studies.")

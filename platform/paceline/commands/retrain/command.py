@@ -9,7 +9,7 @@ from typing import Unpack
 from paceline.analysis.verdict import judge, main_lines
 from paceline.commands import lifecycle
 from paceline.commands.base import StudyCommand
-from paceline.commands.options import MAX_RETRAININGS, SharedOptions, check
+from paceline.commands.options import MAX_RETRAININGS, SharedOptions, check_options
 from paceline.commands.retrain import trends
 from paceline.commands.retrain.planner import RetrainPlan, WorkloadPlanner
 from paceline.commands.retrain.sections import RetrainResult, build_report, explain_idle, verdict_on
@@ -50,7 +50,7 @@ def retrain(
     if not named:
         raise UsageError("Give at least one workload.")
     programs = {label: prepare(given) for label, given in named.items()}
-    checked = check(options, programs.values(), restarts=True)
+    checked = check_options(options, programs.values(), restarts=True)
     first = next(iter(programs.values()))
     if not name:
         name = first.name if len(programs) == 1 else os.path.basename(first.source or first.name)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn, Unpack
 from paceline.cluster.runner import neighbours
 from paceline.cluster.runner.request import Request
 from paceline.cluster.runner.run_file import RunFile
-from paceline.commands.options import Invocation, SharedOptions, check
+from paceline.commands.options import Invocation, SharedOptions, check_options
 from paceline.commands.run import foreground, home
 from paceline.commands.run.watching import BackgroundWork, Training, watch
 from paceline.core import files
@@ -95,7 +95,7 @@ def run_in_place(
 
 def _make_request(workload: WorkloadLike, options: SharedOptions) -> tuple[Request, Invocation]:
     program = prepare(workload)
-    given = check(options, [program])
+    given = check_options(options, [program])
     _refuse_trial_options(options)
     settings = given.options.settings
     _check_device(str(settings.get("device", "cpu")))

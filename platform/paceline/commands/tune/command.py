@@ -7,7 +7,7 @@ from typing import Unpack
 from paceline.analysis.verdict import judge
 from paceline.commands import lifecycle
 from paceline.commands.base import StudyCommand
-from paceline.commands.options import MAX_RETRAININGS, MAX_TRIALS, SharedOptions, check
+from paceline.commands.options import MAX_RETRAININGS, MAX_TRIALS, SharedOptions, check_options
 from paceline.commands.tune.decisions import TuneDecisions
 from paceline.commands.tune.planner import TunePlanner
 from paceline.commands.tune.result import SETTINGS_FILE, Tuning
@@ -53,7 +53,7 @@ def tune(
         print(result.best, result.speedup)
     """
     program = prepare(workload)
-    checked = check(options, [program])
+    checked = check_options(options, [program])
     check_count("trials", trials, 1, MAX_TRIALS)
     check_count("times", times, 2, MAX_RETRAININGS)
     parsed = None if space is None else parsing.parse_space(space, program.placeholders)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from paceline.storage.recording.arrays import Floats, Mask
+from paceline.storage.arrays import Floats, Mask
 from paceline.storage.recording.steps import Indices
 
 # MLflow takes only a few thousand points a second. These many values at the start of a series get a point each.

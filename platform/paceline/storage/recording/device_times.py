@@ -12,7 +12,7 @@ import numpy as np
 
 from paceline.probe.stream import BACKWARD, EVALUATION, FORWARD, MARK_FIELDS, NO_PHASE, OPTIMIZER, PHASES
 from paceline.storage import migrate
-from paceline.storage.recording.arrays import Floats, Mask, Rows, map_file
+from paceline.storage.arrays import Floats, Mask, Rows, map_file
 
 MARK_TYPE = np.dtype([(name, "<" + code) for name, code in MARK_FIELDS])
 BUSY_COLUMNS = tuple(f"gpu_busy_{phase}" for phase in PHASES)

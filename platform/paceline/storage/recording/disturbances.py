@@ -11,7 +11,7 @@ import pandas as pd
 from paceline.core.policy import POLICY
 from paceline.probe.events import Inspected, OnGpu, Toggled
 from paceline.sandbox.network import blocked
-from paceline.storage.recording.arrays import Floats, Mask
+from paceline.storage.arrays import Floats, Mask
 
 _OVERLAP_CORES = 0.07  # above this share of a core, Paceline's own work may have slowed the steps beside it
 _PREFETCH_STEPS = 32  # a loader or a queue of uploads runs this far ahead of the step that will wait for it

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from paceline.probe.stream import EVALUATION, OTHER, PHASES
-from paceline.storage.recording.arrays import TINY_SECONDS, Floats
+from paceline.storage.arrays import TINY_SECONDS, Floats
 from paceline.storage.recording.device_times import BUSY_COLUMNS
 
 _REFERENCE_WINDOW = 5  # reference steps in a median, so that an odd one does not decide

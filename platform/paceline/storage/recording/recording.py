@@ -36,8 +36,8 @@ from paceline.probe.events import (
 )
 from paceline.probe.stream import EFFECT
 from paceline.sandbox.network import blocked
+from paceline.storage.arrays import Floats, Rows
 from paceline.storage.recording import crash_output, device_times, disturbances, event_log, layout, rows, trace_files
-from paceline.storage.recording.arrays import Floats, Rows
 from paceline.storage.recording.hardware import read_hardware
 from paceline.storage.recording.info import Gpu, RunInfo, Start, Status
 from paceline.storage.recording.profile import Stack, read_samples

@@ -9,8 +9,8 @@ import pandas as pd
 
 from paceline.probe.events import Losses, Source
 from paceline.probe.stream import MANUAL, PASS, UPDATE
+from paceline.storage.arrays import Rows
 from paceline.storage.recording import device_times
-from paceline.storage.recording.arrays import Rows
 from paceline.storage.recording.device_times import DeviceTimes
 from paceline.storage.recording.steps import ROW_TYPE, WAIT_TYPE, assemble
 

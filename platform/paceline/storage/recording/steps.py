@@ -24,7 +24,7 @@ from paceline.probe.stream import (
     WAIT_FIELDS,
 )
 from paceline.storage import migrate
-from paceline.storage.recording.arrays import Floats, Mask, Rows
+from paceline.storage.arrays import Floats, Mask, Rows
 from paceline.storage.recording.device_times import BUSY_COLUMNS, DeviceTimes
 from paceline.storage.recording.filling import fill_timestamped_steps
 
