@@ -179,7 +179,7 @@ class Compare(StudyCommand):
             closing = gate_sections.on_check(self.study, comparison, gate_verdict)
             overview = replace(overview, notes=[*overview.notes, closing])
         moved = statements_that_moved(comparison, arms, runs_folder)
-        result = CompareResult(arms=arms, headroom=headroom_of(comparison), moved=moved, check_options=gate_verdict)
+        result = CompareResult(arms=arms, headroom=headroom_of(comparison), moved=moved, check=gate_verdict)
         return sections.build_report(overview, result)
 
     def _notes(self, comparison: Comparison, arms: Sequence[Arm]) -> list[str]:

@@ -19,7 +19,7 @@ from pyarrow.parquet import ParquetWriter, write_table
 from paceline.analysis.verdict import judge
 from paceline.core import files, serial
 from paceline.core.serial import Json
-from paceline.report import notes, terminal
+from paceline.report import notes, shapes
 from paceline.report.tracking import series
 from paceline.report.tracking.client import find_or_create_experiment, open_client
 from paceline.report.tracking.live import LiveMetrics
@@ -163,7 +163,7 @@ class View:
         summary = {"mean_rate": verdict.rate, "median_step_ms": verdict.step_ms, "slowdown": verdict.slowdown}
         points += [Point(key, value, ended_ms, 0) for key, value in summary.items() if value is not None]
 
-        description = terminal.describe_shape(info.workload, verdict)
+        description = shapes.describe_shape(info.workload, verdict)
         if info.reason:
             description += f"\nIt {info.reason}.\n{notes.last_output(recording)}"
         tags = {
