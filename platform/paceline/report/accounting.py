@@ -179,7 +179,7 @@ def what_next(account: Account) -> list[str]:
 
 
 def _ideas(account: Account) -> list[tuple[float, str]]:
-    """Return general remedies, each after the share of the time that it touches."""
+    """Return general advice, each piece after the share of the time that it touches."""
     dropout_share = sum(layer.share for layer in account.layers if "Dropout" in layer.name)
     update_share = sum(row.passes.get("optimizer", 0) for row in account.rows) / max(account.step_ms, 1e-9)
     evaluation_share = sum(row.share for row in account.rows if _evaluates(row))

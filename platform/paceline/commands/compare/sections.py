@@ -218,8 +218,8 @@ def on_limits(study: Study, comparison: Comparison, all_arms: Sequence[Arm]) -> 
             "`paceline compare --commits A B SCRIPT` measures two versions side by side."
         )
     elif plan.fail_if_slower is None and any(map(_is_open, compared)):
-        remedy = "more --repeats" if plan.repeats else hints.more_budget(study)
-        notes.append(f"What is undecided could be settled by {remedy}.")
+        way_out = "more --repeats" if plan.repeats else hints.more_budget(study)
+        notes.append(f"What is undecided could be settled by {way_out}.")
     if len(comparison.arms) == 1:
         notes.append(
             "The split comes from timing single calls. A sweep of batch sizes is better: "

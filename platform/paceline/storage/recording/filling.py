@@ -31,14 +31,14 @@ def fill_timestamped_steps(steps: pd.DataFrame) -> pd.DataFrame:
 
 
 class _Estimator:
-    """The arrays that the estimates share. `_stamped` and `_references` hold positions in the table of steps."""
+    """The arrays that the estimates share. `_timestamped` and `_references` hold positions in the table of steps."""
 
     def __init__(self, steps: pd.DataFrame, references: NDArray[np.intp]) -> None:
         self._steps = steps
         self._references = references
         self._detailed = steps["detailed"].to_numpy()
-        self._stamped = np.flatnonzero(~self._detailed)
-        self._nearest = self._reference_before(self._stamped)
+        self._timestamped = np.flatnonzero(~self._detailed)
+        self._nearest = self._reference_before(self._timestamped)
         self._seconds = steps["seconds"].to_numpy()
         self._level = (
             pd.Series(self._seconds).rolling(_LEVEL_WINDOW_STEPS, center=True, min_periods=1).median().to_numpy()
@@ -50,20 +50,20 @@ class _Estimator:
         self._always_evaluates = usual_phases[:, EVALUATION].all()
 
     def filled_steps(self) -> pd.DataFrame:
-        stamped = self._stamped
+        timestamped = self._timestamped
         phases = self._estimate_phases()
         columns = {name: column.to_numpy(copy=True) for name, column in self._steps.items()}
         for number, name in enumerate(PHASES):
             # Added and not assigned, so that a phase that was never seen stays NaN.
-            columns[name][stamped] += phases[:, number] - self._stored_phases[stamped, number]
+            columns[name][timestamped] += phases[:, number] - self._stored_phases[timestamped, number]
         sizes = self._reference_medians(_SIZE_COLUMNS)
         for number, name in enumerate(_SIZE_COLUMNS):
-            columns[name][stamped] = sizes[self._nearest, number]
-        columns["guessed"][stamped] = False
+            columns[name][timestamped] = sizes[self._nearest, number]
+        columns["guessed"][timestamped] = False
         if BUSY_COLUMNS[0] in self._steps:
             busy = self._estimate_gpu_busy(np.nan_to_num(phases))
             for number, name in enumerate(BUSY_COLUMNS):
-                columns[name][stamped] = busy[:, number]
+                columns[name][timestamped] = busy[:, number]
         return pd.DataFrame(columns, index=self._steps.index, copy=False)
 
     def _reference_before(self, positions: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -75,10 +75,10 @@ class _Estimator:
         return np.asarray(references.rolling(_REFERENCE_WINDOW, center=True, min_periods=1).median())
 
     def _estimate_phases(self) -> Floats:
-        stamped = self._stamped
-        evaluation = self._stored_phases[stamped, EVALUATION]  # an evaluation ends sampling mode, so it is measured
-        training = self._seconds[stamped] - evaluation
-        level = self._level[stamped]
+        timestamped = self._timestamped
+        evaluation = self._stored_phases[timestamped, EVALUATION]  # an evaluation ends sampling mode, so it is measured
+        training = self._seconds[timestamped] - evaluation
+        level = self._level[timestamped]
         ordinary = np.where(training > _SLOW_FACTOR * level, level, training)
         phases: Floats = self._usual_shares[self._nearest] * ordinary[:, None]
         phases[:, EVALUATION] += evaluation
@@ -87,8 +87,8 @@ class _Estimator:
         is_slow = training > ordinary
         with np.errstate(divide="ignore", invalid="ignore"):
             bands = np.floor(np.log(self._seconds / self._level / _SLOW_FACTOR) / np.log(_BAND_FACTOR))
-        for band in np.unique(bands[stamped][is_slow]):
-            in_band = (bands[stamped] == band) & is_slow
+        for band in np.unique(bands[timestamped][is_slow]):
+            in_band = (bands[timestamped] == band) & is_slow
             weights = self._excess_by_phase(np.flatnonzero(self._detailed & (bands == band)))
             phases[in_band] += (training - ordinary)[in_band, None] * weights / weights.sum()
         return phases
@@ -107,7 +107,7 @@ class _Estimator:
         usual = np.nan_to_num(self._reference_medians(BUSY_COLUMNS)[self._nearest])
         busy = np.minimum(usual, phases)
         idle = phases - busy
-        measured = self._steps[list(BUSY_COLUMNS)].to_numpy()[self._stamped].sum(axis=1)
+        measured = self._steps[list(BUSY_COLUMNS)].to_numpy()[self._timestamped].sum(axis=1)
         shortfall = (measured - busy.sum(axis=1)).clip(min=0)
         share_of_idle = (shortfall / np.maximum(idle.sum(axis=1), TINY_SECONDS)).clip(max=1)
         return np.asarray(busy + idle * share_of_idle[:, None])
