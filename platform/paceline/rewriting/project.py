@@ -27,7 +27,10 @@ class Site:
     line: int  # the recorded one, of a statement that has several
 
     def calls(self, pattern: str) -> list[cst.Call]:
-        """Return the statement's matching calls. Of a compound statement, only those in its header count."""
+        """Return the statement's matching calls. Of a compound statement, only those in its header count.
+
+        `pattern` is a regular expression for the end of the called function's dotted name.
+        """
         calls = self.source.calls(self.statement, pattern)
         body = getattr(self.statement, "body", None)
         if isinstance(body, cst.IndentedBlock):

@@ -1,9 +1,10 @@
-"""Load the user's files into a trial with its experiments in them.
+"""Throttle or memoize a suspect statement as the user's files load, to measure what it costs.
 
-Patches are text edits, made outside the trial with LibCST. Experiments edit the `ast` here instead, because:
+Each `Edit` is a place, and the kind of experiment to make there. It exists only in this process's memory.
+The patches that users get are text edits, made elsewhere with LibCST. Experiments edit the `ast` instead, because:
 - this parser is the script's own Python's, so `diagnose` works on files that are too new or too large for LibCST;
-- skipping a block takes new lines in text, and further causes are sought in a run that has the experiment in it. In
-  the tree every statement keeps its line number, and the recording shows the user's own text;
+- the edited run is profiled too, so its line numbers must match the user's file. In the tree every statement keeps
+  its number, while skipping a block in text would add lines;
 - a framework's function is in none of the user's files, so it has to be wrapped in the process anyway.
 """
 
@@ -25,7 +26,7 @@ def install(edits: Sequence[Edit]) -> None:
     """Have the experiments applied to the files and modules that load from here on."""
     experiments.running[:] = [experiments.reuse_for(edit) for edit in edits]
     for edit, reuse in zip(edits, experiments.running, strict=True):
-        if edit.function:
+        if edit.function:  # a framework's method; `file` is then the name of its module
             after_import(edit.file, functools.partial(_wrap_method, edit.function, reuse))
     _edit_when_compiled(edits)
     _bypass_bytecode_cache(edits)
@@ -37,7 +38,7 @@ def _wrap_method(name: str, reuse: experiments.Reuse, module: Any) -> None:
 
 
 def _edits_of_file(edits: Sequence[Edit], path: object) -> dict[int, Edit]:
-    """Return a file's edits by index. Only the path's end counts: on another node it is under a temporary folder."""
+    """Return a file's edits by index. Only the path's end counts: on another machine it is in a temporary folder."""
     return {index: edit for index, edit in enumerate(edits) if edit.line and str(path).endswith(edit.file)}
 
 
@@ -49,6 +50,7 @@ def _edit_when_compiled(edits: Sequence[Edit]) -> None:
             if own_edits and mode == "exec" and not flags & ast.PyCF_ONLY_AST:
                 source = original(source, filename, mode, ast.PyCF_ONLY_AST, dont_inherit=True)
                 for index, edit in own_edits.items():
+                    # With a `fromlist`, `__import__` returns the submodule itself.
                     apply(source, edit, f"__import__({experiments.__name__!r}, fromlist='_').running[{index}]")
             return original(source, filename, mode, flags, *args, **kwargs)
 
@@ -68,27 +70,27 @@ def _bypass_bytecode_cache(edits: Sequence[Edit]) -> None:
         return get_code
 
 
-def apply(tree: ast.AST, edit: Edit, reuse: str) -> None:
-    """Put an experiment into the tree, if its line has a statement. `reuse` is code that gives the edit's `Reuse`."""
-    blocks = _statements_around(tree, edit.line)
-    if not blocks:
+def apply(tree: ast.AST, edit: Edit, reuse_code: str) -> None:
+    """Put an experiment into the tree, if its line has a statement. `reuse_code` evaluates to the edit's cache."""
+    block_of = _statements_around(tree, edit.line)
+    if not block_of:
         return
-    statement, *ancestors = reversed(blocks)
+    statement, *ancestors = reversed(block_of)
 
-    def trains(node: Any) -> bool:
+    def holds_training_step(node: Any) -> bool:
         return any(_spans(node, line) for line in edit.training_lines)
 
     if edit.experiment == Experiment.MEMOIZE_CALLS:
-        _decorate_innermost_function([statement, *ancestors], reuse)
+        _decorate_innermost_function([statement, *ancestors], reuse_code)
     elif edit.experiment == Experiment.MEMOIZE:
         if _has_value(statement):
-            _reuse_value(statement, reuse, _free_variables(statement.value))
-    else:
-        throttled = experiments.block_to_throttle(statement, ancestors, trains)
+            _reuse_value(statement, reuse_code, _free_variables(statement.value))
+    else:  # throttle it, or run it as the control of a throttled arm
+        throttled = experiments.block_to_throttle(statement, ancestors, holds_training_step)
         if _has_value(throttled):
-            _reuse_value(throttled, reuse, inputs=[])
-        elif not trains(throttled):
-            _make_skippable(throttled, blocks[throttled], reuse)
+            _reuse_value(throttled, reuse_code, inputs=[])
+        elif not holds_training_step(throttled):
+            _make_skippable(throttled, block_of[throttled], reuse_code)
 
 
 def _spans(node: Any, line: int) -> bool:
@@ -118,22 +120,24 @@ def _parse_at(position: ast.AST, code: str) -> Any:
     return statement
 
 
-def _decorate_innermost_function(nodes: Sequence[ast.AST], reuse: str) -> None:
+def _decorate_innermost_function(nodes: Sequence[ast.AST], reuse_code: str) -> None:
     for node in nodes:
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-            node.decorator_list.append(_parse_at(node, f"{reuse}.around").value)
+            node.decorator_list.append(_parse_at(node, f"{reuse_code}.around").value)
             return
 
 
-def _reuse_value(statement: Any, reuse: str, inputs: Sequence[str]) -> None:
-    code = f"{reuse}.take() if {reuse}.has({', '.join(inputs)}) else {reuse}.keep()"
+def _reuse_value(statement: Any, reuse_code: str, inputs: Sequence[str]) -> None:
+    """Turn `x = VALUE` into `x = cache.take() if cache.has(inputs) else cache.keep(VALUE)`."""
+    code = f"{reuse_code}.take() if {reuse_code}.has({', '.join(inputs)}) else {reuse_code}.keep()"
     choice = _parse_at(statement.value, code).value
     choice.orelse.args = [statement.value]
     statement.value = choice
 
 
-def _make_skippable(statement: ast.AST, block: list[Any], reuse: str) -> None:
-    choice = _parse_at(statement, f"if {reuse}.has(): {reuse}.take()\nelse: {reuse}.keep()")
+def _make_skippable(statement: ast.AST, block: list[Any], reuse_code: str) -> None:
+    """Put a statement that has no value under `if cache.has(): cache.take()`, as its `else`."""
+    choice = _parse_at(statement, f"if {reuse_code}.has(): {reuse_code}.take()\nelse: {reuse_code}.keep()")
     choice.orelse.insert(0, statement)
     block[block.index(statement)] = choice
 

@@ -10,25 +10,25 @@ from paceline.rewriting import Patch, Tier, arguments
 from paceline.rewriting.project import Project, Site
 from paceline.rules.fix import Fix
 
+_ENABLING_CALLS = "(set_)?detect_anomaly|set_anomaly_enabled"
+
 
 class AnomalyModeFix(Fix):
-    """Removes the call or the `with` block that turns it on, or else changes a trainer's argument."""
+    """Removes the call or the `with` block that turns it on. Also offers to change a trainer's argument."""
 
     def for_setting(self, value: Value, project: Project, where: Location | None) -> Iterable[Patch]:
         site = project.site(where)
         if site is not None:
-            yield from _remove_switch(site)
-        yield from arguments.change_in_any_call(project, "detect_anomaly", "True", "False", Tier.EXACT)
+            yield from _remove_enabling_call(site)
+        yield from arguments.change_in_any_call(project, "detect_anomaly", old="True", new="False", tier=Tier.EXACT)
 
 
-def _remove_switch(site: Site) -> Iterator[Patch]:
-    if not site.calls("(set_)?detect_anomaly|set_anomaly_enabled"):
-        return
+def _remove_enabling_call(site: Site) -> Iterator[Patch]:
     statement = site.statement
-    if isinstance(statement, cst.With) and len(statement.items) == 1:
-        text_edits = site.source.unnest(statement)
-    elif isinstance(statement, cst.SimpleStatementLine):
+    if site.is_only_a_call_to(_ENABLING_CALLS):
         text_edits = site.source.remove(statement)
+    elif isinstance(statement, cst.With) and len(statement.items) == 1 and site.calls(_ENABLING_CALLS):
+        text_edits = site.source.unnest(statement)  # its body takes its place
     else:
         return
     yield Patch("turn anomaly detection off", text_edits, site.where)

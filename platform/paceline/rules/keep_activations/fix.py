@@ -16,6 +16,9 @@ class KeepActivationsFix(Fix):
         yield from arguments.change_in_any_call(project, "gradient_checkpointing", "True", "False", Tier.NUMERICS)
         for source in project.files_with("gradient_checkpointing_enable"):
             calls = source.calls(source.module, "gradient_checkpointing_enable")
-            if calls:
-                text_edits = source.remove(source.statement_of(calls[0]))
+            if not calls:
+                continue
+            statement = source.statement_of(calls[0])
+            if source.code(statement) == source.code(calls[0]):  # nothing else would go with it
+                text_edits = source.remove(statement)
                 yield Patch("turn gradient checkpointing off", text_edits, source.where(calls[0]), Tier.NUMERICS)

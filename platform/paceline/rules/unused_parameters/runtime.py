@@ -1,4 +1,4 @@
-"""Have DistributedDataParallel take every parameter to be used in every step."""
+"""Stop DistributedDataParallel from searching for unused parameters in each step."""
 
 from typing import Any
 
@@ -16,9 +16,9 @@ class AllParametersUsed(Setting):
 
     def apply(self, value: Any) -> None:
         @hook_points.DDP_INIT.around
-        def _(original: Any) -> Any:
-            def init(replica: Any, *args: Any, **kwargs: Any) -> None:
+        def without_the_search(original: Any) -> Any:
+            def init(ddp: Any, *args: Any, **kwargs: Any) -> None:
                 kwargs.pop("find_unused_parameters", None)
-                original(replica, *args, **kwargs)
+                original(ddp, *args, **kwargs)
 
             return init
