@@ -74,7 +74,10 @@ class Benchmark:
         lines = ["| " + " | ".join(row) + " |" for row in (heading, ["---"] * len(heading), *rows)]
         machines = "; ".join(sorted({result["machine"] for result in results.values()}))
         oldest = min(result["date"] for result in results.values())[:10]
-        return "\n".join([*lines, "", f"{machines}; {oldest}."])
+        footer = f"{machines}; {oldest}."
+        if len(results) < len(self.pieces):
+            footer += f" Only {len(results)} of its {len(self.pieces)} pieces have run."
+        return "\n".join([*lines, "", footer])
 
     def written_into(self, page: str) -> str:
         marker = f"<!-- table: {self.name} -->"
