@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]  # usually one entry for each step
+from paceline.storage.arrays import Floats
+
 Positions = NDArray[np.intp]
 
 TINY = 1e-9  # below this a time or a share is rounding; also keeps a divisor from being zero

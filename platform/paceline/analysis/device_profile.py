@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from paceline.analysis.arrays import Mask
 from paceline.analysis.owners import inspected_near
 from paceline.core.values import Location
 from paceline.probe.events import Inspected, Launches, ModelCall
 from paceline.probe.stream import BACKWARD, COLLECTIVE, EVALUATION, FORWARD, NO_PHASE, OPTIMIZER, PHASES
+from paceline.storage.arrays import Mask
 from paceline.storage.recording.device_times import BUSY_COLUMNS, busy_seconds
 from paceline.storage.recording.profile import Place, Stack
 from paceline.storage.recording.recording import Recording

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.analysis.arrays import Floats, Mask, two_digits
+from paceline.analysis.arrays import two_digits
 from paceline.analysis.measurement import Measurement
 from paceline.analysis.verdict import judge, phase_seconds
 from paceline.probe.events import Inspected
 from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER
+from paceline.storage.arrays import Floats, Mask
 from paceline.storage.recording.recording import Recording
 
 _FEWEST_BATCH_SIZES = 3  # a line through two cannot show a disturbed run

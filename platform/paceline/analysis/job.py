@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from paceline.analysis.account import OTHER_RANKS, Account, Row, account_of, scaled, summed
-from paceline.analysis.arrays import TINY, Mask, weighted_quantile_index
+from paceline.analysis.arrays import TINY, weighted_quantile_index
 from paceline.analysis.kinds import Kind
 from paceline.analysis.profile import FEWEST_SAMPLES, sample_count
 from paceline.analysis.ranks import Rank, Ranks, compare_ranks, uneven_share
@@ -16,6 +16,7 @@ from paceline.core.policy import POLICY
 from paceline.core.values import Location
 from paceline.probe.instruments.collectives import BUFFERS, GRADIENTS, Collective, Replicated
 from paceline.probe.stream import COLLECTIVE
+from paceline.storage.arrays import Mask
 from paceline.storage.recording.recording import Recording
 
 _LASTING_SECONDS = 60  # for so long, one core of a shared machine does not stay slower than another

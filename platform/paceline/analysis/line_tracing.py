@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from paceline.analysis.arrays import Mask
 from paceline.core.values import Location
 from paceline.probe.events import Inspected
+from paceline.storage.arrays import Mask
 from paceline.storage.recording.recording import Recording
 
 _FEWEST_STEPS = 2  # a single one may have met a hiccup

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paceline.analysis.account import Bound, account_of
-from paceline.analysis.arrays import Floats, Mask
 from paceline.analysis.ranks import compare_ranks
 from paceline.analysis.shape import Shape
 from paceline.analysis.statistics import loss_difference
@@ -19,6 +18,7 @@ from paceline.core.values import StrEnum
 from paceline.probe.events import Ended
 from paceline.probe.instruments.loaders import TrainingLoader
 from paceline.probe.stream import PHASES
+from paceline.storage.arrays import Floats, Mask
 from paceline.storage.recording.info import RunInfo
 from paceline.storage.recording.recording import Recording
 

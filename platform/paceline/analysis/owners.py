@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from paceline.analysis.arrays import Mask
 from paceline.core.values import Location
 from paceline.probe.events import Inspected, Via, Work
 from paceline.probe.frameworks import WHOLE, FrameworkPart
@@ -15,6 +14,7 @@ from paceline.probe.instruments.graph import GraphSize
 from paceline.probe.instruments.loaders import TrainingLoader
 from paceline.probe.instruments.weights import Trained
 from paceline.probe.stream import BACKWARD, DATA, FORWARD, OPTIMIZER, OTHER
+from paceline.storage.arrays import Mask
 from paceline.storage.recording.profile import Stack
 from paceline.storage.recording.recording import Recording
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from paceline.analysis.arrays import TINY, Floats, Mask
+from paceline.analysis.arrays import TINY
 from paceline.analysis.device_profile import StackTime, is_on_device_clock, time_on_device_clock
 from paceline.analysis.line_tracing import misplaced_samples
 from paceline.analysis.owners import Owners
 from paceline.core.values import Location
 from paceline.probe.stream import BACKWARD, EVALUATION, PHASES, UNPLACED
+from paceline.storage.arrays import Floats, Mask
 from paceline.storage.recording.profile import Place, Stack
 from paceline.storage.recording.recording import Recording
 

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline.analysis.arrays import Floats
 from paceline.analysis.verdict import judged_steps
 from paceline.core.policy import POLICY
 from paceline.probe.instruments.collectives import GRADIENTS, Collective
 from paceline.probe.stream import BACKWARD, PHASES
 from paceline.storage import migrate
+from paceline.storage.arrays import Floats
 from paceline.storage.recording.recording import Recording
 from paceline.storage.recording.steps import Indices
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from paceline.analysis.arrays import Floats
 from paceline.analysis.shape import Shape, classify_means
 from paceline.analysis.slowdown.repeats import fitted_line, growth_per_entry
 from paceline.analysis.verdict import judged_steps, phase_seconds
 from paceline.core.values import Interval
+from paceline.storage.arrays import Floats
 from paceline.storage.recording.recording import Recording
 
 

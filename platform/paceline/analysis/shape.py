@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paceline.analysis.arrays import Floats, Mask
 from paceline.analysis.slowdown.repeats import repeated_rise, slow_entries
 from paceline.analysis.slowdown.rise import floor_rises, lasting_rise
 from paceline.analysis.slowdown.series import Contrast, StepSeries, end_to_start, lost_share
@@ -19,6 +18,7 @@ from paceline.analysis.slowdown.stalls import costly_stalls
 from paceline.analysis.slowdown.stretches import slow_stretches
 from paceline.core.policy import POLICY
 from paceline.core.values import StrEnum
+from paceline.storage.arrays import Floats, Mask
 
 _FEWEST_MEANS = 3  # a line through two has no error
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paceline.analysis.arrays import Floats
 from paceline.core.policy import POLICY
 from paceline.core.values import Interval
+from paceline.storage.arrays import Floats
 
 _FEWEST_SAMPLES = 2  # for a standard deviation
 _LARGEST_LOG_SPEEDUP = 50  # keeps exp() finite when a few samples differ wildly

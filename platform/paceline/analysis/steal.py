@@ -6,8 +6,9 @@ A busy host can slow a healthy loop tenfold for a few seconds, and the kernel sa
 import numpy as np
 import pandas as pd
 
-from paceline.analysis.arrays import Floats, Positions
+from paceline.analysis.arrays import Positions
 from paceline.analysis.slowdown.series import rolling_median
+from paceline.storage.arrays import Floats
 
 _NOTICEABLE_CORES = 0.08  # less is within the rounding of the kernel's counter
 _TICK_SECONDS = 0.01  # the unit of that counter

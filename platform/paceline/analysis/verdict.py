@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from paceline.analysis.arrays import Floats, Mask
 from paceline.analysis.profile import LineTime, line_times
 from paceline.analysis.shape import Pattern, Shape, classify
 from paceline.analysis.steal import FLOOR_QUANTILE, stolen_seconds
 from paceline.core.policy import POLICY
 from paceline.probe.stream import EVALUATION, PHASES
+from paceline.storage.arrays import Floats, Mask
 from paceline.storage.recording.recording import Recording
 from paceline.storage.recording.steps import Indices
 

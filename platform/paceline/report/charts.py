@@ -7,11 +7,11 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from paceline.analysis.arrays import Floats
 from paceline.analysis.verdict import Verdict
 from paceline.probe.stream import PHASES
 from paceline.report.sections import Chart, ChartStyle, Heading, Medium, Section, Series
 from paceline.report.words import phase_name
+from paceline.storage.arrays import Floats
 from paceline.storage.recording.recording import Recording
 from paceline.study.arm import Arm
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from paceline.analysis.arrays import Floats
 from paceline.analysis.trace.evidence import TraceEvidence
 from paceline.analysis.trace.spans import Spans
 from paceline.core.units import ms
 from paceline.report.sections import Heading, Medium, Section, TimelineBar, TimelineSection
+from paceline.storage.arrays import Floats
 
 _COLUMNS = 900  # about one for each pixel of the page
 _MAX_STREAMS = 6

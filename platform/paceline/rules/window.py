@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.analysis.arrays import Floats, Mask
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.shape import Shape
 from paceline.analysis.verdict import Verdict, judged_steps, phase_seconds
 from paceline.core.policy import POLICY
 from paceline.rules.hypothesis import Hypothesis
+from paceline.storage.arrays import Floats, Mask
 from paceline.storage.recording.recording import Recording
 
 # A window shorter than any of these gives too noisy a mean.

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.analysis.arrays import Floats
 from paceline.analysis.statistics import loss_difference
 from paceline.core.policy import POLICY
 from paceline.probe.events import Source
 from paceline.probe.instruments.weights import Fingerprint
+from paceline.storage.arrays import Floats
 from paceline.storage.recording.recording import Recording
 
 RunPair = tuple[Recording, Recording]  # without a change, and with it

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from paceline.analysis import statistics
-from paceline.analysis.arrays import Floats
 from paceline.analysis.verdict import Verdict, phase_seconds
 from paceline.core.change import Change
 from paceline.probe.ab_switching import FEWEST_PAIRS
@@ -15,6 +14,7 @@ from paceline.probe.events import Toggled
 from paceline.rules.hypothesis import Intervention
 from paceline.rules.proof import Proof
 from paceline.rules.window import StepTimes, StepWindow
+from paceline.storage.arrays import Floats
 from paceline.storage.recording.recording import Recording
 from paceline.study.equivalence import RunPair, compare_losses, same_weights
 from paceline.study.paired_test import PairedTest, PairTimes, pair_up

@@ -7,7 +7,6 @@ from dataclasses import replace
 from paceline.analysis.account.background import with_background_work
 from paceline.analysis.account.dispatch import with_dispatch_split_off
 from paceline.analysis.account.rows import NO_ACCOUNT, Account, Layer, Row, summed, total_ms
-from paceline.analysis.arrays import Mask
 from paceline.analysis.device_profile import StackTime, is_on_device_clock
 from paceline.analysis.kinds import Kind, Purpose
 from paceline.analysis.owners import Owners, is_update
@@ -15,6 +14,7 @@ from paceline.analysis.profile import FEWEST_SAMPLES, time_by_stack
 from paceline.analysis.trial_stacks import TrialStacks
 from paceline.probe.events import Work
 from paceline.probe.stream import BACKWARD, FORWARD, OPTIMIZER, OTHER, PHASES
+from paceline.storage.arrays import Mask
 from paceline.storage.recording.profile import Place, Stack
 from paceline.storage.recording.recording import Recording
 

@@ -5,7 +5,6 @@ from functools import cached_property
 import numpy as np
 
 from paceline.analysis.account import Account, Row, account_of
-from paceline.analysis.arrays import Mask
 from paceline.analysis.evidence.lines import LineEvidence
 from paceline.analysis.hotspots import Hotspot, hotspots_among
 from paceline.analysis.job import Job, job_of
@@ -18,6 +17,7 @@ from paceline.analysis.trace.plan import plan_trace
 from paceline.core.values import Location
 from paceline.probe.events import Inspected, OnGpu
 from paceline.probe.spec import TracePlan
+from paceline.storage.arrays import Mask
 from paceline.storage.recording.recording import Recording
 
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.analysis.arrays import Floats, Mask, Positions, two_digits
+from paceline.analysis.arrays import Positions, two_digits
 from paceline.analysis.slowdown.series import STEADY_ORDER, StepSeries, kendall_tau, windows
 from paceline.core.policy import POLICY
+from paceline.storage.arrays import Floats, Mask
 
 _FEWEST_WINDOWS = 8  # two in each quarter
 _UNDISTURBED_QUANTILE = 0.25  # the lower quartile shrugs off interference

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from paceline.analysis import statistics
-from paceline.analysis.arrays import Floats
 from paceline.analysis.slowdown.series import SLOW_STRETCH_FACTOR, Contrast, end_to_start, lost_share, span, split_at
 from paceline.core.policy import POLICY
 from paceline.core.values import Interval
+from paceline.storage.arrays import Floats
 
 _BATCHES = 5  # neighbouring entries share the machine's noise, so one series gives only a few samples
 _LEAST_START_SHARE = 0.8  # of the fastest early entry, for the start of a fitted line

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.analysis.arrays import TINY, Floats, Mask, Positions
+from paceline.analysis.arrays import TINY, Positions
 from paceline.analysis.slowdown.own_growth import gpu_work_grows, outgrows_steadiest_phase
 from paceline.analysis.slowdown.series import (
     SHORTEST_STRETCH_SECONDS,
@@ -18,6 +18,7 @@ from paceline.analysis.slowdown.series import (
     windows,
 )
 from paceline.core.policy import POLICY
+from paceline.storage.arrays import Floats, Mask
 
 _FEWEST_WINDOWS, _MOST_WINDOWS, _WINDOW_STEPS = 4, 40, 6
 _FEWEST_SIDE_STEPS = 5  # on either side of a cliff; fewer have no reliable median

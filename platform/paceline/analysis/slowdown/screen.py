@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paceline.analysis.arrays import Floats
 from paceline.analysis.slowdown.series import RECURRING_STALLS, is_stall
 from paceline.core.policy import POLICY
+from paceline.storage.arrays import Floats
 
 RECENT_WINDOWS = 100
 _MOST_WINDOWS = 512  # of the whole run; the history is halved beyond this, so that memory stays bounded

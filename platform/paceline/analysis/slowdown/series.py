@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from paceline.analysis.arrays import Floats, Mask, Positions
+from paceline.analysis.arrays import Positions
 from paceline.core.policy import POLICY
+from paceline.storage.arrays import Floats, Mask
 
 # Being descheduled once takes a few milliseconds. This is the shortest slow stretch that is more than that.
 SHORTEST_STRETCH_SECONDS = 0.25

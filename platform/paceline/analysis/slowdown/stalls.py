@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from paceline.analysis.arrays import Floats, Mask, Positions, weighted_quantile_index
+from paceline.analysis.arrays import Positions, weighted_quantile_index
 from paceline.analysis.slowdown.series import RECURRING_STALLS, StepSeries, is_stall, runs_of
 from paceline.core.policy import POLICY
+from paceline.storage.arrays import Floats, Mask
 
 _SCHEDULER_SECONDS = 0.03  # the scheduler rarely holds a step up for longer
 _OVERWHELMING_SHARE = 0.6  # of the time; stalls that cost so much count, whatever causes them

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from paceline.analysis.arrays import Floats
 from paceline.analysis.slowdown.series import (
     SHORTEST_STRETCH_SECONDS,
     SLOW_STRETCH_FACTOR,
@@ -11,6 +10,7 @@ from paceline.analysis.slowdown.series import (
     runs_of,
 )
 from paceline.core.policy import POLICY
+from paceline.storage.arrays import Floats
 
 _FAST_QUANTILE = 0.15  # gives the run's own speed, even if most of it is slow
 _SHORTEST_STRETCH_STEPS = 5  # shorter ones are stalls

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from paceline.analysis.account import Account
-from paceline.analysis.arrays import Floats
 from paceline.analysis.trace.account import trace_account
 from paceline.analysis.trace.host import Host, HostActivity
 from paceline.analysis.trace.spans import Spans, latest_end_before, named
 from paceline.analysis.trace.steps import steps_of
 from paceline.core.values import Location
+from paceline.storage.arrays import Floats
 from paceline.storage.recording.timeline import Activity, Timeline, TracedDevice
 
 _FOREVER_US = 1e15  # finite, so that arithmetic on it gives no NaN

@@ -5,11 +5,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from paceline.analysis.arrays import Floats, Mask, Positions
+from paceline.analysis.arrays import Positions
 from paceline.analysis.trace.places import innermost_user_location
 from paceline.analysis.trace.spans import Innermost, Spans, latest_end_before, named
 from paceline.analysis.trace.steps import MARKER, Steps
 from paceline.core.values import Location, StrEnum
+from paceline.storage.arrays import Floats, Mask
 from paceline.storage.recording.timeline import Timeline
 
 

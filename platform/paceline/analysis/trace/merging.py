@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from paceline.analysis.account import Account, Row, account_of, scaled, summed
-from paceline.analysis.arrays import Mask
 from paceline.analysis.kinds import Kind, Purpose
 from paceline.analysis.owners import Owners
 from paceline.analysis.trace.account import TraceRow
@@ -16,6 +15,7 @@ from paceline.analysis.trace.host import HostActivity
 from paceline.core.values import Location
 from paceline.probe.frameworks import FrameworkPart
 from paceline.probe.stream import COLLECTIVE
+from paceline.storage.arrays import Mask
 from paceline.storage.recording.recording import Recording
 from paceline.storage.recording.timeline import Activity
 

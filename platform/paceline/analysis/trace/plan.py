@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from paceline.analysis.arrays import Mask
 from paceline.analysis.verdict import Verdict
 from paceline.probe.spec import TracePlan
+from paceline.storage.arrays import Mask
 
 # A trace covers about so many seconds, and between so many steps. A longer one takes long to write and to read.
 _SECONDS = 2.0

@@ -8,7 +8,8 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from paceline.analysis.arrays import Floats, Mask, Positions
+from paceline.analysis.arrays import Positions
+from paceline.storage.arrays import Floats, Mask
 
 
 def latest_end_before(table: pd.DataFrame) -> Floats:

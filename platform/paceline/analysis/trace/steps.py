@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from paceline.analysis.arrays import Floats
 from paceline.analysis.trace.spans import named
+from paceline.storage.arrays import Floats
 from paceline.storage.recording.timeline import Timeline
 
 MARKER = r"^ProfilerStep#"

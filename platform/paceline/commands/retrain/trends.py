@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from paceline.analysis import statistics
-from paceline.analysis.arrays import Floats
 from paceline.analysis.retraining import Trend, best_interval, by_retraining, trend
 from paceline.analysis.verdict import judge
 from paceline.core.values import Interval, StrEnum
 from paceline.probe.events import Round
+from paceline.storage.arrays import Floats
 from paceline.storage.recording.info import Labels
 from paceline.storage.recording.recording import Recording
 from paceline.study.arm import Arm

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from paceline.analysis.account import Row
-from paceline.analysis.arrays import Mask
 from paceline.analysis.evidence import Evidence
 from paceline.analysis.kinds import Kind
 from paceline.analysis.trace.evidence import TraceEvidence
@@ -14,6 +13,7 @@ from paceline.probe.instruments.loaders import Loaders, TrainingLoader
 from paceline.rules.cause import Cause
 from paceline.rules.hypothesis import Hypothesis, Intervention
 from paceline.rules.wording import context_of
+from paceline.storage.arrays import Mask
 from paceline.storage.recording.profile import Place
 
 _LIMITING_SHARE = 0.5  # from this share of the time, loading is what limits the training

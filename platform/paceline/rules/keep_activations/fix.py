@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from paceline.core.change import Value
 from paceline.core.values import Location
 from paceline.rewriting import Patch, Tier, arguments
-from paceline.rewriting.project import Project
+from paceline.rewriting.project import Project, Site
 from paceline.rules.fix import Fix
 
 
@@ -18,7 +18,7 @@ class KeepActivationsFix(Fix):
             calls = source.calls(source.module, "gradient_checkpointing_enable")
             if not calls:
                 continue
-            statement = source.statement_of(calls[0])
-            if source.code(statement) == source.code(calls[0]):  # nothing else would go with it
-                text_edits = source.remove(statement)
+            site = Site(source, source.statement_of(calls[0]), source.line(calls[0]))
+            if site.is_only_a_call_to("gradient_checkpointing_enable"):
+                text_edits = source.remove(site.statement)
                 yield Patch("turn gradient checkpointing off", text_edits, source.where(calls[0]), Tier.NUMERICS)
